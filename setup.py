@@ -1,6 +1,7 @@
-"""Lists the packages and builds the C extension. Everything else is in setup.cfg."""
+"""Lists the packages and builds the C extensions. Everything else is in setup.cfg."""
 
 import sys
+import sysconfig
 from pathlib import Path
 
 from setuptools import Extension, find_packages, setup
@@ -11,19 +12,27 @@ STABLE_ABI = sys.version_info >= (3, 11)
 # Fused multiply-adds would make Arm round differently from x86.
 FLAGS = ["/std:c11", "/O2"] if sys.platform == "win32" else ["-std=c11", "-O3", "-ffp-contract=off"]
 
+
+def extension(name: str, folder: Path) -> Extension:
+    return Extension(
+        name,
+        sources=sorted(path.as_posix() for path in folder.glob("*.c")),
+        depends=sorted(path.as_posix() for path in folder.glob("*.h")),
+        extra_compile_args=FLAGS,
+        define_macros=[("Py_LIMITED_API", "0x030B0000")] if STABLE_ABI else [],
+        py_limited_api=STABLE_ABI,
+    )
+
+
+EXTENSIONS = [extension("edgesdk._native", SOURCES)]
+# The native back end needs POSIX threads and the vector types of GCC and Clang. Elsewhere OpenVINO does its work.
+if sysconfig.get_platform() == "linux-x86_64":
+    EXTENSIONS.append(extension("edgesdk._network", SOURCES / "network"))
+
 setup(
     # `find:` in setup.cfg cannot follow its package_dir.
     packages=find_packages(include=["edgesdk", "edgesdk.*"])
     + [f"edgesdk.{name}" for name in find_packages(include=["converters*", "runtimes*"])],
-    ext_modules=[
-        Extension(
-            "edgesdk._native",
-            sources=sorted(path.as_posix() for path in SOURCES.glob("*.c")),
-            depends=sorted(path.as_posix() for path in SOURCES.glob("*.h")),
-            extra_compile_args=FLAGS,
-            define_macros=[("Py_LIMITED_API", "0x030B0000")] if STABLE_ABI else [],
-            py_limited_api=STABLE_ABI,
-        )
-    ],
+    ext_modules=EXTENSIONS,
     options={"bdist_wheel": {"py_limited_api": "cp311"}} if STABLE_ABI else {},
 )

@@ -50,13 +50,13 @@ def bundle_of(workload: Workload) -> Path:
 
 
 def ours(bundle: Path, precision: Any, *comparisons: str) -> Contender:
-    detector = edgesdk.Detector(bundle, backend="openvino", precision=precision)
+    detector = edgesdk.Detector(bundle, device="CPU", precision=precision)
 
     def predict(frame: NDArray[np.uint8], conf: float) -> Rows:
         found = detector.predict(frame, conf=conf)
         return np.column_stack([found.xyxy, found.confidence, found.class_id])
 
-    return Contender(f"edgesdk {precision.upper()}", frozenset(comparisons), predict)
+    return Contender(f"edgesdk {precision.upper()} {detector.backend}", frozenset(comparisons), predict)
 
 
 def peers(workload: Workload, manifest: Manifest) -> Iterator[Contender]:

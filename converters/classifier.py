@@ -16,7 +16,7 @@ from edgesdk.converters.graphs import producers, rename_tensor, shape_of, with_o
 from edgesdk.converters.names import GivenNames, choose_names
 from edgesdk.converters.pixels import source_tensor
 from edgesdk.converters.source import Facts, SourceModel
-from edgesdk.converters.verification import cpu_backends, verification_frames
+from edgesdk.converters.verification import on_each_cpu_backend, verification_frames
 from edgesdk.detector import Detector
 from edgesdk.errors import ConversionError, OptionError, VerificationError
 from edgesdk.frames import Frame
@@ -72,11 +72,9 @@ def verify_classifier(
     """The largest difference in a probability, on the frames' own boxes and on some others. Raises past tolerance."""
     worst = 0.0
     with contextlib.ExitStack() as stack:
-        detector = stack.enter_context(Detector(bundle, backend=cpu_backends()[0], precision="fp32"))
-        stages = {
-            backend: stack.enter_context(contextlib.closing(SecondStage(open_runtime(backend), bundle, rules, "fp32")))
-            for backend in cpu_backends()
-        }
+        detector = stack.enter_context(Detector(bundle, device="CPU", precision="fp32"))
+        opened = on_each_cpu_backend(lambda backend: SecondStage(open_runtime(backend), bundle, rules, "fp32"))
+        stages = {backend: stack.enter_context(contextlib.closing(stage)) for backend, stage in opened}
         for label, frame in verification_frames(files, bundle.manifest.geometry):
             boxes, crops = _boxes_and_crops(detector, frame, rules)
             rows = [
@@ -101,7 +99,7 @@ def sample_crops(bundle: Bundle, files: Sequence[Path]) -> list[NDArray[np.uint8
     """For each frame, some crops as the bundle's classifier would see them."""
     rules = bundle.manifest.classifier
     assert rules is not None
-    with Detector(bundle, backend=cpu_backends()[0], precision="fp32") as detector:
+    with Detector(bundle, device="CPU", precision="fp32") as detector:
         return [_boxes_and_crops(detector, detector.read(file), rules)[1] for file in files]
 
 

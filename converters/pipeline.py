@@ -10,9 +10,7 @@ from pathlib import Path
 import msgspec
 
 from edgesdk.bundle import MODEL_SUFFIXES, write_bundle
-from edgesdk.converters.classifier import (
-    crop_rules,
-)
+from edgesdk.converters.classifier import crop_rules
 from edgesdk.converters.families import Family
 from edgesdk.converters.fp16.bundling import add_fp16
 from edgesdk.converters.importers import open_model
@@ -22,7 +20,7 @@ from edgesdk.converters.int8.splits import split_data
 from edgesdk.converters.names import GivenNames
 from edgesdk.converters.page.commands import write_conversion_page, write_failure_page
 from edgesdk.converters.report import USER_REPLACEMENT, ConversionReport, Findings
-from edgesdk.converters.samples import labels_in, spread, survey
+from edgesdk.converters.samples import read_data, spread, survey
 from edgesdk.converters.source import check_task
 from edgesdk.converters.stages import (
     add_classifier,
@@ -31,7 +29,6 @@ from edgesdk.converters.stages import (
     source_results,
     verify_detector,
 )
-from edgesdk.datasets import list_frames
 from edgesdk.errors import EdgeSDKError, OptionError
 from edgesdk.manifest import BitDepth, CropResize, NmsKind, Positive, Precision, Rules
 from edgesdk.options import checked, checked_report, checked_size, override_rules
@@ -107,8 +104,9 @@ def convert(
     if precision == "int8" and data is None:
         raise OptionError("INT8 is calibrated and judged on your frames. Pass a folder or a labelled set as --data.")
 
-    files = list_frames(Path(data)) if data is not None else []
-    splits = split_data(Path(data)) if data is not None and precision == "int8" else None
+    given = None if data is None else read_data(Path(data))
+    files = given.files if given else []
+    splits = split_data(given) if given and precision == "int8" else None
     common_size, exposure = survey(files, bit_depth)
     frame_size = common_size if frame is None else checked_size(frame)
     sample, findings = spread(files, VERIFIED_FRAMES), Findings()
@@ -142,7 +140,7 @@ def convert(
 
         if page is not None:
             logger.info("Writing the report.")
-            labelled = splits.labelled if splits else None if data is None else labels_in(Path(data))
+            labelled = splits.labelled if splits else given.labelled if given else None
             find = functools.partial(source_results, trained, layout, bundle.manifest)
             write_conversion_page(page, output, splits.gate if splits else files, labelled, find)
     speedup = measure_speedup(bundle, sample) if splits else None

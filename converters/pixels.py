@@ -9,20 +9,23 @@ from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
 from edgesdk.converters.graphs import copy_of, rename_tensor, shape_of
-from edgesdk.frames import as_frame
+from edgesdk.frames import FrameLike, as_frame
 from edgesdk.manifest import Geometry
-from edgesdk.preprocess import letterbox
+from edgesdk.preprocess import Placement, letterbox
 
 INPUT = "pixels"
 # How OpenCV, and so a framework that trains on one channel, turns RGB to grey.
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32).reshape(1, 3, 1, 1)
 
 
-def frame_pixels(file: Path, geometry: Geometry) -> NDArray[np.uint8]:
-    """The detector's input for an image file, as the device would make it."""
+def letterboxed(frame: FrameLike, geometry: Geometry) -> tuple[NDArray[np.uint8], Placement]:
+    """The detector's input for a frame, as the device would make it, and where the frame lies in it."""
     pixels = np.empty((1, 3, geometry.height, geometry.width), np.uint8)
-    letterbox(as_frame(file, bit_depth=geometry.bit_depth), geometry, pixels[0])
-    return pixels
+    return pixels, letterbox(as_frame(frame, bit_depth=geometry.bit_depth), geometry, pixels[0])
+
+
+def frame_pixels(file: Path, geometry: Geometry) -> NDArray[np.uint8]:
+    return letterboxed(file, geometry)[0]
 
 
 def _per_channel(values: Sequence[float]) -> NDArray[np.float32]:

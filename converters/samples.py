@@ -3,9 +3,9 @@
 import dataclasses
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
-from edgesdk.datasets import LabelledSet
+from edgesdk.datasets import LabelledSet, list_frames
 from edgesdk.datasets.discovery import load_if_labelled
 from edgesdk.exposure import Exposure, measure_exposure
 from edgesdk.frames import Frame, as_frame
@@ -22,10 +22,17 @@ def spread(items: Sequence[Item], count: int) -> list[Item]:
     return [items[index * len(items) // count] for index in range(count)]
 
 
-def labels_in(data: Path) -> LabelledSet | None:
-    """The split that `list_frames` gives, if it has boxes."""
-    labelled = load_if_labelled(data)
-    return labelled if labelled and labelled.has_boxes else None
+class GivenData(NamedTuple):
+    path: Path
+    files: list[Path]
+    labelled: LabelledSet | None
+    """The same files with their labels, if they have boxes."""
+
+
+def read_data(path: Path) -> GivenData:
+    labelled = load_if_labelled(path)
+    files = [sample.image for sample in labelled.samples] if labelled else list_frames(path)
+    return GivenData(path, files, labelled if labelled and labelled.has_boxes else None)
 
 
 def labels_for(manifest: Manifest, labelled: LabelledSet) -> LabelledSet:

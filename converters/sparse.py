@@ -15,10 +15,10 @@ from edgesdk.converters.graphs import Reference, copy_of, producers, tensor_shap
 from edgesdk.converters.packing import add_graph
 from edgesdk.errors import VerificationError
 from edgesdk.manifest import TRUNK, Head, Level, SparseLevel
+from edgesdk.runtimes import CPU_BACKENDS
 from edgesdk.shortlist import OBJECTNESS
 from edgesdk.sparse_head import BRANCH_OUTPUT
 
-CPU_BACKENDS = ("openvino", "onnxruntime")
 _PATCHES_PER_CALL = 16
 # What one more call into a runtime costs, as arithmetic. A constant, so that the same model gives the same bundle.
 _CALL_FLOPS = 15e6

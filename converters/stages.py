@@ -6,8 +6,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from edgesdk._version import __version__
 from edgesdk.bundle import Bundle
 from edgesdk.converters.classifier import (
@@ -23,7 +21,7 @@ from edgesdk.converters.graphs import simplify
 from edgesdk.converters.heads import cut_at_head, recognise_head
 from edgesdk.converters.names import GivenNames, choose_names
 from edgesdk.converters.packing import add_graph
-from edgesdk.converters.pixels import source_tensor, take_pixels
+from edgesdk.converters.pixels import letterboxed, source_tensor, take_pixels
 from edgesdk.converters.report import Findings, Verification
 from edgesdk.converters.rewrites import rewrite_graph
 from edgesdk.converters.sizing import choose_imgsz, fit_geometry
@@ -32,11 +30,10 @@ from edgesdk.converters.sparse import add_sparse_head
 from edgesdk.converters.static_graph import static_graph
 from edgesdk.converters.verification import verify_bundle
 from edgesdk.evaluation import MAP_CONF, Results
-from edgesdk.frames import as_frame
 from edgesdk.machine import package_versions
 from edgesdk.manifest import DETECTOR, Geometry, Manifest
 from edgesdk.options import override_rules
-from edgesdk.preprocess import Size, letterbox, place
+from edgesdk.preprocess import Size, place
 
 logger = logging.getLogger(__name__)
 
@@ -136,9 +133,9 @@ def verify_detector(
 def source_results(trained: SourceModel, layout: DecodedLayout, manifest: Manifest, files: Sequence[Path]) -> Results:
     geometry, rules = manifest.geometry, manifest.rules
     lowered = override_rules(rules, conf=min(MAP_CONF, rules.conf))
-    pixels, results = np.empty((1, 3, geometry.height, geometry.width), np.uint8), Results([], [])
+    results = Results([], [])
     for file in files:
-        placement = letterbox(as_frame(file, bit_depth=geometry.bit_depth), geometry, pixels[0])
+        pixels, placement = letterboxed(file, geometry)
         decoded = trained.run(source_tensor(pixels, trained.facts.channels))
         results.every.append(layout.detections(decoded, placement, manifest.names, lowered))
         results.working.append(layout.detections(decoded, placement, manifest.names, rules))

@@ -1,8 +1,7 @@
 """Holding a bundle, run as a user would run it, against the model that it came from."""
 
-import importlib.util
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import numpy as np
@@ -12,22 +11,26 @@ from edgesdk.agreement import BOX_TOLERANCE, SCORE_TOLERANCE, Deviation, decode_
 from edgesdk.bundle import Bundle
 from edgesdk.converters.culprit import explain
 from edgesdk.converters.decoded import DecodedLayout
-from edgesdk.converters.pixels import source_tensor
+from edgesdk.converters.pixels import letterboxed, source_tensor
 from edgesdk.converters.report import Verification
 from edgesdk.converters.source import SourceModel
 from edgesdk.detections import Detections
 from edgesdk.detector import Detector
-from edgesdk.errors import FrameError, VerificationError
+from edgesdk.errors import BackendError, FrameError, SelfCheckError, VerificationError
 from edgesdk.frames import Frame, as_frame
 from edgesdk.manifest import DETECTOR, Geometry, Manifest
-from edgesdk.preprocess import letterbox
 from edgesdk.probe import probe_pixels
+from edgesdk.runtimes import Loaded, installed_cpu_backends
 
 _TIE_RETRIES = 3
 
 
-def cpu_backends() -> list[str]:
-    return [backend for backend in ("openvino", "onnxruntime") if importlib.util.find_spec(backend)]
+def on_each_cpu_backend(load: Callable[[str], Loaded]) -> Iterator[tuple[str, Loaded]]:
+    """The native back end counts only where a device would use it too: if it loads the model."""
+    for backend in installed_cpu_backends():
+        yield backend, load(backend)
+    with suppress(BackendError, SelfCheckError):
+        yield "native", load("native")
 
 
 def verify_bundle(
@@ -35,7 +38,8 @@ def verify_bundle(
 ) -> list[Verification]:
     """Compare every cell and then the detections, on each CPU back end. Raises where they diverge."""
     with ExitStack() as stack:
-        detectors = [stack.enter_context(Detector(bundle, backend=name, precision="fp32")) for name in cpu_backends()]
+        opened = on_each_cpu_backend(lambda name: Detector(bundle, backend=name, precision="fp32"))
+        detectors = [stack.enter_context(detector) for _, detector in opened]
         runs = []
         for label, frame in verification_frames(files, bundle.manifest.geometry):
             try:
@@ -57,8 +61,7 @@ def _compare(
     bundle = detectors[0].bundle
     manifest = bundle.manifest
     geometry, head, rules = manifest.geometry, manifest.head, manifest.rules
-    pixels = np.empty((1, 3, geometry.height, geometry.width), np.uint8)
-    placement = letterbox(frame, geometry, pixels[0])
+    pixels, placement = letterboxed(frame, geometry)
     decoded = source.run(source_tensor(pixels, source.facts.channels))
     expected = layout.detections(decoded, placement, manifest.names, rules)
     results = []

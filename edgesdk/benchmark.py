@@ -122,9 +122,7 @@ def benchmark_precisions(bundle: Path, frames: Sequence[FrameLike] = (), **optio
     if options.get("precision"):
         return [first]
     held, runtime = read_bundle(bundle), open_runtime(first.backend, options.get("device"))
-    others = [
-        each for each in runtime.precisions if each != first.precision and held.graph(DETECTOR, each, runtime.name)
-    ]
+    others = [each for each in runtime.precisions if each != first.precision and runtime.graph_in(held, DETECTOR, each)]
     options.pop("precision", None)
     return [first, *(benchmark(bundle, frames, precision=each, **options) for each in others)]
 

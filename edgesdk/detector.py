@@ -22,7 +22,7 @@ from edgesdk.frames import Color, Frame, FrameLike, as_frame
 from edgesdk.manifest import DETECTOR, BitDepth, Count, NmsKind, Precision, Rules
 from edgesdk.options import Conf, checked, class_thresholds, override_rules
 from edgesdk.postprocess import Floats
-from edgesdk.runtimes import open_runtime
+from edgesdk.runtimes import Runtime, load_on_first_able
 from edgesdk.search import Search, checked_roi
 from edgesdk.second_stage import SecondStage
 from edgesdk.stopwatch import Stopwatch
@@ -87,18 +87,11 @@ class Detector:
         if check_exposure and self._exposure is None:
             raise OptionError("check_exposure needs a bundle that knows your frames. Convert again with --data.")
 
-        runtime = open_runtime(backend, device, checked("threads", threads, Count | None))
+        checked("precision", precision or None, Precision | None)
+        runtime, finder = load_on_first_able(
+            backend, device, checked("threads", threads, Count | None), lambda runtime: self._load(runtime, precision)
+        )
         self.backend, self.device = runtime.name, runtime.device
-        default_precision = runtime.default_precision(self.bundle, DETECTOR)
-        self.precision: Precision = checked("precision", precision or default_precision, Precision)
-        with contextlib.ExitStack() as opened:
-            self._second_stage = None
-            if manifest.classifier:
-                self._second_stage = SecondStage(runtime, self.bundle, manifest.classifier, self.precision)
-                opened.callback(self._second_stage.close)
-            finder = opened.enter_context(contextlib.closing(Finder(runtime, self.bundle, self.precision)))
-            self._search = Search(finder, manifest, self.tiling, self.roi)
-            self._opened = opened.pop_all()
         self._closed = threading.Event()
         self.workers = finder.workers
         """How many concurrent calls keep the device busy."""
@@ -204,6 +197,20 @@ class Detector:
             f"Detector({len(self.names)} classes at {geometry.width}x{geometry.height}, "
             f"{self.precision} on {self.backend} {self.device})"
         )
+
+    def _load(self, runtime: Runtime, precision: Precision | None) -> tuple[Runtime, Finder]:
+        manifest = self.bundle.manifest
+        self.precision: Precision = precision or runtime.default_precision(self.bundle, DETECTOR)
+        runtime.check_precision(self.precision)
+        with contextlib.ExitStack() as opened:
+            self._second_stage = None
+            if manifest.classifier:
+                self._second_stage = SecondStage(runtime, self.bundle, manifest.classifier, self.precision)
+                opened.callback(self._second_stage.close)
+            finder = opened.enter_context(contextlib.closing(Finder(runtime, self.bundle, self.precision)))
+            self._search = Search(finder, manifest, self.tiling, self.roi)
+            self._opened = opened.pop_all()
+        return runtime, finder
 
     def _settings(self, conf: Conf | None, iou: float | None) -> _Settings:
         rules, thresholds = self._defaults

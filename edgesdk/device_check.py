@@ -1,6 +1,5 @@
 """Holding a back end and precision against the bundle's FP32 graph, on real frames."""
 
-import importlib.util
 import math
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -15,6 +14,7 @@ from edgesdk.errors import OptionError
 from edgesdk.frames import FrameLike
 from edgesdk.manifest import Precision
 from edgesdk.postprocess import Floats
+from edgesdk.runtimes import installed_cpu_backends
 
 # A box this close to the threshold may fall on either side of it.
 SCORE_MARGIN: dict[Precision, float] = {"fp32": 0.001, "fp16": 0.02, "int8": 0.05}
@@ -40,7 +40,7 @@ class DeviceCheck(Struct, frozen=True):
 
 def open_reference(detector: Detector) -> Detector:
     """The same bundle and settings in FP32 on the CPU, through another back end where there is one."""
-    installed = [name for name in ("onnxruntime", "openvino") if importlib.util.find_spec(name)]
+    installed = reversed(installed_cpu_backends())  # ONNX Runtime first, which shares no code with the others
     backend = min(installed, key=lambda name: name == detector.backend, default=detector.backend)
     options: dict[str, Any] = {**detector.options, "backend": backend, "device": None, "precision": "fp32"}
     return Detector(detector.bundle, **options)

@@ -37,6 +37,10 @@ class BackendError(EdgeSDKError):
     """A back end, device or precision is not available, or cannot compile the graph."""
 
 
+class UnsupportedGraphError(BackendError):
+    """A back end works here, but has no kernel for some part of this graph."""
+
+
 class InferenceError(EdgeSDKError):
     """The network did not produce a usable answer."""
 

@@ -25,7 +25,8 @@ class _Graphs:
 
     def __init__(self, runtime: Runtime, bundle: Bundle, precision: Precision) -> None:
         self._manifest = manifest = bundle.manifest
-        is_sparse = runtime.device == "CPU" and bundle.graph(TRUNK, precision, runtime.name) is not None
+        is_sparse = runtime.device == "CPU" and runtime.graph_in(bundle, TRUNK, precision) is not None
+        self._features = {sparse.features for sparse in manifest.sparse}
         levels = {level.stride: level for level in manifest.head.levels}
         with contextlib.ExitStack() as opened:
 
@@ -47,7 +48,8 @@ class _Graphs:
         with self._run(frame, placement, stopwatch) as outputs:
             if not self._branches:
                 return decode(outputs, head, rules, thresholds)
-            check_finite(outputs)
+            # A fault in the features shows in the scores that are computed from them.
+            check_finite({name: values for name, values in outputs.items() if name not in self._features})
             stopwatch.lap("postprocess")
             completed, levels = dict(outputs), []
             for level in head.levels:

@@ -30,6 +30,15 @@ def usable_cores() -> int:
     return os.cpu_count() or 1
 
 
+def physical_cores() -> int:
+    """The usable cores, counting the hardware threads of one core once."""
+    try:
+        folders = (Path(f"/sys/devices/system/cpu/cpu{number}/topology") for number in os.sched_getaffinity(0))
+        return len({(folder / "thread_siblings_list").read_text() for folder in folders})
+    except (OSError, AttributeError):
+        return usable_cores()
+
+
 def peak_memory_bytes() -> int:
     """The most memory that this process has had resident."""
     status = Path("/proc/self/status")

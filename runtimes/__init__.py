@@ -1,27 +1,46 @@
 """The back ends, each imported on first use."""
 
 import importlib
+import importlib.util
 import logging
+from collections.abc import Callable
+from typing import TypeVar
 
-from edgesdk.errors import BackendError, OptionError
+from edgesdk.errors import BackendError, OptionError, SelfCheckError
 from edgesdk.runtimes.base import Executable, Outputs, Runtime, Slot
 from edgesdk.runtimes.tensorrt import gpu_number, system
 
-__all__ = ["BACKENDS", "Executable", "Outputs", "Runtime", "Slot", "open_runtime"]
+__all__ = [
+    "BACKENDS",
+    "CPU_BACKENDS",
+    "Executable",
+    "Loaded",
+    "Outputs",
+    "Runtime",
+    "Slot",
+    "installed_cpu_backends",
+    "load_on_first_able",
+    "open_runtime",
+]
 
 logger = logging.getLogger(__name__)
 
 # In the order that "auto" tries them.
 BACKENDS = {
     "tensorrt": "edgesdk.runtimes.tensorrt.runtime:TensorRtRuntime",
+    "native": "edgesdk.runtimes.native.runtime:NativeRuntime",
     "openvino": "edgesdk.runtimes.openvino:OpenVinoRuntime",
     "onnxruntime": "edgesdk.runtimes.onnxruntime:OnnxRuntime",
 }
+# The libraries that run any graph on a CPU. A bundle's variants for CPUs carry their names.
+CPU_BACKENDS = ("openvino", "onnxruntime")
+
+Loaded = TypeVar("Loaded")
 
 
 def open_runtime(backend: str = "auto", device: str | int | None = None, threads: int | None = None) -> Runtime:
     if backend == "auto":
-        return _first_usable(device, threads)
+        return load_on_first_able(backend, device, threads, lambda runtime: runtime)
     if backend not in BACKENDS:
         raise OptionError(f"Unknown back end {backend!r}. Choose auto, {', '.join(BACKENDS)}.")
     module, _, name = BACKENDS[backend].partition(":")
@@ -32,19 +51,31 @@ def open_runtime(backend: str = "auto", device: str | int | None = None, threads
     return runtime
 
 
-def _first_usable(device: str | int | None, threads: int | None) -> Runtime:
+def load_on_first_able(
+    backend: str, device: str | int | None, threads: int | None, load: Callable[[Runtime], Loaded]
+) -> Loaded:
+    """`load` on the back end named, or for "auto" on the first that runs here and takes the model."""
+    if backend != "auto":
+        return load(open_runtime(backend, device, threads))
     reasons = []
-    for backend in BACKENDS:
-        on_gpu = backend == "tensorrt"
+    for name in BACKENDS:
+        on_gpu = name == "tensorrt"
         # Loading CUDA is slow, so it is tried only where a GPU shows or is asked for.
         if on_gpu and (not system.has_nvidia_gpu() if device is None else gpu_number(device) is None):
             continue
+        runtime = None
         try:
-            return open_runtime(backend, device, threads)
-        except BackendError as error:
-            if on_gpu:
-                logger.warning("Passing over the NVIDIA GPU: %s", error)
-            else:
-                logger.info("Passing over %s: %s", backend, error)
+            runtime = open_runtime(name, device, threads)
+            return load(runtime)
+        except (BackendError, SelfCheckError) as error:
+            if runtime is not None and not runtime.is_partial:
+                raise
+            level = logging.WARNING if on_gpu or isinstance(error, SelfCheckError) else logging.INFO
+            logger.log(level, "Passing over %s: %s", "the NVIDIA GPU" if on_gpu else name, str(error))
             reasons.append(str(error))
     raise BackendError("No back end can run here. " + " ".join(reasons))
+
+
+def installed_cpu_backends() -> list[str]:
+    """Those of `CPU_BACKENDS` whose library is there."""
+    return [backend for backend in CPU_BACKENDS if importlib.util.find_spec(backend)]

@@ -5,6 +5,7 @@ import logging
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, ClassVar
 
 import numpy as np
@@ -53,6 +54,26 @@ class Slot(ABC):
     @abstractmethod
     def close(self) -> None:
         """Let any request in flight end, and free the slot's resources."""
+
+
+class BlockingSlot(Slot):
+    """For a back end whose only call blocks: `submit` hands that call to a thread."""
+
+    def __init__(self) -> None:
+        self._worker = ThreadPoolExecutor(1, "edgesdk-request")
+        self._pending: Future[Outputs]
+
+    @abstractmethod
+    def run(self) -> Outputs: ...
+
+    def submit(self) -> None:
+        self._pending = self._worker.submit(self.run)
+
+    def wait(self) -> Outputs:
+        return self._pending.result()
+
+    def close(self) -> None:
+        self._worker.shutdown()
 
 
 class Executable(ABC):
@@ -123,6 +144,8 @@ class Runtime(ABC):
     """What this device really computes in. The first is its favourite."""
     workers = 2
     """How many concurrent callers keep the device busy: by default one whose request runs and one who prepares."""
+    is_partial: ClassVar[bool] = False
+    """It runs only some graphs, so `auto` tries the next back end on a bundle that this one cannot load."""
 
     @abstractmethod
     def __init__(self, device: str | int | None = None, threads: int | None = None) -> None: ...
@@ -143,12 +166,22 @@ class Runtime(ABC):
         """This back end set up for the most frames a second, where that differs from the lowest latency."""
         return self
 
+    def graph_in(self, bundle: Bundle, name: str, precision: Precision) -> Graph | None:
+        """The bundle's variant of this graph for this back end."""
+        return bundle.graph(name, precision, self.name)
+
     def default_precision(self, bundle: Bundle, name: str) -> Precision:
         """INT8 if the model was converted to it, or else the first that both this device and the bundle have."""
         if name == DETECTOR and bundle.manifest.precision == "int8":
             return "int8"
-        held = (each for each in self.precisions if each != "int8" and bundle.graph(name, each, self.name))
+        held = (each for each in self.precisions if each != "int8" and self.graph_in(bundle, name, each))
         return next(held, self.precisions[0])
+
+    def check_precision(self, precision: Precision) -> None:
+        if precision not in self.precisions:
+            raise BackendError(
+                f"{self.name} on {self.device} does not compute in {precision}; it offers {', '.join(self.precisions)}."
+            )
 
     def load(self, bundle: Bundle, name: str, precision: Precision) -> Executable:
         """One of the bundle's graphs, from the cache where possible, warmed up and checked on its probe."""
@@ -172,11 +205,8 @@ class Runtime(ABC):
         return executable
 
     def _find_graph(self, bundle: Bundle, name: str, precision: Precision) -> Graph:
-        if precision not in self.precisions:
-            raise BackendError(
-                f"{self.name} on {self.device} does not compute in {precision}; it offers {', '.join(self.precisions)}."
-            )
-        graph = bundle.graph(name, precision, self.name)
+        self.check_precision(precision)
+        graph = self.graph_in(bundle, name, precision)
         if graph is None:
             raise BackendError(
                 f"This bundle has no {precision} graph for {self.name}. Convert with --precision {precision}, "

@@ -1,7 +1,6 @@
 """ONNX Runtime on the CPU."""
 
 import tempfile
-from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 from edgesdk.errors import BackendError, InferenceError
 from edgesdk.machine import processor, usable_cores
 from edgesdk.manifest import Graph
-from edgesdk.runtimes.base import Executable, Outputs, Runtime, Slot, reported_as
+from edgesdk.runtimes.base import BlockingSlot, Executable, Outputs, Runtime, Slot, reported_as
 from edgesdk.telemetry import import_without_telemetry
 
 ort = import_without_telemetry("onnxruntime")
@@ -30,27 +29,20 @@ def open_session(model: bytes, *, optimize: bool = True, threads: int | None = N
     return ort.InferenceSession(model, options, providers=["CPUExecutionProvider"], enable_fallback=False)
 
 
-class OnnxRuntimeSlot(Slot):
+class OnnxRuntimeSlot(BlockingSlot):
     def __init__(self, session: Any, graph: Graph) -> None:
+        super().__init__()
         self._session = session
         self.input = np.zeros(graph.input.shape, graph.input_type)
         self._feed = {graph.input.name: self.input}
         self._names = [output.name for output in graph.outputs]
-        self._worker = ThreadPoolExecutor(1, "edgesdk-onnxruntime")
-        self._pending: Future[Outputs]
-
-    def submit(self) -> None:
-        self._pending = self._worker.submit(self.run)
-
-    def wait(self) -> Outputs:
-        return self._pending.result()
 
     def run(self) -> Outputs:
         with reported_as(InferenceError, "ONNX Runtime failed"):
             return dict(zip(self._names, self._session.run(self._names, self._feed), strict=True))
 
     def close(self) -> None:
-        self._worker.shutdown()
+        super().close()
         self._session = None
 
 

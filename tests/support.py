@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
+from edgesdk import BackendError
 from edgesdk.cli import main
+from edgesdk.runtimes import open_runtime
 
 ROOT = Path(__file__).resolve().parent.parent
 COLOURS = ROOT / "tests" / "data" / "colours.edge"
@@ -49,3 +51,10 @@ def run_cli(*arguments, status=0):
     )
     assert result.exit_code == status, result.output
     return result
+
+
+def need_native():
+    try:
+        return open_runtime("native")
+    except BackendError as error:
+        pytest.skip(str(error))

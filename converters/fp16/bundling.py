@@ -14,12 +14,11 @@ from edgesdk.converters.classifier import sample_crops
 from edgesdk.converters.fp16.guard import Judge, Outputs, guard
 from edgesdk.converters.linked import Array
 from edgesdk.converters.packing import add_graph
+from edgesdk.converters.pixels import frame_pixels
 from edgesdk.converters.report import Findings
 from edgesdk.device_check import BOX_BUDGET, SCORE_MARGIN
 from edgesdk.errors import ConversionError, VerificationError
-from edgesdk.frames import as_frame
 from edgesdk.manifest import DETECTOR, Graph, Manifest
-from edgesdk.preprocess import letterbox
 from edgesdk.second_stage import LOGITS, softmax
 
 logger = logging.getLogger(__name__)
@@ -54,10 +53,7 @@ def _trial(bundle: Bundle, graph: Graph, files: Sequence[Path]) -> tuple[list[Ar
     """The user's frames as this graph takes them, and how its answers are judged."""
     manifest = bundle.manifest
     if graph.name == DETECTOR:
-        inputs = np.empty((len(files), *graph.input.shape), np.uint8)
-        for file, pixels in zip(files, inputs, strict=True):
-            letterbox(as_frame(file, bit_depth=manifest.geometry.bit_depth), manifest.geometry, pixels[0])
-        return list(inputs), functools.partial(_changed_boxes, manifest)
+        return [frame_pixels(file, manifest.geometry) for file in files], functools.partial(_changed_boxes, manifest)
     return [np.resize(crops, graph.input.shape) for crops in sample_crops(bundle, files)], _changed_classes
 
 

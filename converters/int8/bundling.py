@@ -5,6 +5,7 @@ import importlib.util
 import logging
 import math
 import time
+import timeit
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, NamedTuple
@@ -29,7 +30,7 @@ from edgesdk.detector import Detector
 from edgesdk.device_check import SCORE_MARGIN, count_changes
 from edgesdk.errors import BackendError, ExposureError, SelfCheckError, VerificationError
 from edgesdk.evaluation import Results, inspect_images
-from edgesdk.frames import as_frame
+from edgesdk.frames import Frame, as_frame
 from edgesdk.manifest import DETECTOR, TRUNK, Precision
 from edgesdk.ranking import pseudo_labels
 
@@ -192,16 +193,16 @@ class _Search:
 
 
 def measure_speedup(bundle: Bundle, files: Sequence[Path]) -> float:
-    """How many times faster than FP32 the INT8 detector is on this machine's OpenVINO."""
+    """How many times faster INT8 is on this machine's CPU than FP32, on whichever back end would run that."""
     with (
-        Detector(bundle, backend="openvino", precision="fp32") as slow,
+        Detector(bundle, device="CPU", precision="fp32") as slow,
         Detector(bundle, backend="openvino", precision="int8") as fast,
     ):
-        ratios = []
-        for frame in [slow.read(file) for file in files] * 2:
-            start = time.perf_counter()
-            slow.predict(frame)
-            middle = time.perf_counter()
-            fast.predict(frame)
-            ratios.append((middle - start) / (time.perf_counter() - middle))
+        frames = [slow.read(file) for file in files]
+        ratios = [_median_seconds(slow, frames) / _median_seconds(fast, frames) for _ in range(3)]
     return float(np.median(ratios))
+
+
+def _median_seconds(detector: Detector, frames: Sequence[Frame]) -> float:
+    """A whole turn for one detector: the other's threads spin for a while after their last frame."""
+    return float(np.median([timeit.timeit(functools.partial(detector.predict, frame), number=1) for frame in frames]))

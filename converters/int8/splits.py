@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from edgesdk.converters.samples import Item, labels_in, spread
+from edgesdk.converters.samples import GivenData, Item, spread
 from edgesdk.datasets import LabelledSet, Sample, list_frames
 from edgesdk.errors import DatasetError
 
@@ -24,19 +24,19 @@ class Splits(NamedTuple):
     """The gate's frames with their labels, if there are any."""
 
 
-def split_data(data: Path) -> Splits:
+def split_data(data: GivenData) -> Splits:
     """A set's own validation split is the gate's, where it has another. Else the frames are dealt out."""
-    labelled = labels_in(data)
-    samples = labelled.samples if labelled else [Sample(file) for file in list_frames(data)]
+    labelled = data.labelled
+    samples = labelled.samples if labelled else [Sample(file) for file in data.files]
     held_out = {sample.image for sample in samples}
-    others = [file for file in list_frames(data, "train") if file not in held_out] if labelled else []
+    others = [file for file in list_frames(data.path, "train") if file not in held_out] if labelled else []
     if len(others) < 2:
         samples = _shuffled(samples)
         count = min(len(samples) - round(_GATE_SHARE * len(samples)), CALIBRATION_FRAMES + SEARCH_FRAMES)
         others, samples = [sample.image for sample in samples[:count]], samples[count:]
     if len(others) < 2:
         raise DatasetError(
-            f"{data} has {len(held_out)} frames: too few to calibrate INT8 and judge it. Give a hundred or more."
+            f"{data.path} has {len(held_out)} frames: too few to calibrate INT8 and judge it. Give a hundred or more."
         )
     others = _shuffled(others)
     searched = min(SEARCH_FRAMES, max(len(others) // 4, 1))

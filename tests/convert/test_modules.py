@@ -8,6 +8,7 @@ import pytest
 
 import edgesdk
 from edgesdk import ConversionError, OptionError, VerificationError
+from edgesdk.diagnosis import check_backends
 
 torch = pytest.importorskip("torch")
 onnx = pytest.importorskip("onnx")
@@ -58,7 +59,8 @@ def test_anchor_free_heads(tmp_path, channels, bins):
     strip_frames(tmp_path)
     report = edgesdk.convert(AnchorFree(channels=channels, bins=bins), tmp_path / "m.edge", imgsz=96, data=tmp_path)
     assert (report.manifest.head.bins, report.manifest.head.num_classes) == (bins, 4)
-    assert [(check.backend, check.frames) for check in report.verification] == [("openvino", 3), ("onnxruntime", 3)]
+    backends = ["openvino", "onnxruntime"] + ["native"] * check_backends()["native"].usable
+    assert [(check.backend, check.frames) for check in report.verification] == [(name, 3) for name in backends]
 
 
 def test_mixed_shapes_give_a_square(tmp_path):

@@ -1,12 +1,18 @@
 import pytest
 
 from edgesdk import Detector, _native
-from tests.support import COLOURS
+from tests.support import COLOURS, need_native
 from tests.tensorrt.machines import doubled, real_tensorrt
 
 
 @pytest.fixture(
-    params=["openvino", "onnxruntime", "tensorrt-double", pytest.param("tensorrt", marks=pytest.mark.tensorrt)]
+    params=[
+        "native",
+        "openvino",
+        "onnxruntime",
+        "tensorrt-double",
+        pytest.param("tensorrt", marks=pytest.mark.tensorrt),
+    ]
 )
 def backend(request):
     """Every test that takes this is part of the suite that all back ends must pass."""
@@ -16,6 +22,8 @@ def backend(request):
         return
     if request.param == "tensorrt":
         real_tensorrt()
+    elif request.param == "native":
+        need_native()
     else:
         pytest.importorskip(request.param)
     yield request.param

@@ -24,6 +24,7 @@ pytest.importorskip("nncf")
 from edgesdk.converters.graphs import layer_of, producers  # noqa: E402
 from edgesdk.converters.int8 import bundling  # noqa: E402
 from edgesdk.converters.int8.splits import split_data  # noqa: E402
+from edgesdk.converters.samples import read_data  # noqa: E402
 
 MODEL = next(Path(edgesdk.demo.__file__).parent.glob("*.onnx"))
 
@@ -96,7 +97,7 @@ def test_it_is_right_on_a_processor_without_vnni(converted, data):
 
 def test_the_splits_share_no_frame(data):
     for given, labelled in ((data, True), (data.parent / "images" / "val", False)):
-        splits = split_data(given)
+        splits = split_data(read_data(given))
         files = [*splits.calibration, *splits.search, *splits.gate]
         assert all(splits[:3])
         assert len(set(files)) == len(files)

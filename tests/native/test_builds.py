@@ -39,19 +39,28 @@ def test_the_kernels_stay_within_their_buffers(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="preloads the sanitizer")
-def test_the_extension_passes_its_tests_and_the_fuzzing_under_sanitizers(tmp_path):
-    library, gcc = tmp_path / "_native.so", tool("gcc")
+@pytest.mark.parametrize(
+    ("module", "folder", "tests"),
+    [
+        ("_native", "", ["native/test_fuzz.py", "device/test_preprocess.py", "device/test_postprocess.py"]),
+        ("_network", "network", ["network/test_records.py", "network/test_kernels.py", "network/test_compiler.py"]),
+    ],
+)
+def test_each_extension_passes_its_tests_and_the_fuzzing_under_sanitizers(tmp_path, module, folder, tests):
+    pytest.importorskip(f"edgesdk.{module}")
+    library, gcc = tmp_path / f"{module}.so", tool("gcc")
     flags = [*STRICT, *SANITIZE, "-Wno-unused-parameter", "-shared", "-fPIC", f"-I{sysconfig.get_path('include')}"]
-    subprocess.run([gcc, *flags, *SOURCES.glob("*.c"), "-lm", "-o", library], check=True)
+    # Unoptimised, since the sanitizers take minutes over the unrolled kernels.
+    flags += ["-O0"] * (module == "_network")
+    subprocess.run([gcc, *flags, *(SOURCES / folder).glob("*.c"), "-lm", "-o", library], check=True)
     script = f"""
 import importlib.util, sys, pytest
-spec = importlib.util.spec_from_file_location("edgesdk._native", {str(library)!r})
+spec = importlib.util.spec_from_file_location("edgesdk.{module}", {str(library)!r})
 sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-from edgesdk import _native
-assert _native.__file__ == spec.origin
+from edgesdk import {module}
+assert {module}.__file__ == spec.origin
 sys.exit(pytest.main(sys.argv[1:]))
 """
-    tests = ["tests/native/test_fuzz.py", "tests/device/test_preprocess.py", "tests/device/test_postprocess.py"]
     runtimes = [
         subprocess.check_output([gcc, f"-print-file-name={n}"], text=True) for n in ("libasan.so", "libstdc++.so")
     ]
@@ -60,6 +69,6 @@ sys.exit(pytest.main(sys.argv[1:]))
         "ASAN_OPTIONS": "detect_leaks=0",
         "PYTHONMALLOC": "malloc",
     }
-    command = [sys.executable, "-c", script, "-q", "-s", "-p", "no:cacheprovider", *tests]
+    command = [sys.executable, "-c", script, "-q", "-s", "-p", "no:cacheprovider", *(f"tests/{t}" for t in tests)]
     result = subprocess.run(command, cwd=ROOT, env=os.environ | environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-3000:]

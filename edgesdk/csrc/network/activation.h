@@ -1,0 +1,47 @@
+/* Activations. NaN stays NaN in each, so that a fault reaches the check of the outputs. */
+
+INLINE vec add_scaled(vec sum, float factor, vec value) { return multiply_add(splat(factor), value, sum); }
+
+/* 2^x, for a finite x, to within 2 units in the last place, by a polynomial fitted on -0.5..0.5. */
+INLINE vec two_to(vec x) {
+    vec whole = nearest_whole(x), rest = x - whole;
+    vec sum = multiply_add(rest, splat(0.00132647272f), splat(0.00967151281f));
+    sum = multiply_add(sum, rest, splat(0.0555073374f));
+    sum = multiply_add(sum, rest, splat(0.240222421f));
+    sum = multiply_add(sum, rest, splat(0.693146978f));
+    return times_two_to(multiply_add(sum, rest, splat(1)), whole);
+}
+
+#define LOG2_E 1.44269504f
+
+/* Abramowitz and Stegun 7.1.26, good to 1.5e-7. */
+INLINE vec error_function(vec x) {
+    vec t = 1.0f / add_scaled(splat(1), 0.3275911f, larger(-x, x));
+    vec sum = multiply_add(t, splat(1.061405429f), splat(-1.453152027f));
+    sum = multiply_add(sum, t, splat(1.421413741f));
+    sum = multiply_add(sum, t, splat(-0.284496736f));
+    sum = multiply_add(sum, t, splat(0.254829592f));
+    vec magnitude = 1.0f - sum * t * two_to(x * x * -LOG2_E);
+    return where_negative(x, -magnitude, magnitude);
+}
+
+INLINE vec hard_swish(vec x) { return x * smaller(splat(1), larger(splat(0), add_scaled(splat(0.5f), 1.0f / 6, x))); }
+
+#define TO_EACH(expression) \
+    UNROLL for (int i = 0; i < count; i++) { \
+        vec x = values[i]; \
+        values[i] = expression; \
+    } \
+    break
+
+INLINE void activate_all(vec *values, const int count, int64_t activation, float slope) {
+    switch (activation) {
+    case EDGE_SILU: TO_EACH(x / (1.0f + two_to(x * -LOG2_E)));
+    case EDGE_LEAKY: TO_EACH(where_negative(x, x * slope, x));
+    case EDGE_RELU: TO_EACH(larger(splat(0), x));
+    case EDGE_SIGMOID: TO_EACH(1.0f / (1.0f + two_to(x * -LOG2_E)));
+    case EDGE_HARD_SWISH: TO_EACH(hard_swish(x));
+    case EDGE_ROOT: TO_EACH(square_root(x));
+    case EDGE_ERF: TO_EACH(error_function(x));
+    }
+}

@@ -1,0 +1,71 @@
+/* Any convolution, as a matrix product that reads its input where it lies. */
+
+/* For a window that may overhang the map: its inputs in the order of the weights, with zeros for the padding. */
+APART void copy_window(const edge_record *is, const float *image, int64_t top, int64_t left, float *to) {
+    const edge_view *in = &is->in;
+    const int64_t channels = in->shape[CHANNELS], stride = in->strides[CHANNELS];
+    for (int64_t i = 0, y = top; i < is->kernel[0]; i++, y += is->dilation[0])
+        for (int64_t j = 0, x = left; j < is->kernel[1]; j++, x += is->dilation[1], to += channels) {
+            bool on_map = y >= 0 && y < in->shape[ROWS] && x >= 0 && x < in->shape[COLUMNS];
+            const float *from = on_map ? image + y * in->strides[ROWS] + x * in->strides[COLUMNS] : NULL;
+            if (stride == 1)
+                for (int64_t c = 0; c < channels; c += LANES)
+                    store_up_to(to + c, on_map ? load_up_to(from + c, channels - c) : splat(0), channels - c);
+            else
+                for (int64_t c = 0; c < channels; c++) to[c] = on_map ? from[c * stride] : 0;
+        }
+}
+
+typedef struct {
+    const float *image;
+    int64_t y, x; /* in the output */
+} place;
+
+INLINE void advance(const edge_record *is, place *at, int64_t pixels) {
+    if ((at->x += pixels) < is->out.shape[COLUMNS]) return;
+    at->x = 0;
+    if (++at->y == is->out.shape[ROWS]) at->y = 0, at->image += is->in.strides[BATCH];
+}
+
+TARGET static void convolve(const edge_step *step, int64_t block, int64_t panel, float *scratch) {
+    const edge_record *is = &step->is;
+    const edge_view *in = &is->in, *weights = &is->operand;
+    const int64_t width = weights->shape[PANEL], out_rows = is->out.shape[ROWS], out_columns = is->out.shape[COLUMNS];
+    const int64_t last_top = in->shape[ROWS] - 1 - (is->kernel[0] - 1) * is->dilation[0];
+    const int64_t last_left = in->shape[COLUMNS] - 1 - (is->kernel[1] - 1) * is->dilation[1];
+    /* The windows of the columns before this one end on the map. */
+    const int64_t inside_end = edge_min((last_left + is->pad[1] + is->stride[1]) / is->stride[1], out_columns);
+    const int64_t rows = rows_at_once[width / LANES];
+    _Alignas(64) float sums[GROUPS_TO_FINISH * MOST_ROWS * MOST_VECTORS * LANES];
+    product group = {.weights = weights->data + panel * weights->strides[PANELS], .depth = weights->shape[DEPTH],
+                     .weights_stride = weights->strides[DEPTH]};
+
+    int64_t pixel = block * step->block, end = edge_min(pixel + step->block, edge_pixels(&is->out));
+    place at = {in->data + pixel / (out_columns * out_rows) * in->strides[BATCH], pixel / out_columns % out_rows,
+                pixel % out_columns};
+    while (pixel < end) {
+        pending part = {sums, width, panel * width, pixel, 1, edge_min(GROUPS_TO_FINISH * rows, end - pixel)};
+        prepare_to_finish(is, pixel, part.columns, part.first_channel, width);
+        group.sums = sums, pixel += part.columns;
+        for (int64_t todo = part.columns, count; todo; todo -= count) {
+            int64_t top = at.y * is->stride[0] - is->pad[0], left = at.x * is->stride[1] - is->pad[1];
+            int64_t inside = top >= 0 && top <= last_top && left >= 0 ? inside_end - at.x : 0;
+            if (inside >= edge_min(todo, rows)) {
+                count = inside >= todo ? todo : inside - inside % rows;
+                group.rows = at.image + top * in->strides[ROWS] + left * in->strides[COLUMNS];
+                group.row_stride = is->stride[1] * in->strides[COLUMNS], group.taps = step->taps;
+                advance(is, &at, count);
+            } else {
+                count = edge_min(todo, rows);
+                group.rows = scratch, group.row_stride = edge_spaced(1, group.depth), group.taps = NULL;
+                for (int64_t i = 0; i < count; i++, advance(is, &at, 1))
+                    copy_window(is, at.image, at.y * is->stride[0] - is->pad[0], at.x * is->stride[1] - is->pad[1],
+                                scratch + i * group.row_stride);
+            }
+            group.fetch = beyond(group.rows, rows * group.row_stride);
+            group.fetch_step = edge_min(rows * group.row_stride / group.depth, 16);
+            multiply(&group, group_rows(count, width));
+        }
+        finish(is, &part);
+    }
+}

@@ -1,0 +1,146 @@
+/* The steps that only pass over their input: conversion, arithmetic, reductions and softmax. */
+
+INLINE void widen_bytes(const uint8_t *restrict bytes, float *restrict out, int64_t count) {
+    for (int64_t i = 0; i < count; i++) out[i] = bytes[i];
+}
+
+TARGET static void widen(const edge_step *step, int64_t block, int64_t span, float *scratch) {
+    const edge_record *is = &step->is;
+    int64_t first = span * step->span, count = edge_min(step->span, is->out.shape[4] - first);
+    widen_bytes((const uint8_t *)is->in.data + first, is->out.data + first, count);
+}
+
+/* A stride of 0 repeats one value. */
+INLINE vec load_strided(const float *from, int64_t stride, int64_t count) {
+    if (stride == 1) return load_up_to(from, count);
+    if (stride == 0) return splat(*from);
+    float lanes[LANES];
+    UNROLL for (int i = 0; i < LANES; i++) lanes[i] = from[edge_min(i, count - 1) * stride];
+    return load(lanes);
+}
+
+INLINE vec combine(vec a, vec b, int64_t operation) {
+    switch (operation) {
+    case EDGE_ADD: return a + b;
+    case EDGE_SUBTRACT: return a - b;
+    case EDGE_MULTIPLY: return a * b;
+    case EDGE_DIVIDE: return a / b;
+    case EDGE_MINIMUM: return smaller(a, b);
+    default: return larger(a, b);
+    }
+}
+
+/* Rows are counted over all axes but the last. */
+INLINE float *row_of(const edge_view *view, int64_t row) {
+    float *start = view->data;
+    for (int axis = 3; row; row /= view->shape[axis--]) start += row % view->shape[axis] * view->strides[axis];
+    return start;
+}
+
+TARGET static void map(const edge_step *step, int64_t block, int64_t span, float *scratch) {
+    const edge_record *is = &step->is;
+    const int64_t *shape = is->out.shape, operation = is->operation, activation = is->activation;
+    const edge_view *operand = operation == EDGE_COPY ? &is->in : &is->operand;
+    const int64_t a_stride = is->in.strides[4], b_stride = operand->strides[4];
+    const int64_t first = span * step->span, end = edge_min(first + step->span, shape[4]);
+    const int64_t end_row = edge_min((block + 1) * step->block, shape[0] * shape[1] * shape[2] * shape[3]);
+    const float slope = (float)is->scalar;
+    for (int64_t row = block * step->block; row < end_row;) {
+        const float *a = row_of(&is->in, row), *b = row_of(operand, row);
+        float *out = row_of(&is->out, row);
+        for (int64_t stop = edge_min(end_row, row - row % shape[3] + shape[3]); row < stop; row++) {
+            if (operation == EDGE_COPY && activation == EDGE_LINEAR && a_stride > 1)
+                for (int64_t i = first; i < end; i++) out[i] = a[i * a_stride];
+            else
+                for (int64_t i = first; i < end; i += LANES) {
+                    vec value = load_strided(a + i * a_stride, a_stride, end - i);
+                    if (operation != EDGE_COPY)
+                        value = combine(value, load_strided(b + i * b_stride, b_stride, end - i), operation);
+                    activate_all(&value, 1, activation, slope);
+                    store_up_to(out + i, value, end - i);
+                }
+            a += is->in.strides[3], b += operand->strides[3], out += is->out.strides[3];
+        }
+    }
+}
+
+/* Long sums go in stretches, so that their rounding grows slowly with the size of the map. */
+#define STRETCH 256
+
+INLINE float nothing_for(int64_t operation) { return operation == EDGE_ADD ? 0 : -INFINITY; }
+INLINE float combine_two(float a, float b, int64_t operation) { return operation == EDGE_ADD ? a + b : a > b ? a : b; }
+
+/* The sum or the maximum of `count` vectors, `step` floats apart. */
+INLINE vec fold_vectors(const float *from, int64_t count, int64_t step, int64_t lane_stride, int64_t lanes,
+                        int64_t operation) {
+    vec total = splat(nothing_for(operation));
+    for (int64_t first = 0; first < count; first += STRETCH) {
+        vec part = splat(nothing_for(operation));
+        for (int64_t i = first; i < edge_min(first + STRETCH, count); i++)
+            part = combine(part, load_strided(from + i * step, lane_stride, lanes), operation);
+        total = combine(total, part, operation);
+    }
+    return total;
+}
+
+/* The same of contiguous values. */
+INLINE float fold(const float *values, int64_t count, int64_t operation) {
+    float lanes[LANES];
+    store(lanes, fold_vectors(values, count / LANES, LANES, 1, LANES, operation));
+    UNROLL for (int half = LANES / 2; half; half /= 2)
+        UNROLL for (int i = 0; i < half; i++) lanes[i] = combine_two(lanes[i], lanes[i + half], operation);
+    for (int64_t i = count - count % LANES; i < count; i++) lanes[0] = combine_two(lanes[0], values[i], operation);
+    return lanes[0];
+}
+
+/* One result in each lane, over the input's last two axes. */
+INLINE vec fold_across(const edge_view *in, const float *start, int64_t lanes, int64_t operation) {
+    vec total = splat(nothing_for(operation));
+    for (int64_t outer = 0; outer < in->shape[3]; outer++) {
+        const float *from = start + outer * in->strides[3];
+        total = combine(total, fold_vectors(from, in->shape[4], in->strides[4], in->strides[2], lanes, operation),
+                        operation);
+    }
+    return total;
+}
+
+INLINE void reduce_as(const edge_step *step, int64_t block, int64_t span, int64_t operation) {
+    const edge_view *in = &step->is.in, *out = &step->is.out;
+    const int64_t first = span * step->span, end = edge_min(first + step->span, in->shape[2]);
+    const float factor = (float)step->is.scalar;
+    const int64_t end_row = edge_min((block + 1) * step->block, in->shape[0] * in->shape[1]);
+    for (int64_t row = block * step->block; row < end_row; row++) {
+        const float *start = in->data + row / in->shape[1] * in->strides[0] + row % in->shape[1] * in->strides[1];
+        float *results = row_of(out, row);
+        if (in->shape[3] == 1 && in->strides[4] == 1)
+            for (int64_t i = first; i < end; i++)
+                results[i] = factor * fold(start + i * in->strides[2], in->shape[4], operation);
+        else
+            for (int64_t i = first; i < end; i += LANES) {
+                vec folded = fold_across(in, start + i * in->strides[2], end - i, operation);
+                store_up_to(results + i, factor * folded, end - i);
+            }
+    }
+}
+
+TARGET static void reduce(const edge_step *step, int64_t block, int64_t span, float *scratch) {
+    if (step->is.operation == EDGE_ADD)
+        reduce_as(step, block, span, EDGE_ADD);
+    else
+        reduce_as(step, block, span, EDGE_MAXIMUM);
+}
+
+TARGET static void softmax(const edge_step *step, int64_t block, int64_t span, float *scratch) {
+    const int64_t *shape = step->is.out.shape, count = shape[4];
+    const vec floor = splat(-200); /* masked attention holds minus infinity */
+    const int64_t end_row = edge_min((block + 1) * step->block, shape[0] * shape[1] * shape[2] * shape[3]);
+    for (int64_t row = block * step->block; row < end_row; row++) {
+        const float *in = row_of(&step->is.in, row);
+        float *out = row_of(&step->is.out, row), top = fold(in, count, EDGE_MAXIMUM);
+        for (int64_t i = 0; i < count; i += LANES)
+            store_up_to(out + i, two_to(larger(floor, load_up_to(in + i, count - i) - top) * LOG2_E), count - i);
+        float share = 1 / fold(out, count, EDGE_ADD);
+        for (int64_t i = 0; i < count; i += LANES)
+            store_up_to(out + i, load_up_to(out + i, count - i) * share, count - i);
+    }
+}

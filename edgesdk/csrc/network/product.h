@@ -1,0 +1,72 @@
+/* The matrix product under every convolution: a few rows of inputs by one panel of weights, all sums in registers. */
+
+static const int rows_at_once[] = ROWS_AT_ONCE;
+
+typedef struct {
+    const float *rows, *weights;
+    const int32_t *taps; /* where in a row each input lies; NULL if they follow one another */
+    int64_t row_stride, depth, weights_stride;
+    const float *fetch; /* what is needed next: it is prefetched meanwhile, `fetch_step` floats for each input */
+    int64_t fetch_step;
+    float *sums;
+} product;
+
+/* Takes `count` rows, `times` over, and moves `rows` and `sums` past them. */
+INLINE void multiply_as(product *given, int64_t times, const int count, const int vectors, const bool has_taps) {
+    const int32_t *taps = given->taps;
+    const int64_t depth = given->depth, weights_stride = given->weights_stride, row_stride = given->row_stride;
+    const int64_t fetch_step = given->fetch_step;
+    const float *rows = given->rows, *fetch = given->fetch;
+    float *out = given->sums;
+    for (; times; times--, rows += count * row_stride, out += count * vectors * LANES) {
+        vec sums[MOST_ROWS][MOST_VECTORS];
+        const float *weights = given->weights;
+        UNROLL for (int row = 0; row < count; row++)
+            UNROLL for (int v = 0; v < vectors; v++) sums[row][v] = splat(0);
+        for (int64_t k = 0; k < depth; k++, weights += weights_stride) {
+            const float *inputs = rows + (has_taps ? taps[k] : k);
+            vec panel[MOST_VECTORS];
+            UNROLL for (int v = 0; v < vectors; v++) panel[v] = load(weights + v * LANES);
+            if (vectors > 1) { /* with one, the load units are busy enough */
+                __builtin_prefetch(fetch, 0, 2);
+                if (vectors > 2) __builtin_prefetch(beyond(fetch, 16), 0, 2);
+                fetch = beyond(fetch, fetch_step);
+            }
+            UNROLL for (int row = 0; row < count; row++) {
+                vec input = splat(inputs[row * row_stride]);
+                UNROLL for (int v = 0; v < vectors; v++) sums[row][v] = multiply_add(input, panel[v], sums[row][v]);
+            }
+        }
+        UNROLL for (int row = 0; row < count; row++)
+            UNROLL for (int v = 0; v < vectors; v++) store(out + (row * vectors + v) * LANES, sums[row][v]);
+    }
+    given->rows = rows, given->sums = out, given->fetch = fetch;
+}
+
+/* One function for each size, since sums stay in registers only if the compiler knows how many there are. */
+#define EACH_COUNT(DO, V) DO(V, 1) DO(V, 2) DO(V, 3) DO(V, 4) DO(V, 5) DO(V, 6) DO(V, 7) DO(V, 8)
+#define EACH_SIZE(DO) EACH_COUNT(DO, 1) EACH_COUNT(DO, 2) EACH_COUNT(DO, 3) EACH_COUNT(DO, 4) EACH_COUNT(DO, 5)
+#define DEFINE_MULTIPLY(V, COUNT) \
+    TARGET static void multiply_##V##_##COUNT(product *given, int64_t times) { \
+        if (V > MOST_VECTORS || COUNT > rows_at_once[V <= MOST_VECTORS ? V : 0]) return; \
+        given->taps ? multiply_as(given, times, COUNT, V, true) : multiply_as(given, times, COUNT, V, false); \
+    }
+#define NAME_MULTIPLY(V, COUNT) multiply_##V##_##COUNT,
+EACH_SIZE(DEFINE_MULTIPLY)
+static void (*const multipliers[])(product *, int64_t) = {EACH_SIZE(NAME_MULTIPLY)};
+
+/* Rows go in groups as large and as even as can be: a last group of one or two would leave the multipliers idle. */
+typedef struct {
+    void (*const *by_rows)(product *, int64_t);
+    int rows, larger_groups, groups;
+} grouping;
+
+INLINE grouping group_rows(int64_t count, int64_t width) {
+    int most = rows_at_once[width / LANES], groups = ((int)count + most - 1) / most;
+    return (grouping){multipliers + (width / LANES - 1) * MOST_ROWS, (int)count / groups, (int)count % groups, groups};
+}
+
+INLINE void multiply(product *given, grouping in) {
+    if (in.larger_groups) in.by_rows[in.rows](given, in.larger_groups);
+    in.by_rows[in.rows - 1](given, in.groups - in.larger_groups);
+}

@@ -1,0 +1,112 @@
+/* Depthwise convolution and max pooling: each channel slides its own window. */
+
+#define PIXELS_AT_ONCE 8
+#define ANY_WIDTH 0
+
+/* What is known when compiling. With a fixed `width`, each input is loaded once for all the taps of its row. */
+typedef struct {
+    bool pools;
+    int width;
+    int64_t step;
+} window;
+
+INLINE vec weight_at(window kind, const edge_view *weights, int64_t y, int64_t x, int64_t channel, int64_t lanes) {
+    if (kind.pools) return splat(0);
+    return load_up_to(weights->data + y * weights->strides[ROWS] + x * weights->strides[COLUMNS] + channel, lanes);
+}
+
+INLINE vec take_in(window kind, vec sum, vec value, vec weight) {
+    return kind.pools ? larger(sum, value) : multiply_add(value, weight, sum);
+}
+
+/* One vector of channels, for neighbouring pixels whose windows start at `top` and from `left` on.
+ * If `is_plain`, the vector is whole and no window overhangs a side. */
+INLINE void slide_pixels(const edge_record *is, const float *image, int64_t top, int64_t left, int64_t channel,
+                         vec *sums, const window kind, const bool is_plain) {
+    const edge_view *in = &is->in, *weights = &is->operand;
+    const int64_t lanes = is_plain ? LANES : in->shape[CHANNELS] - channel, pixel_stride = in->strides[COLUMNS];
+    const uint64_t columns = (uint64_t)in->shape[COLUMNS];
+    UNROLL for (int p = 0; p < PIXELS_AT_ONCE; p++) sums[p] = splat(kind.pools ? -INFINITY : 0);
+    for (int64_t i = 0, y = top; i < is->kernel[0]; i++, y += is->dilation[0]) {
+        if (y < 0 || y >= in->shape[ROWS]) continue;
+        const float *row = image + y * in->strides[ROWS] + channel;
+        if (kind.width == ANY_WIDTH) {
+            for (int64_t j = 0; j < is->kernel[1]; j++) {
+                vec weight = weight_at(kind, weights, i, j, channel, lanes);
+                UNROLL for (int p = 0; p < PIXELS_AT_ONCE; p++) {
+                    int64_t x = left + j * is->dilation[1] + p * kind.step;
+                    if (is_plain || (uint64_t)x < columns)
+                        sums[p] = take_in(kind, sums[p], load_up_to(row + x * pixel_stride, lanes), weight);
+                }
+            }
+            continue;
+        }
+        vec taps[7];
+        const int inputs = (PIXELS_AT_ONCE - 1) * (int)kind.step + kind.width;
+        UNROLL for (int j = 0; j < kind.width; j++) taps[j] = weight_at(kind, weights, i, j, channel, lanes);
+        UNROLL for (int n = 0; n < inputs; n++) {
+            if (!is_plain && (uint64_t)(left + n) >= columns) continue;
+            vec value = load_up_to(row + (left + n) * pixel_stride, lanes);
+            UNROLL for (int p = 0; p < PIXELS_AT_ONCE; p++) {
+                int64_t j = n - p * kind.step;
+                if (j >= 0 && j < kind.width) sums[p] = take_in(kind, sums[p], value, taps[j]);
+            }
+        }
+    }
+}
+
+/* The sums of one `part` of a row of the output, whose first pixel is in this column. */
+INLINE void slide_part(const edge_record *is, const float *image, int64_t top, int64_t column, const pending *part,
+                       float *out, const window kind) {
+    const int64_t reach = (PIXELS_AT_ONCE - 1) * kind.step + (is->kernel[1] - 1) * is->dilation[1];
+    const int64_t channels = is->in.shape[CHANNELS], first = part->first_channel, width = part->width;
+    for (int64_t x = 0; x < part->columns; x += PIXELS_AT_ONCE) {
+        int64_t left = (column + x) * kind.step - is->pad[1];
+        bool is_inside = left >= 0 && left + reach < is->in.shape[COLUMNS];
+        for (int64_t c = first; c < edge_min(first + width, channels); c += LANES) {
+            vec sums[PIXELS_AT_ONCE];
+            if (is_inside && c + LANES <= channels)
+                slide_pixels(is, image, top, left, c, sums, kind, true);
+            else
+                slide_pixels(is, image, top, left, c, sums, kind, false);
+            UNROLL for (int p = 0; p < PIXELS_AT_ONCE; p++) store(out + (x + p) * width + c - first, sums[p]);
+        }
+    }
+}
+
+INLINE void slide_rows(const edge_step *step, int64_t block, const window kind) {
+    const edge_record *is = &step->is;
+    const int64_t *out = is->out.shape, most = GROUPS_TO_FINISH * PIXELS_AT_ONCE;
+    const int64_t width = edge_min(MOST_VECTORS, edge_ceil_div(out[CHANNELS], LANES)) * LANES;
+    _Alignas(64) float sums[GROUPS_TO_FINISH * PIXELS_AT_ONCE * MOST_VECTORS * LANES];
+    for (int64_t row = block * step->block; row < edge_min((block + 1) * step->block, out[BATCH] * out[ROWS]); row++) {
+        const float *image = is->in.data + row / out[ROWS] * is->in.strides[BATCH];
+        int64_t top = row % out[ROWS] * is->stride[0] - is->pad[0];
+        for (int64_t x = 0; x < out[COLUMNS]; x += most)
+            for (int64_t channel = 0; channel < out[CHANNELS]; channel += width) {
+                pending part = {sums, width, channel, row * out[COLUMNS] + x, 1, edge_min(most, out[COLUMNS] - x)};
+                slide_part(is, image, top, x, &part, sums, kind);
+                finish(is, &part);
+            }
+    }
+}
+
+TARGET static void slide_window(const edge_step *step, int64_t block, int64_t span, float *scratch) {
+    const edge_record *is = &step->is;
+    const int64_t width = is->dilation[1] == 1 ? is->kernel[1] : ANY_WIDTH, stride = is->stride[1];
+    const bool pools = is->operation == EDGE_MAXIMUM;
+    if (pools && width == 5 && stride == 1)
+        slide_rows(step, block, (window){true, 5, 1});
+    else if (pools)
+        slide_rows(step, block, (window){true, ANY_WIDTH, stride});
+    else if (width == 3 && stride == 1)
+        slide_rows(step, block, (window){false, 3, 1});
+    else if (width == 3 && stride == 2)
+        slide_rows(step, block, (window){false, 3, 2});
+    else if (width == 5 && stride == 1)
+        slide_rows(step, block, (window){false, 5, 1});
+    else if (width == 7 && stride == 1)
+        slide_rows(step, block, (window){false, 7, 1});
+    else
+        slide_rows(step, block, (window){false, ANY_WIDTH, stride});
+}

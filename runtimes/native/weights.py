@@ -1,0 +1,67 @@
+"""A convolution's weights as the kernels read them: panels x positions x depth x output channels of the panel."""
+
+import math
+
+import numpy as np
+
+from edgesdk.runtimes.native.program import Floats, Level, round_up
+
+TILE = 4
+# A panel this narrow runs on the AVX2 kernels, whatever the level.
+_NARROW = 8
+# The finite points of csrc/network/winograd.h, in its order.
+_POINTS = (0.625, -0.625, 1.5, -1.5)
+
+
+def panel_width(channels: int, level: Level) -> int:
+    """Wide panels reuse each input more often, but what they overshoot is computed for nothing."""
+    if channels <= _NARROW < level.lanes:
+        return _NARROW
+    widths = [level.lanes * vectors for vectors in range(1, level.most_vectors + 1)]
+    return min(widths, key=lambda width: round_up(channels, width) * (1 + 0.25 * level.lanes / width))
+
+
+def direct_panels(weights: Floats, level: Level) -> Floats:
+    """`weights` are output channels x input channels x rows x columns."""
+    return _panels(weights.transpose(2, 3, 1, 0).reshape(1, -1, len(weights)), level)
+
+
+def stem_panels(weights: Floats, level: Level) -> Floats:
+    """Plane by plane, and then their sum, for grey rows."""
+    planes = np.concatenate([weights, weights.sum(axis=1, keepdims=True)], axis=1)
+    return _panels(planes.reshape(len(weights), -1).T[None], level)
+
+
+def winograd_panels(weights: Floats, stride: int, level: Level) -> Floats:
+    transform = _transform(stride)
+    phases = [transform] if stride == 1 else [transform[:5], transform[5:]]
+    both_ways = np.concatenate([np.kron(down, across) for down in phases for across in phases])
+    taps = weights.transpose(2, 3, 1, 0).reshape(9, -1).astype(np.float64)
+    return _panels((both_ways @ taps).astype(np.float32).reshape(36, -1, len(weights)), level)
+
+
+def suits_winograd(weights: Floats, stride: int, out_shape: tuple[int, ...]) -> bool:
+    """It saves products, but transforms every input and output, and reads four times the weights."""
+    batch, _, rows, columns = out_shape
+    tiles = batch * math.ceil(rows / TILE) * math.ceil(columns / TILE)
+    is_well_covered = 1.5 * rows * columns * batch >= tiles * TILE**2
+    return tiles >= 12 and is_well_covered and weights.shape[1] >= (8 if stride == 1 else 32)
+
+
+def _transform(stride: int) -> np.ndarray[tuple[int, ...], np.dtype[np.float64]]:
+    """From a row of three weights to its six factors. The points of the polynomial are those of the kernel."""
+    points = [*_POINTS, 0.0] if stride == 1 else list(_POINTS)
+    rows = [
+        np.array([1, point, point**2] if stride == 1 else [1, 0, point])
+        / math.prod(point - other for other in points if other != point)
+        for point in points
+    ]
+    at_infinity, middle_weight = [0, 0, 1], [0, 1, 0]
+    return np.array([*rows[:4], at_infinity, rows[4] if stride == 1 else middle_weight], np.float64)
+
+
+def _panels(matrices: Floats, level: Level) -> Floats:
+    positions, depth, channels = matrices.shape
+    width = panel_width(channels, level)
+    padded = np.pad(matrices, ((0, 0), (0, 0), (0, -channels % width)))
+    return padded.reshape(positions, depth, -1, width).transpose(2, 0, 1, 3)
