@@ -1,6 +1,7 @@
 """The runtime contract. A back end moves tensors; caching, self-checks and the lending of slots are done here."""
 
 import contextlib
+import io
 import logging
 import threading
 from abc import ABC, abstractmethod
@@ -162,6 +163,10 @@ class Runtime(ABC):
     def restore(self, graph: Graph, compiled: bytes) -> Executable:
         """Load what `Executable.serialize` gave."""
 
+    def read_compiled(self, file: io.FileIO) -> bytes:
+        """The rest of a cache file, for `restore`. A back end that runs from this memory may choose where it lies."""
+        return file.readall()
+
     def for_throughput(self) -> "Runtime":
         """This back end set up for the most frames a second, where that differs from the lowest latency."""
         return self
@@ -215,7 +220,7 @@ class Runtime(ABC):
         return graph
 
     def _from_cache(self, bundle: Bundle, graph: Graph, entry: CacheEntry) -> Executable | None:
-        compiled = entry.read()
+        compiled = entry.read(self.read_compiled)
         if compiled is None:
             return None
         try:

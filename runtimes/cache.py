@@ -2,9 +2,10 @@
 
 import contextlib
 import hashlib
+import io
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import platformdirs
@@ -45,10 +46,10 @@ class CacheEntry:
     def __init__(self, *key: object) -> None:
         self.path = cache_folder() / (hashlib.sha256(repr(key).encode()).hexdigest()[:40] + _SUFFIX)
 
-    def read(self) -> bytes | None:
+    def read(self, read_rest: Callable[[io.FileIO], bytes] = io.FileIO.readall) -> bytes | None:
         try:
             with self.path.open("rb", buffering=0) as file:
-                digest, content = file.read(_DIGEST_BYTES), file.readall()
+                digest, content = file.read(_DIGEST_BYTES), read_rest(file)
         except OSError:
             return None
         # Runtimes crash on damaged input, so it never reaches them.
@@ -61,7 +62,7 @@ class CacheEntry:
 
     def write(self, content: bytes) -> None:
         try:
-            write_atomically(self.path, hashlib.sha256(content).digest() + content)
+            write_atomically(self.path, hashlib.sha256(content).digest(), content)
             _drop_least_recently_used()
         except OSError as error:
             logger.warning("Cannot cache the compiled model (%s). Set EDGESDK_CACHE to a writable folder.", error)

@@ -1,6 +1,7 @@
 """A compiled graph: the records of its steps, its constants, and where its input and outputs lie in the arena."""
 
 import math
+import struct
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ View = NDArray[Any]
 REVISION = 1
 FLOAT_BYTES = 4
 CACHE_LINE_FLOATS = 16
+_SIZE = struct.Struct("<Q")
 
 
 class Level(NamedTuple):
@@ -41,14 +43,15 @@ class Program:
     constants: Floats
 
     def to_bytes(self) -> bytes:
-        return msgspec.msgpack.encode((self.layout, self.constants.data))
+        """The constants come first, so that they are aligned wherever the whole is."""
+        return b"".join([self.constants.data, msgspec.msgpack.encode(self.layout), _SIZE.pack(self.constants.nbytes)])
 
     @classmethod
     def from_bytes(cls, content: bytes) -> "Program":
-        layout, stored = msgspec.msgpack.decode(content, type=tuple[Layout, memoryview])
-        constants = aligned_floats(len(stored) // FLOAT_BYTES)
-        constants[:] = np.frombuffer(stored, np.float32)
-        return cls(layout, constants)
+        """Keeps `content` for its constants."""
+        (size,) = _SIZE.unpack(content[-_SIZE.size :])
+        layout = msgspec.msgpack.decode(content[size : -_SIZE.size], type=Layout)
+        return cls(layout, np.frombuffer(content, np.float32, size // FLOAT_BYTES))
 
 
 def aligned_floats(count: int) -> Floats:

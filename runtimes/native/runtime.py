@@ -2,10 +2,12 @@
 
 import copy
 import importlib.util
+import io
 import itertools
 import math
 import os
 import weakref
+from typing import cast
 
 import numpy as np
 
@@ -16,7 +18,7 @@ from edgesdk.machine import physical_cores
 from edgesdk.manifest import Graph, Precision
 from edgesdk.runtimes.base import BlockingSlot, Executable, Outputs, Runtime, Slot
 from edgesdk.runtimes.cache import CacheEntry
-from edgesdk.runtimes.native.program import REVISION, Level, Program, aligned_floats
+from edgesdk.runtimes.native.program import FLOAT_BYTES, REVISION, Level, Program, aligned_floats
 
 try:
     from edgesdk import _network
@@ -138,6 +140,13 @@ class NativeRuntime(Runtime):
             raise UnsupportedGraphError(
                 f"The native back end cannot run {graph.model_file}: {error}. Use the back end auto or openvino."
             ) from None
+
+    def read_compiled(self, file: io.FileIO) -> bytes:
+        size = os.fstat(file.fileno()).st_size - file.tell()
+        content = rest = aligned_floats(math.ceil(size / FLOAT_BYTES)).data.cast("B")[:size]
+        while count := file.readinto(rest):
+            rest = rest[count:]
+        return cast(bytes, content)
 
     def restore(self, graph: Graph, compiled: bytes) -> Executable:
         return self._executable(graph, Program.from_bytes(compiled))
