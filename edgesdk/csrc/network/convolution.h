@@ -45,6 +45,8 @@ TARGET static void convolve(const edge_step *step, int64_t block, int64_t panel,
                 pixel % out_columns};
     while (pixel < end) {
         pending part = {sums, width, panel * width, pixel, 1, edge_min(GROUPS_TO_FINISH * rows, end - pixel)};
+        int64_t rest = end - pixel - part.columns;
+        if (rest > 0 && rest < rows) part.columns -= 2 * rows; /* so that the last few pixels have company */
         prepare_to_finish(is, pixel, part.columns, part.first_channel, width);
         group.sums = sums, pixel += part.columns;
         for (int64_t todo = part.columns, count; todo; todo -= count) {
@@ -62,6 +64,7 @@ TARGET static void convolve(const edge_step *step, int64_t block, int64_t panel,
                     copy_window(is, at.image, at.y * is->stride[0] - is->pad[0], at.x * is->stride[1] - is->pad[1],
                                 scratch + i * group.row_stride);
             }
+            /* The next pixels may lie in a distant cache. */
             group.fetch = beyond(group.rows, rows * group.row_stride);
             group.fetch_step = edge_min(rows * group.row_stride / group.depth, 16);
             multiply(&group, group_rows(count, width));

@@ -8,9 +8,10 @@
 #define TILES_PER_TASK 32
 #define SMALL_LAYER_WEIGHTS 1024
 
-/* Blocks of whole `units`, none above `most`, and as many for one thread as for another. */
+/* Blocks of about `most`, as many for one thread as for another. Where they are many, each is whole `units`. */
 static void cut_blocks(edge_step *step, int64_t count, int64_t most, int64_t unit, int64_t threads) {
     int64_t blocks = edge_ceil_div(edge_ceil_div(count, edge_max(most, unit)), threads) * threads;
+    if (blocks < 16 * threads) unit = 1;
     step->block = edge_ceil_div(edge_ceil_div(count, blocks), unit) * unit;
     step->blocks = edge_ceil_div(count, step->block);
 }
@@ -66,8 +67,7 @@ static void split_winograd(edge_step *step, const edge_level *level, int threads
     /* With few tiles, threads share out the weights instead, and each transforms every tile. */
     int64_t spans = tiles < 2 * rows * threads ? edge_min(threads, weights[PANELS]) : 1;
     cut_spans(step, weights[PANELS], edge_ceil_div(weights[PANELS], spans));
-    int64_t unit = tiles > 2 * TILES_PER_TASK * threads ? rows : 1;
-    cut_blocks(step, tiles, is_small ? 2 * rows : TILES_PER_TASK, unit, edge_ceil_div(threads, step->spans));
+    cut_blocks(step, tiles, is_small ? 2 * rows : TILES_PER_TASK, rows, edge_ceil_div(threads, step->spans));
     step->spans_first = true;
     /* The largest phase sets the room. Each matrix is rounded up to cache lines, and may get one more. */
     int64_t products = is->stride[0] == 1 ? 36 : 25;
