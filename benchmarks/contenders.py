@@ -33,6 +33,10 @@ class Contender(NamedTuple):
     comparisons: frozenset[str]
     predict: Predict
 
+    @property
+    def is_ours(self) -> bool:
+        return self.name.startswith("edgesdk")
+
 
 def bundle_of(workload: Workload) -> Path:
     """With INT8 too where there are enough labels to gate it."""
@@ -49,8 +53,8 @@ def bundle_of(workload: Workload) -> Path:
     return bundle
 
 
-def ours(bundle: Path, precision: Any, *comparisons: str) -> Contender:
-    detector = edgesdk.Detector(bundle, device="CPU", precision=precision)
+def ours(bundle: Path, backend: str, precision: Any, *comparisons: str) -> Contender:
+    detector = edgesdk.Detector(bundle, backend=backend, device="CPU", precision=precision)
 
     def predict(frame: NDArray[np.uint8], conf: float) -> Rows:
         found = detector.predict(frame, conf=conf)

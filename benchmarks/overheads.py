@@ -30,7 +30,7 @@ def main() -> None:
     print_markdown(["2048x1000 to 640x320", "edgesdk, ms", "OpenCV and NumPy, ms", "Ratio"], rows)
 
     workload = WORKLOADS["yolov8n-640"]
-    result = benchmark(bundle_of(workload), list_images(workload.frames)[:20], backend="openvino", precision="fp32")
+    result = benchmark(bundle_of(workload), list_images(workload.frames)[:20], device="CPU", precision="fp32")
     outside = 1 - result.latency_ms["inference"].p50 / result.latency_ms["total"].p50
     figures = (f"{result.latency_ms['total'].p50:.1f}", f"{outside:.1%}", result.throughput_fps)
     print_markdown(

@@ -15,7 +15,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import cv2
@@ -41,12 +41,12 @@ FOLDER_IMAGES = 200
 Table = Iterator[Sequence[object]]
 
 
-def line_up(workload: Workload, peers: str = "") -> list[Contender]:
+def line_up(workload: Workload, peers: str = "", backend: str = "auto") -> list[Contender]:
     bundle = contenders.bundle_of(workload)
     manifest = read_bundle(bundle).manifest
-    entrants = [contenders.ours(bundle, "fp32", AS_IT_COMES, SAME_SHAPE)]
+    entrants = [contenders.ours(bundle, backend, "fp32", AS_IT_COMES, SAME_SHAPE)]
     if manifest.precision == "int8":
-        entrants.append(contenders.ours(bundle, "int8", BEST_PRECISION))
+        entrants.append(contenders.ours(bundle, "openvino", "int8", BEST_PRECISION))
     return entrants + [peer for peer in contenders.peers(workload, manifest) if peers in peer.name]
 
 
@@ -71,8 +71,8 @@ def check_same_boxes(workload: Workload, entrants: Sequence[Contender], frames: 
             raise SystemExit(f"{peer.name} and edgesdk do not find the same boxes.")
 
 
-def speed(workload: Workload, rounds: int, peers: str) -> Table:
-    entrants = line_up(workload, peers)
+def speed(workload: Workload, rounds: int, peers: str, backend: str) -> Table:
+    entrants = line_up(workload, peers, backend)
     usual = [cv2.imread(str(file)) for file in spread(list_images(workload.frames), max(4, 6400 // workload.imgsz))]
     check_same_boxes(workload, entrants, usual)
     few = usual[: len(usual) // 2]
@@ -81,15 +81,18 @@ def speed(workload: Workload, rounds: int, peers: str) -> Table:
         tools = {entrant: lambda frame, e=entrant, conf=conf: e.predict(frame, conf) for entrant in entrants}
         times = interleaved_ms(tools, frames, rounds)
         print(workload.name, load, {entrant.name: round(ms, 2) for entrant, ms in times.items()}, file=sys.stderr)
-        cells = []
-        for comparison in (AS_IT_COMES, SAME_SHAPE, BEST_PRECISION):
-            ours, *others = [entrant for entrant in entrants if comparison in entrant.comparisons] or [None]
-            if ours is None or not ours.name.startswith("edgesdk"):
-                cells.append("")
-                continue
-            best = min(others, key=times.__getitem__)
-            cells.append(f"**{times[best] / times[ours]:.2f}x** {times[ours]:.1f} / {times[best]:.1f} {best.name}")
-        yield workload.name, load, *cells
+        yield workload.name, load, *(_cell(times, each) for each in (AS_IT_COMES, SAME_SHAPE, BEST_PRECISION))
+
+
+def _cell(times: Mapping[Contender, float], comparison: str) -> str:
+    """The fastest of ours beside the fastest peer. Either side's best precision may be FP32."""
+    if not any(entrant.is_ours and comparison in entrant.comparisons for entrant in times):
+        return ""
+    wanted = {comparison, SAME_SHAPE} if comparison == BEST_PRECISION else {comparison}
+    ranked = sorted((entrant for entrant in times if entrant.comparisons & wanted), key=times.__getitem__)
+    ours, best = (next(entrant for entrant in ranked if entrant.is_ours == side) for side in (True, False))
+    note = " in FP32" * (comparison not in ours.comparisons)
+    return f"**{times[best] / times[ours]:.2f}x** {times[ours]:.1f}{note} / {times[best]:.1f} {best.name}"
 
 
 def accuracy(workload: Workload) -> Table:
@@ -134,6 +137,7 @@ def main() -> None:
     parser.add_argument(
         "--no-bf16", action="store_true", help="hold OpenVINO to FP32 in all peers, as on most processors"
     )
+    parser.add_argument("--backend", default="auto", help="edgesdk's, for FP32 through the API")
     only = parser.add_mutually_exclusive_group()
     only.add_argument("--accuracy", action="store_true", help="score each tool on the labelled sets")
     only.add_argument("--commands", action="store_true", help="time only the command lines")
@@ -155,17 +159,9 @@ def main() -> None:
             tables.append((header, [row for workload in workloads for row in accuracy(workload)]))
         else:
             if not arguments.commands:
-                header = [
-                    "Work",
-                    "Frames",
-                    *(name[0].upper() + name[1:] for name in (AS_IT_COMES, SAME_SHAPE, BEST_PRECISION)),
-                ]
-                tables.append(
-                    (
-                        header,
-                        [row for workload in workloads for row in speed(workload, arguments.rounds, arguments.peers)],
-                    )
-                )
+                header = ["Work", "Frames", "As it comes", "Same shape, FP32", "Same shape, best precision"]
+                options = arguments.rounds, arguments.peers, arguments.backend
+                tables.append((header, [row for workload in workloads for row in speed(workload, *options)]))
             if not (arguments.peers or arguments.no_bf16):
                 header = [f"{FOLDER_IMAGES} images", "`edgesdk predict`, s", "`yolo predict`, s", "Ratio"]
                 tables.append((header, [row for workload in workloads for row in commands(workload, 2)]))

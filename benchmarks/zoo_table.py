@@ -39,7 +39,7 @@ class Scores(msgspec.Struct):
 
 def score(checkpoint: Path, bundle: Path, data: Path, val: LabelledSet, threads: int) -> Scores:
     manifest = edgesdk.convert(checkpoint, bundle, data=data).manifest
-    with edgesdk.Detector(bundle, backend="openvino", threads=threads) as detector:
+    with edgesdk.Detector(bundle, device="CPU", threads=threads) as detector:
         through_bundle = evaluate_detector(detector, val)
     network = load_checkpoint(checkpoint)
     assert isinstance(network, Yolo)
@@ -59,7 +59,7 @@ def row(name: str, data: Path, threads: int) -> list[str]:
         edgesdk.convert(checkpoint, bundle, data=data)  # latency is that of today's converter
     scores = msgspec.json.decode(record.read_bytes(), type=Scores)
     frames = [sample.image for sample in val.samples]
-    timing = benchmark(bundle, frames, runs=len(frames), backend="openvino", threads=threads)
+    timing = benchmark(bundle, frames, runs=len(frames), device="CPU", threads=threads)
     costs = [cost for cost in (scores.detector, scores.classifier) if cost]
     result = scores.bundle
     return [
