@@ -13,7 +13,7 @@ STABLE_ABI = sys.version_info >= (3, 11)
 FLAGS = ["/std:c11", "/O2"] if sys.platform == "win32" else ["-std=c11", "-O3", "-ffp-contract=off"]
 
 
-def extension(name: str, folder: Path) -> Extension:
+def extension(name: str, folder: Path, optional: bool = False) -> Extension:
     return Extension(
         name,
         sources=sorted(path.as_posix() for path in folder.glob("*.c")),
@@ -21,13 +21,14 @@ def extension(name: str, folder: Path) -> Extension:
         extra_compile_args=FLAGS,
         define_macros=[("Py_LIMITED_API", "0x030B0000")] if STABLE_ABI else [],
         py_limited_api=STABLE_ABI,
+        optional=optional,
     )
 
 
 EXTENSIONS = [extension("edgesdk._native", SOURCES)]
-# The native back end needs POSIX threads and the vector types of GCC and Clang. Elsewhere OpenVINO does its work.
+# The native back end needs POSIX threads and the vector types of GCC or Clang. Without it, OpenVINO does its work.
 if sysconfig.get_platform() == "linux-x86_64":
-    EXTENSIONS.append(extension("edgesdk._network", SOURCES / "network"))
+    EXTENSIONS.append(extension("edgesdk._network", SOURCES / "network", optional=True))
 
 setup(
     # `find:` in setup.cfg cannot follow its package_dir.

@@ -57,6 +57,8 @@ def override_rules(rules: Rules, **options: object) -> Rules:
 
 
 def class_thresholds(conf: Conf, names: Sequence[str], default: NDArray[np.float32] | float) -> NDArray[np.float32]:
+    if type(conf) is float and 0 <= conf <= 1:  # the usual case, on every frame
+        return np.array([conf] * len(names), np.float32)
     thresholds = np.full(len(names), default, np.float32)
     if isinstance(conf, Mapping):
         for name, threshold in conf.items():

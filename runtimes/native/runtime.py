@@ -10,6 +10,7 @@ import weakref
 from typing import cast
 
 import numpy as np
+from numpy.typing import NDArray
 
 from edgesdk._version import __version__
 from edgesdk.bundle import Bundle
@@ -23,7 +24,7 @@ from edgesdk.runtimes.native.program import FLOAT_BYTES, REVISION, Level, Progra
 try:
     from edgesdk import _network
 except ImportError as error:
-    raise BackendError("The native back end is built only for Linux on x86-64.") from error
+    raise BackendError("The native back end was not built: it needs Linux on x86-64, and GCC or Clang.") from error
 
 LEVEL_VARIABLE = "EDGESDK_NATIVE_LEVEL"
 _MOST_THREADS = 64
@@ -59,6 +60,10 @@ class NativeSlot(BlockingSlot):
     def run(self) -> Outputs:
         _network.run(*self._call)
         return self._outputs
+
+    def time_steps(self) -> NDArray[np.float64]:
+        """Run, and give the seconds of each step."""
+        return np.frombuffer(_network.run(*self._call, True))
 
     def close(self) -> None:
         super().close()

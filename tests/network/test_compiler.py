@@ -102,6 +102,8 @@ def test_a_c2f_block_takes_three_steps_and_copies_nothing():
     model = graph.model(graph.add("Transpose", c2f(graph), perm=[0, 2, 3, 1]))
     with compiled(model, graph.tensor) as network:
         steps = np.frombuffer(network.program.layout.steps, RECORD)
+        with network.slot() as slot:
+            assert (slot.time_steps() > 0).tolist() == [True] * len(steps)
     assert steps["kind"].tolist() == [Kind.CONVOLVE, Kind.WINOGRAD, Kind.CONVOLVE]
 
 

@@ -1,0 +1,56 @@
+"""Where the native back end spends a frame, by kind of step.
+
+python -m benchmarks.steps [WORKLOAD...]
+"""
+
+import math
+import sys
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+
+from benchmarks.contenders import bundle_of
+from benchmarks.markdown import print_markdown
+from benchmarks.workloads import WORKLOADS, Workload
+from edgesdk.bundle import read_bundle
+from edgesdk.converters.pixels import frame_pixels
+from edgesdk.images import list_images
+from edgesdk.manifest import DETECTOR, TRUNK
+from edgesdk.runtimes import open_runtime
+from edgesdk.runtimes.native.runtime import NativeExecutable, NativeSlot
+from edgesdk.runtimes.native.steps import RECORD, Kind
+
+RUNS = 300
+
+
+def describe(step: Any) -> tuple[str, int]:
+    """Its kind, and the multiply-adds that a plain convolution would take for it."""
+    kind, (rows, columns) = Kind(step["kind"]), step["kernel"]
+    if kind < Kind.CONVOLVE:
+        return kind.name.lower(), 0
+    products = math.prod(step["out"]["shape"]) * step["in"]["shape"][-1] * rows * columns
+    return f"{kind.name.lower()} {rows}x{columns}, stride {step['stride'][0]}", products
+
+
+def profile(workload: Workload) -> list[tuple[str, ...]]:
+    bundle = read_bundle(bundle_of(workload))
+    network = open_runtime("native").load(bundle, TRUNK if bundle.manifest.sparse else DETECTOR, "fp32")
+    with network.slot() as slot:
+        assert isinstance(network, NativeExecutable)
+        assert isinstance(slot, NativeSlot)
+        slot.input[...] = frame_pixels(list_images(workload.frames)[0], bundle.manifest.geometry)
+        seconds = np.median([slot.time_steps() for _ in range(RUNS)], axis=0)
+    totals: dict[str, Any] = defaultdict(int)
+    for step, own in zip(np.frombuffer(network.program.layout.steps, RECORD), seconds, strict=True):
+        name, products = describe(step)
+        totals[name] += np.array([own, products])
+    return [
+        (name, f"{1000 * own:.2f}", f"{own / seconds.sum():.0%}", f"{products / own / 1e9:.0f}" if products else "")
+        for name, (own, products) in sorted(totals.items(), key=lambda item: -item[1][0])
+    ]
+
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or ["yolo11n-640-wide"]:
+        print_markdown([name, "ms", "Share", "Plain multiply-adds, G/s"], profile(WORKLOADS[name]))
