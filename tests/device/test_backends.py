@@ -2,6 +2,9 @@
 
 import gc
 import logging
+import os
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,7 +16,7 @@ from edgesdk import BackendError, Detector, FrameError, InferenceError, SelfChec
 from edgesdk.bundle import Bundle, read_bundle
 from edgesdk.runtimes import open_runtime
 from edgesdk.runtimes.cache import CacheEntry, cached_files
-from tests.support import COLOURS, MAGENTA, RED, patch_frame
+from tests.support import COLOURS, MAGENTA, RED, ROOT, patch_frame
 
 
 def test_finds_a_patch_where_it_is(detector):
@@ -194,7 +197,14 @@ def test_ten_thousand_frames_leave_resources_flat(detector):
 
 
 @pytest.mark.slow
-def test_two_hundred_detectors_leave_resources_flat(backend):
+def test_two_hundred_detectors_leave_resources_flat(backend, request):
+    if "EDGESDK_TEST_ALONE" not in os.environ:
+        # In a heap that other tests have grown to a gigabyte, the resident size moves by more than the limit.
+        command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", request.node.nodeid]
+        environment = os.environ | {"EDGESDK_TEST_ALONE": "1"}
+        result = subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
+        assert "1 passed" in result.stdout, result.stdout[-3000:]
+        return
     for _ in range(20):
         predict_afresh(backend)
     before = resources()
