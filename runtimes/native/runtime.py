@@ -143,7 +143,7 @@ class NativeRuntime(Runtime):
             return self._executable(graph, compile_program(graph, model, self.level))
         except UnsupportedGraphError as error:
             raise UnsupportedGraphError(
-                f"The native back end cannot run {graph.model_file}: {error}. Use the back end auto or openvino."
+                f"The native back end cannot run {graph.model_file}: {error}. OpenVINO can."
             ) from None
 
     def read_compiled(self, file: io.FileIO) -> bytes:

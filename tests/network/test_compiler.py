@@ -148,5 +148,5 @@ def test_the_arena_does_not_grow_with_the_depth():
 )
 def test_what_has_no_kernel_is_refused_by_name(reason, operator, constants, options):
     graph = Builder((1, 4, 8, 8))
-    with pytest.raises(BackendError, match=f"no kernel for .*{reason}.*auto or openvino"):
+    with pytest.raises(BackendError, match=f"no kernel for .*{reason}.*OpenVINO can"):
         compiled(graph.model(graph.add(operator, graph.input, *constants, **options)), graph.tensor)
