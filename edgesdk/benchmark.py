@@ -88,7 +88,7 @@ def benchmark(
         sequence = list(itertools.islice(itertools.cycle(pool), runs))
         for frame in sequence[:_WARM_UP_RUNS]:
             detector.predict(frame)
-        times, boxes = _time_each(detector, sequence)
+        times, boxes = time_each(detector, sequence)
 
         detector.predict_batch(sequence[:_WARM_UP_RUNS])
         start = time.perf_counter()
@@ -131,7 +131,7 @@ def _generated_frame(size: tuple[int, int]) -> Frame:
     return as_frame(probe_pixels((3, size[1], size[0])).transpose(1, 2, 0).copy())
 
 
-def _time_each(detector: Detector, frames: Sequence[Frame]) -> tuple[dict[str, list[float]], int]:
+def time_each(detector: Detector, frames: Sequence[Frame]) -> tuple[dict[str, list[float]], int]:
     times: dict[str, list[float]] = {stage: [] for stage in (*STAGES, "total")}
     boxes = 0
     for frame in frames:

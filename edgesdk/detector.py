@@ -87,7 +87,7 @@ class Detector:
         if check_exposure and self._exposure is None:
             raise OptionError("check_exposure needs a bundle that knows your frames. Convert again with --data.")
 
-        checked("precision", precision or None, Precision | None)
+        precision = checked("precision", precision or None, Precision | None)
         runtime, finder = load_on_first_able(
             backend, device, checked("threads", threads, Count | None), lambda runtime: self._load(runtime, precision)
         )
@@ -201,7 +201,7 @@ class Detector:
     def _load(self, runtime: Runtime, precision: Precision | None) -> tuple[Runtime, Finder]:
         manifest = self.bundle.manifest
         self.precision: Precision = precision or runtime.default_precision(self.bundle, DETECTOR)
-        runtime.check_precision(self.precision)
+        runtime.check_precision(self.precision)  # before a classifier, which is never INT8, is loaded for nothing
         with contextlib.ExitStack() as opened:
             self._second_stage = None
             if manifest.classifier:

@@ -48,7 +48,7 @@ class _Graphs:
         with self._run(frame, placement, stopwatch) as outputs:
             if not self._branches:
                 return decode(outputs, head, rules, thresholds)
-            # A fault in the features shows in the scores that are computed from them.
+            # Features count only through the scores and boxes that are computed from them, which are checked.
             check_finite({name: values for name, values in outputs.items() if name not in self._features})
             stopwatch.lap("postprocess")
             completed, levels = dict(outputs), []

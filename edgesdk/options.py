@@ -57,19 +57,16 @@ def override_rules(rules: Rules, **options: object) -> Rules:
 
 
 def class_thresholds(conf: Conf, names: Sequence[str], default: NDArray[np.float32] | float) -> NDArray[np.float32]:
-    if type(conf) is float and 0 <= conf <= 1:  # the usual case, on every frame
-        return np.array([conf] * len(names), np.float32)
-    thresholds = np.full(len(names), default, np.float32)
     if isinstance(conf, Mapping):
+        thresholds = np.full(len(names), default, np.float32)
         for name, threshold in conf.items():
             if name not in names:
                 raise OptionError(f"conf names the class {name!r}, but the classes are {', '.join(names)}.")
             thresholds[[known == name for known in names]] = checked(f"conf[{name!r}]", threshold, Share)
-    elif np.ndim(conf):
-        each = checked("conf", conf, list[Any])
-        if len(each) != len(names):
-            raise OptionError(f"conf has {len(each)} thresholds for {len(names)} classes.")
-        thresholds[:] = [checked("conf", threshold, Share) for threshold in each]
-    else:
-        thresholds[:] = checked("conf", conf, Share)
-    return thresholds
+        return thresholds
+    if not np.ndim(conf):
+        return np.array([checked("conf", conf, Share)] * len(names), np.float32)
+    each = checked("conf", conf, list[Any])
+    if len(each) != len(names):
+        raise OptionError(f"conf has {len(each)} thresholds for {len(names)} classes.")
+    return np.array([checked("conf", threshold, Share) for threshold in each], np.float32)

@@ -29,9 +29,7 @@ class SparseBranch:
     def for_candidates(self, trunk: Outputs, thresholds: Floats) -> Floats | None:
         """The level's `boxes` output, right wherever decoding will read it. None if no cell passes."""
         gate = trunk[self._sparse.gate][0]
-        # Cells are selected by the lowest threshold, but the C takes one for each of the gate's channels.
-        each = thresholds if len(thresholds) == len(gate) else np.full(len(gate), thresholds.min())
-        if not (selected := _native.select_cells(gate, each)):
+        if not (selected := _native.select_cells(gate, thresholds)):
             return None
         cells = np.frombuffer(selected, np.int32)
         if self._patches is None or len(cells) > self._sparse.most_cells:

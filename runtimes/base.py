@@ -209,6 +209,10 @@ class Runtime(ABC):
                 entry.write(compiled)
         return executable
 
+    def _require_cpu(self, device: str | int | None) -> None:
+        if device is not None and str(device).upper() != "CPU":
+            raise BackendError(f"The {self.name} back end runs on the CPU only, not on {device!r}.")
+
     def _find_graph(self, bundle: Bundle, name: str, precision: Precision) -> Graph:
         self.check_precision(precision)
         graph = self.graph_in(bundle, name, precision)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from edgesdk.errors import BackendError, InferenceError
+from edgesdk.errors import InferenceError
 from edgesdk.machine import processor, usable_cores
 from edgesdk.manifest import Graph
 from edgesdk.runtimes.base import BlockingSlot, Executable, Outputs, Runtime, Slot, reported_as
@@ -72,8 +72,7 @@ class OnnxRuntime(Runtime):
     precisions = ("fp32", "int8")
 
     def __init__(self, device: str | int | None = None, threads: int | None = None) -> None:
-        if device is not None and str(device).upper() != self.device:
-            raise BackendError(f"The onnxruntime back end runs on the CPU only, not on {device!r}.")
+        self._require_cpu(device)
         self.version = ort.__version__
         self._threads = threads
 

@@ -5,7 +5,6 @@ import importlib.util
 import logging
 import math
 import time
-import timeit
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, NamedTuple
@@ -14,6 +13,7 @@ import msgspec
 import numpy as np
 import onnx
 
+from edgesdk.benchmark import time_each
 from edgesdk.bundle import Bundle
 from edgesdk.converters.cost import node_flops
 from edgesdk.converters.graphs import layer_of, producers, tensor_shapes
@@ -30,7 +30,7 @@ from edgesdk.detector import Detector
 from edgesdk.device_check import SCORE_MARGIN, count_changes
 from edgesdk.errors import BackendError, ExposureError, SelfCheckError, VerificationError
 from edgesdk.evaluation import Results, inspect_images
-from edgesdk.frames import Frame, as_frame
+from edgesdk.frames import as_frame
 from edgesdk.manifest import DETECTOR, TRUNK, Precision
 from edgesdk.ranking import pseudo_labels
 
@@ -199,10 +199,6 @@ def measure_speedup(bundle: Bundle, files: Sequence[Path]) -> float:
         Detector(bundle, backend="openvino", precision="int8") as fast,
     ):
         frames = [slow.read(file) for file in files]
-        ratios = [_median_seconds(slow, frames) / _median_seconds(fast, frames) for _ in range(3)]
-    return float(np.median(ratios))
-
-
-def _median_seconds(detector: Detector, frames: Sequence[Frame]) -> float:
-    """A whole turn for one detector: the other's threads spin for a while after their last frame."""
-    return float(np.median([timeit.timeit(functools.partial(detector.predict, frame), number=1) for frame in frames]))
+        # A whole turn for each: the other's threads spin for a while after their last frame.
+        turns = [[np.median(time_each(each, frames)[0]["total"]) for each in (slow, fast)] for _ in range(3)]
+    return float(np.median([fp32_ms / int8_ms for fp32_ms, int8_ms in turns]))

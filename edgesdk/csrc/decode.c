@@ -62,12 +62,13 @@ static float side_distance(const edge_level *level, size_t cell, int side) {
 }
 
 ptrdiff_t edge_select_cells(const edge_kernels *kernels, const edge_level *level, const edge_scoring *scoring,
-                            int32_t *cells) {
+                            int channels, int32_t *cells) {
     size_t count = cell_count(level);
     float floor = logit_floor(level, scoring), *best = malloc(count * sizeof *best);
     if (!best) return -1;
     memcpy(best, level->scores, count * sizeof *best);
-    for (int label = 1; label < level->classes; label++) kernels->raise_to(best, level->scores + label * count, count);
+    for (int channel = 1; channel < channels; channel++)
+        kernels->raise_to(best, level->scores + channel * count, count);
     ptrdiff_t selected = 0;
     for (size_t cell = 0; cell < count; cell++)
         if (best[cell] > floor) cells[selected++] = (int32_t)cell;
@@ -78,7 +79,7 @@ ptrdiff_t edge_select_cells(const edge_kernels *kernels, const edge_level *level
 bool edge_decode_anchor_free(const edge_kernels *kernels, const edge_level *level, const edge_scoring *scoring,
                              edge_candidates *found) {
     int32_t *cells = malloc(cell_count(level) * sizeof *cells);
-    ptrdiff_t selected = cells ? edge_select_cells(kernels, level, scoring, cells) : -1;
+    ptrdiff_t selected = cells ? edge_select_cells(kernels, level, scoring, level->classes, cells) : -1;
     bool ok = selected >= 0;
     for (ptrdiff_t i = 0; ok && i < selected; i++) {
         size_t cell = (size_t)cells[i];

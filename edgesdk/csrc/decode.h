@@ -29,8 +29,9 @@ bool edge_decode_anchor_free(const edge_kernels *kernels, const edge_level *leve
                              edge_candidates *found);
 bool edge_decode_anchor_based(const edge_level *level, const edge_scoring *scoring, edge_candidates *found);
 
-/* Writes the cells of an anchor-free level that may hold a candidate, and returns how many; -1 without memory. */
+/* Writes the cells where one of the first `channels` of the scores may pass the lowest threshold, and returns how many;
+ * -1 without memory. */
 ptrdiff_t edge_select_cells(const edge_kernels *kernels, const edge_level *level, const edge_scoring *scoring,
-                            int32_t *cells);
+                            int channels, int32_t *cells);
 
 #endif

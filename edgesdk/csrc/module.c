@@ -152,12 +152,11 @@ static PyObject *select_cells(PyObject *self, PyObject *args) {
     edge_level level = {0};
     edge_scoring scoring = {0};
     Py_buffer *scores = hold_scores(&held, scores_object, thresholds, &level, &scoring);
-    if (!scores || scores->shape[0] != level.classes)
-        return refuse(&held, "scores and thresholds must be float32 arrays that agree in shape");
+    if (!scores) return refuse(&held, "scores and thresholds must be float32 arrays");
     int32_t *cells = malloc((size_t)level.height * (size_t)level.width * sizeof *cells);
     ptrdiff_t count = -1;
     Py_BEGIN_ALLOW_THREADS
-    if (cells) count = edge_select_cells(kernels, &level, &scoring, cells);
+    if (cells) count = edge_select_cells(kernels, &level, &scoring, (int)scores->shape[0], cells);
     Py_END_ALLOW_THREADS
     return hand_over(&held, count >= 0, cells, (size_t)count * sizeof *cells);
 }

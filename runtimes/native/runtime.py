@@ -93,8 +93,7 @@ class NativeRuntime(Runtime):
     is_partial = True
 
     def __init__(self, device: str | int | None = None, threads: int | None = None) -> None:
-        if device is not None and str(device).upper() != self.device:
-            raise BackendError(f"The native back end runs on the CPU only, not on {device!r}.")
+        self._require_cpu(device)
         if not importlib.util.find_spec("openvino"):
             raise BackendError("The native back end reads graphs with OpenVINO. Run: pip install openvino")
         self.level = _chosen_level()
