@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 DEMO := .venv-demo
-BUILD_INPUTS := setup.cfg setup.py $(wildcard edgesdk/csrc/*.[ch] edgesdk/csrc/*/*.[ch])
+BUILD_INPUTS := setup.cfg setup.py $(wildcard edgesdk/csrc/*/*.[ch])
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 # Versions that cannot share an environment get a folder each. Where one has no wheel, its tests skip.

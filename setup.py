@@ -25,10 +25,10 @@ def extension(name: str, folder: Path, optional: bool = False) -> Extension:
     )
 
 
-EXTENSIONS = [extension("edgesdk._native", SOURCES)]
+EXTENSIONS = [extension("edgesdk._imaging", SOURCES / "imaging")]
 # The native back end needs POSIX threads and the vector types of GCC or Clang. Without it, OpenVINO does its work.
 if sysconfig.get_platform() == "linux-x86_64":
-    EXTENSIONS.append(extension("edgesdk._network", SOURCES / "network", optional=True))
+    EXTENSIONS.append(extension("edgesdk._engine", SOURCES / "engine", optional=True))
 
 setup(
     # `find:` in setup.cfg cannot follow its package_dir.

@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 
 import edgesdk
 from benchmarks.workloads import YOLOV5_SOURCE, Workload
+from edgesdk.bundle.manifest import Manifest
 from edgesdk.converters.importers import open_model
-from edgesdk.manifest import Manifest
 from edgesdk.runtimes.onnxruntime import ort
 from edgesdk.runtimes.openvino import ov
 

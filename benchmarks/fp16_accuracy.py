@@ -9,15 +9,14 @@ import argparse
 import tempfile
 from pathlib import Path
 
-import onnx
-
 import edgesdk
 from benchmarks.train_zoo import NEU_DET, RECIPES, RUNS
 from edgesdk.bundle import Bundle, read_bundle
+from edgesdk.bundle.manifest import Graph
 from edgesdk.converters.fp16.rounding import with_true_rounding
+from edgesdk.converters.graph.models import parse, serialize
 from edgesdk.datasets import LabelledSet, load_labelled_set
 from edgesdk.evaluation import evaluate_detector
-from edgesdk.manifest import Graph
 from edgesdk.runtimes import BACKENDS, Executable
 from edgesdk.runtimes.onnxruntime import OnnxRuntime, OnnxRuntimeExecutable, open_session
 
@@ -37,7 +36,7 @@ class RoundingRuntime(OnnxRuntime):
     precisions = ("fp16",)
 
     def compile(self, graph: Graph, model: bytes) -> Executable:
-        rounded = with_true_rounding(onnx.load_from_string(model)).SerializeToString()
+        rounded = serialize(with_true_rounding(parse(model)))
         return _Unoptimised(graph, open_session(rounded, optimize=False), rounded)
 
 

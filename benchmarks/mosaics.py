@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from edgesdk.datasets import LabelledSet
 from edgesdk.datasets.samples import Label, Sample
-from edgesdk.frames import as_frame
 from edgesdk.images import write_image
+from edgesdk.images.frame import as_frame
 
 SIDE = 4
 IMAGES_EACH = SIDE * SIDE

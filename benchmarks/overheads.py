@@ -10,11 +10,11 @@ from benchmarks.contenders import bundle_of, opencv_tensor
 from benchmarks.interleaving import interleaved_ms
 from benchmarks.markdown import print_markdown
 from benchmarks.workloads import WORKLOADS
-from edgesdk.benchmark import benchmark
-from edgesdk.frames import as_frame
+from edgesdk.bundle.manifest import Geometry
+from edgesdk.evaluation.benchmark import benchmark
 from edgesdk.images import list_images
-from edgesdk.manifest import Geometry
-from edgesdk.preprocess import letterbox
+from edgesdk.images.frame import as_frame
+from edgesdk.inference.letterbox import letterbox
 
 
 def main() -> None:

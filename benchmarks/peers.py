@@ -29,11 +29,12 @@ from benchmarks.markdown import print_markdown
 from benchmarks.workloads import EXPORTS, WORKLOADS, Workload
 from edgesdk import Detections
 from edgesdk.bundle import read_bundle
-from edgesdk.converters.samples import spread
+from edgesdk.converters.inputs.samples import spread
 from edgesdk.datasets import load_labelled_set
-from edgesdk.device_check import count_changes
-from edgesdk.diagnosis import describe_machine
-from edgesdk.evaluation import MAP_CONF, evaluate
+from edgesdk.evaluation import evaluate
+from edgesdk.evaluation.doctor import describe_machine
+from edgesdk.evaluation.scores import MAP_CONF
+from edgesdk.evaluation.verify import count_changes
 from edgesdk.images import list_images
 
 CONF = 0.25

@@ -1,8 +1,6 @@
-"""The table of docs/rewrites.md: each block's time in OpenVINO, before and after its rewrites.
+"""The table of docs/rewrites.md: each block's time before and after its rewrites.
 
-    python -m benchmarks.rewrites [WORD...]
-
-On a processor with AVX-512, ONEDNN_MAX_CPU_ISA=AVX2 shows what one without it would see.
+python -m benchmarks.rewrites [WORD...]
 """
 
 import argparse
@@ -11,19 +9,20 @@ import time
 from functools import partial
 
 import numpy as np
-import onnx
+import onnx_ir as ir
 import torch
 from torch import nn
 
-from edgesdk.converters.graphs import shape_of
+from edgesdk.converters.graph.models import serialize
+from edgesdk.converters.packing import describe_graph
 from edgesdk.converters.rewrites import rewrite_graph
-from edgesdk.machine import processor
-from edgesdk.manifest import Graph, Tensor
+from edgesdk.errors import UnsupportedGraphError
 from edgesdk.runtimes import open_runtime
-from tests.rewrites.models import as_if_trained, graph_of, noise
-from tests.rewrites.spellings import SPELLINGS, GnConv, HorBlock, LiteAttention, conv, spd
+from edgesdk.system.machine import processor
+from tests.converters.rewrites.models import as_if_trained, graph_of, noise
+from tests.converters.rewrites.spellings import SPELLINGS, GnConv, HorBlock, LiteAttention, conv, spd
 
-SECONDS_EACH = 0.8
+SECONDS_EACH = 1.5
 
 # A block, its channels and the side of its map.
 CASES = {
@@ -31,7 +30,6 @@ CASES = {
     "SPD + 1x1": (SPELLINGS["spd by column"], 64, 160),
     "SPD by pixel_unshuffle + 1x1": (SPELLINGS["spd by pixel_unshuffle"], 64, 160),
     "SPD into a concat and a C3": (SPELLINGS["spd into a concat"], 64, 80),
-    "SPD into a pool": (SPELLINGS["spd into a pool"], 64, 80),
     "Focus and the next convolution, alone": (lambda c: nn.Sequential(spd(c, 32, 3), conv(32, 4, 3, 2)), 3, 640),
     "gnConv of order 3": (GnConv, 64, 80),
     "HorBlock of order 5": (partial(HorBlock, order=5), 128, 40),
@@ -48,13 +46,12 @@ CASES = {
     "Weighted concat": (SPELLINGS["fusion by concat"], 64, 80),
     "RepConv": (SPELLINGS["repconv"], 64, 80),
     "Implicit layers": (SPELLINGS["implicit layers"], 64, 80),
-    "C2f": (SPELLINGS["c2f by chunk"], 32, 160),
     "SPP": (SPELLINGS["spp"], 256, 20),
     "Upsample, concat, 1x1": (SPELLINGS["top-down"], 64, 80),
 }
 
 
-def exported(name: str) -> onnx.ModelProto:
+def exported(name: str) -> ir.Model:
     """Unless it is alone, the block lies between two thin convolutions, which give it a network's memory layout."""
     build, channels, side = CASES[name]
     if name.endswith("alone"):
@@ -64,17 +61,16 @@ def exported(name: str) -> onnx.ModelProto:
     return graph_of(network, noise(1, 4, side, side))
 
 
-def median_milliseconds(models: list[onnx.ModelProto]) -> list[float]:
+def median_milliseconds(backend: str, models: list[ir.Model]) -> list[float]:
     """CPU time on one thread. The models take turns, so that other load weighs on each alike."""
-    runtime = open_runtime("openvino", threads=1)
+    runtime = open_runtime(backend, threads=1)
     with contextlib.ExitStack() as opened:
         slots = []
         for model in models:
-            entry, output = (Tensor(value.name, shape_of(value)) for value in (*model.graph.input, *model.graph.output))
-            graph = Graph("block", "fp32", entry, (output,), input_type="float32")
-            compiled = opened.enter_context(contextlib.closing(runtime.compile(graph, model.SerializeToString())))
+            graph = describe_graph("block", "fp32", model)
+            compiled = opened.enter_context(contextlib.closing(runtime.compile(graph, serialize(model))))
             slots.append(opened.enter_context(compiled.slot()))
-            slots[-1].input[...] = noise(*entry.shape)
+            slots[-1].input[...] = noise(*graph.input.shape)
         seconds, end = [], time.process_time() + SECONDS_EACH
         while time.process_time() < end:
             for slot in slots:
@@ -85,20 +81,28 @@ def median_milliseconds(models: list[onnx.ModelProto]) -> list[float]:
     return list(1e3 * np.median(np.reshape(seconds, (-1, len(models))), axis=0))
 
 
+def gain(backend: str, plain: ir.Model, rewritten: ir.Model) -> str:
+    """The time after the rewrites, and the speed-up."""
+    with contextlib.suppress(UnsupportedGraphError):
+        before, after = median_milliseconds(backend, [plain, rewritten])
+        return f"{after:.2f} | {before / after:.2f}"
+    with contextlib.suppress(UnsupportedGraphError):
+        return f"{median_milliseconds(backend, [rewritten])[0]:.2f} | runs only rewritten"
+    return "does not run | "
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("words", nargs="*", help="run only the blocks whose names hold one of these")
     words = parser.parse_args().words or [""]
     torch.set_num_threads(1)
     print(f"OpenVINO {open_runtime('openvino').version} on {processor()['name']}\n")
-    print("| Block | Input | Before, ms | After, ms | Speed-up |\n|---|---|---|---|---|")
+    print("| Block | Input | OpenVINO, ms | Speed-up | `native`, ms | Speed-up |\n|---|---|---|---|---|---|")
     for name, (_, channels, side) in CASES.items():
         if any(word.lower() in name.lower() for word in words):
             plain = exported(name)
-            before, after = median_milliseconds([plain, rewrite_graph(plain)[0]])
-            print(
-                f"| {name} | {channels}x{side}x{side} | {before:.2f} | {after:.2f} | {before / after:.2f} |", flush=True
-            )
+            cells = (gain(backend, plain, rewrite_graph(plain)[0]) for backend in ("openvino", "native"))
+            print(f"| {name} | {channels}x{side}x{side} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

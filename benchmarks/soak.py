@@ -28,7 +28,7 @@ import psutil
 from benchmarks.markdown import print_markdown
 from benchmarks.mjpeg_server import mjpeg_server
 from edgesdk import Detections, Detector, SourceError, StreamResult, Tagged, demo
-from edgesdk.agreement import has_counterpart
+from edgesdk.evaluation.agreement import has_counterpart
 from edgesdk.synthetic import steel_strip
 
 THREADS = 4

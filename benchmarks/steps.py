@@ -14,9 +14,9 @@ from benchmarks.contenders import bundle_of
 from benchmarks.markdown import print_markdown
 from benchmarks.workloads import WORKLOADS, Workload
 from edgesdk.bundle import read_bundle
-from edgesdk.converters.pixels import frame_pixels
+from edgesdk.bundle.manifest import DETECTOR, TRUNK
+from edgesdk.converters.inputs.pixels import frame_pixels
 from edgesdk.images import list_images
-from edgesdk.manifest import DETECTOR, TRUNK
 from edgesdk.runtimes import open_runtime
 from edgesdk.runtimes.native.runtime import NativeExecutable, NativeSlot
 from edgesdk.runtimes.native.steps import RECORD, Kind

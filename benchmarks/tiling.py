@@ -31,10 +31,11 @@ from benchmarks.mosaics import IMAGES_EACH, write_mosaics
 from edgesdk import Detections, Detector
 from edgesdk.bundle import read_bundle
 from edgesdk.datasets import LabelledSet, load_labelled_set
-from edgesdk.evaluation import MAP_CONF, Evaluation, evaluate, evaluate_detector
+from edgesdk.evaluation import Evaluation, evaluate, evaluate_detector
+from edgesdk.evaluation.scores import MAP_CONF
 from edgesdk.images import read_image
-from edgesdk.machine import package_versions, peak_memory_bytes, processor, usable_cores
-from edgesdk.telemetry import import_without_telemetry
+from edgesdk.system.machine import package_versions, peak_memory_bytes, processor, usable_cores
+from edgesdk.system.telemetry import import_without_telemetry
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 CHECKPOINT = DATA / "models" / "yolov8n-deeppcb.pt"

@@ -16,7 +16,7 @@ import edgesdk
 from benchmarks.train_zoo import ROOT
 from edgesdk import demo
 from edgesdk.cli.eval import print_scores
-from edgesdk.converters.opset import OPSET
+from edgesdk.converters.graph.opset import OPSET
 from edgesdk.datasets import load_labelled_set
 from edgesdk.evaluation import evaluate_detector
 from edgesdk.synthetic import write_yolo_set

@@ -6,13 +6,14 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from edgesdk.bundle.manifest import Manifest
 from edgesdk.datasets import LabelledSet
 from edgesdk.detections import Detections
-from edgesdk.evaluation import MAP_CONF, Evaluation, evaluate
-from edgesdk.frames import as_frame
-from edgesdk.manifest import Manifest
-from edgesdk.postprocess import to_detections
-from edgesdk.preprocess import letterbox
+from edgesdk.evaluation import Evaluation, evaluate
+from edgesdk.evaluation.scores import MAP_CONF
+from edgesdk.images.frame import as_frame
+from edgesdk.inference.letterbox import letterbox
+from edgesdk.inference.nms import to_detections
 from edgesdk.zoo.network import Yolo
 from edgesdk.zoo.second_stage import crop_tensor
 

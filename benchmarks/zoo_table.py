@@ -13,13 +13,13 @@ import msgspec
 import edgesdk
 from benchmarks.train_zoo import RECIPES, parse_arguments, trained_checkpoint
 from benchmarks.zoo_in_torch import score_in_torch
-from edgesdk.benchmark import benchmark
-from edgesdk.converters.cost import count_cost
+from edgesdk.bundle.manifest import Cost
+from edgesdk.converters.graph.cost import count_cost
+from edgesdk.converters.importers.source import static_graph
 from edgesdk.converters.importers.torch_module import TorchModule
-from edgesdk.converters.static_graph import static_graph
 from edgesdk.datasets import LabelledSet, load_labelled_set
 from edgesdk.evaluation import Evaluation, evaluate_detector
-from edgesdk.manifest import Cost
+from edgesdk.evaluation.benchmark import benchmark
 from edgesdk.zoo import load_checkpoint
 from edgesdk.zoo.network import Yolo
 

@@ -1,5 +1,5 @@
 """From a trained model to a verified bundle. Runs on the workstation."""
 
-from edgesdk.telemetry import opt_out
+from edgesdk.system.telemetry import opt_out
 
 opt_out()  # onnxsim and torch import ONNX Runtime by themselves

@@ -6,26 +6,27 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
+import onnx_ir as ir
 from numpy.typing import NDArray
 
-from edgesdk.agreement import SCORE_TOLERANCE
 from edgesdk.bundle import Bundle
-from edgesdk.converters.culprit import explain
-from edgesdk.converters.graphs import producers, rename_tensor, shape_of, with_outputs
-from edgesdk.converters.names import GivenNames, choose_names
-from edgesdk.converters.pixels import source_tensor
-from edgesdk.converters.source import Facts, SourceModel
-from edgesdk.converters.verification import on_each_cpu_backend, verification_frames
+from edgesdk.bundle.manifest import Classifier
+from edgesdk.converters.graph.models import set_outputs
+from edgesdk.converters.graph.nodes import dims, maker, operands
+from edgesdk.converters.importers.names import GivenNames, choose_names
+from edgesdk.converters.importers.source import Facts, SourceModel
+from edgesdk.converters.inputs.pixels import source_tensor
+from edgesdk.converters.verify.blame import explain
+from edgesdk.converters.verify.compare import on_each_cpu_backend, verification_frames
 from edgesdk.detector import Detector
 from edgesdk.errors import ConversionError, OptionError, VerificationError
-from edgesdk.frames import Frame
-from edgesdk.manifest import Classifier
+from edgesdk.evaluation.agreement import SCORE_TOLERANCE
+from edgesdk.images.frame import Frame
+from edgesdk.inference.second_stage import LOGITS, SecondStage, softmax, write_crop
 from edgesdk.options import checked
-from edgesdk.postprocess import Floats
 from edgesdk.runtimes import open_runtime
-from edgesdk.second_stage import LOGITS, SecondStage, softmax, write_crop
-from edgesdk.stopwatch import Stopwatch
+from edgesdk.system.arrays import Floats
+from edgesdk.system.stopwatch import Stopwatch
 
 BATCHES = (1, 4)
 _VERIFIED_CROPS = 5  # one of each batch size
@@ -43,27 +44,23 @@ def crop_rules(facts: Facts, given: Mapping[str, Any]) -> dict[str, Any]:
     return rules
 
 
-def describe_classifier(
-    facts: Facts, rules: Mapping[str, Any], names: GivenNames, model: onnx.ModelProto
-) -> Classifier:
-    classes = shape_of(model.graph.output[0])[1]
+def describe_classifier(facts: Facts, rules: Mapping[str, Any], names: GivenNames, model: ir.Model) -> Classifier:
+    classes = dims(model.graph.outputs[0])[1]
     batches = (1,) if facts.fixed_batch else BATCHES
     return Classifier(names=choose_names(names, facts.names, classes, "classifier_names"), batches=batches, **rules)
 
 
-def ends_in_softmax(model: onnx.ModelProto) -> bool:
-    return producers(model)[model.graph.output[0].name].op_type == "Softmax"
+def ends_in_softmax(model: ir.Model) -> bool:
+    return maker(model.graph.outputs[0], "Softmax") is not None
 
 
-def cut_at_logits(model: onnx.ModelProto) -> onnx.ModelProto:
-    output = model.graph.output[0]
-    if len(shape_of(output)) != 2:
-        raise ConversionError(f"The classifier's output has shape {shape_of(output)}, not a row of scores for a crop.")
-    tensor = producers(model)[output.name].input[0] if ends_in_softmax(model) else output.name
-    result = with_outputs(model, [tensor])
-    rename_tensor(result, tensor, LOGITS)
-    result.graph.output[0].name = LOGITS
-    return result
+def cut_at_logits(model: ir.Model) -> ir.Model:
+    result = model.clone()
+    output = result.graph.outputs[0]
+    if len(dims(output)) != 2:
+        raise ConversionError(f"The classifier's output has shape {dims(output)}, not a row of scores for a crop.")
+    last = maker(output, "Softmax")
+    return set_outputs(result, {LOGITS: operands(last)[0] if last else output})
 
 
 def verify_classifier(

@@ -1,45 +1,46 @@
-"""Putting a finished graph into a bundle."""
+"""Putting a finished graph into a bundle, and taking one out."""
 
 from typing import Any
 
-import onnx
+import onnx_ir as ir
 
 from edgesdk.bundle import Bundle
-from edgesdk.converters.graphs import Reference, copy_of, shape_of
-from edgesdk.converters.head_tails import shortlist_tail
-from edgesdk.manifest import DETECTOR, Graph, Precision, Tensor
-from edgesdk.probe import probe_input, record_probe
-from edgesdk.shortlist import SHORTLIST_FILE
+from edgesdk.bundle.manifest import Graph, Precision, Tensor
+from edgesdk.bundle.probe import probe_input, record_probe
+from edgesdk.converters.graph.models import parse
+from edgesdk.converters.graph.nodes import dims, name_of
+from edgesdk.converters.graph.running import Reference
 
 
 def add_graph(
-    bundle: Bundle, name: str, precision: Precision, model: onnx.ModelProto, backends: tuple[str, ...] = ()
+    bundle: Bundle, name: str, precision: Precision, model: ir.Model, backends: tuple[str, ...] = ()
 ) -> Bundle:
     """A copy of the bundle with this graph, and the graph's outputs for the probe."""
-    model = _anonymous(model)
-    (entry,) = model.graph.input
-    graph = Graph(
-        name,
-        precision,
-        Tensor(entry.name, shape_of(entry)),
-        tuple(Tensor(output.name, shape_of(output)) for output in model.graph.output),
-        backends,
-        "uint8" if entry.type.tensor_type.elem_type == onnx.TensorProto.UINT8 else "float32",
-    )
+    graph = describe_graph(name, precision, model, backends)
     probe = record_probe(graph, Reference(model)(probe_input(graph)))
-    if name == DETECTOR:
-        bundle = bundle.with_files({SHORTLIST_FILE: shortlist_tail(bundle.manifest).SerializeToString()})
-    return bundle.with_graph(graph, model.SerializeToString(deterministic=True), probe)
+    return bundle.with_graph(graph, _anonymous(model), probe)
 
 
-def _anonymous(model: onnx.ModelProto) -> onnx.ModelProto:
+def describe_graph(name: str, precision: Precision, model: ir.Model, backends: tuple[str, ...] = ()) -> Graph:
+    entry, *outputs = (Tensor(name_of(value), dims(value)) for value in (*model.graph.inputs, *model.graph.outputs))
+    takes_pixels = model.graph.inputs[0].dtype == ir.DataType.UINT8
+    return Graph(name, precision, entry, tuple(outputs), backends, "uint8" if takes_pixels else "float32")
+
+
+def read_graph(bundle: Bundle, graph: Graph | None) -> ir.Model:
+    assert graph is not None
+    return parse(bundle.files[graph.model_file])
+
+
+def _anonymous(model: ir.Model) -> bytes:
     """Exporters leave stack traces, data paths and dates in descriptions and metadata."""
-    result = copy_of(model)
-    graph = result.graph
+    proto = ir.to_proto(model)
+    graph = proto.graph
     del graph.value_info[:]
-    parts: list[Any] = [result, graph, *graph.node, *graph.initializer, *graph.input, *graph.output]
+    parts: list[Any] = [proto, graph, *graph.node, *graph.initializer, *graph.input, *graph.output]
     for part in parts:
         part.ClearField("doc_string")
         part.ClearField("metadata_props")
-    result.producer_name, result.producer_version, graph.name = "edgesdk", "", "graph"
-    return result
+    proto.producer_name, proto.producer_version, graph.name = "edgesdk", "", "graph"
+    content: bytes = proto.SerializeToString(deterministic=True)
+    return content

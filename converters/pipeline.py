@@ -9,30 +9,27 @@ from pathlib import Path
 
 import msgspec
 
-from edgesdk.bundle import MODEL_SUFFIXES, write_bundle
+from edgesdk.bundle import write_bundle
+from edgesdk.bundle.archive import MODEL_SUFFIXES
+from edgesdk.bundle.manifest import CropResize, Precision
 from edgesdk.converters.classifier import crop_rules
-from edgesdk.converters.families import Family
+from edgesdk.converters.findings import USER_REPLACEMENT, ConversionReport, Findings
 from edgesdk.converters.fp16.bundling import add_fp16
+from edgesdk.converters.html_report.commands import write_conversion_page, write_failure_page
 from edgesdk.converters.importers import open_model
+from edgesdk.converters.importers.families import Family
+from edgesdk.converters.importers.names import GivenNames
 from edgesdk.converters.importers.replacement import GivenHook
+from edgesdk.converters.importers.source import check_task
+from edgesdk.converters.inputs.samples import read_data, spread, survey
 from edgesdk.converters.int8.bundling import Budget, MaxDrop, add_int8, measure_speedup
 from edgesdk.converters.int8.splits import split_data
-from edgesdk.converters.names import GivenNames
-from edgesdk.converters.page.commands import write_conversion_page, write_failure_page
-from edgesdk.converters.report import USER_REPLACEMENT, ConversionReport, Findings
-from edgesdk.converters.samples import read_data, spread, survey
-from edgesdk.converters.source import check_task
-from edgesdk.converters.stages import (
-    add_classifier,
-    choose_geometry,
-    convert_detector,
-    source_results,
-    verify_detector,
-)
+from edgesdk.converters.stages import add_classifier, choose_geometry, convert_detector, source_results
+from edgesdk.converters.verify.compare import verify_bundle
 from edgesdk.errors import EdgeSDKError, OptionError
-from edgesdk.manifest import BitDepth, CropResize, NmsKind, Positive, Precision, Rules
-from edgesdk.options import checked, checked_report, checked_size, override_rules
-from edgesdk.preprocess import Size
+from edgesdk.heads.rules import NmsKind, Rules, override_rules
+from edgesdk.options import BitDepth, Positive, checked, checked_report, checked_size
+from edgesdk.system.arrays import Size
 
 logger = logging.getLogger(__name__)
 
@@ -128,7 +125,7 @@ def convert(
 
         geometry = choose_geometry(trained, imgsz, frame_size, bit_depth, findings.notes)
         bundle, layout = convert_detector(trained, geometry, names, family, overrides, rewrite, findings)
-        findings.verification = verify_detector(bundle, trained, layout, sample)
+        findings.verification = verify_bundle(bundle, trained, layout, sample)
         if second_stage is not None:
             bundle = add_classifier(bundle, second_stage, crop, classifier_names, sample, rewrite, findings)
         if replace is not None and not any(record.rule == USER_REPLACEMENT for record in findings.rewrites):

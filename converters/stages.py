@@ -1,39 +1,40 @@
 """From a source model to its FP32 graphs in a bundle, for the detector and for a second stage."""
 
 import logging
-import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from edgesdk._version import __version__
 from edgesdk.bundle import Bundle
+from edgesdk.bundle.manifest import DETECTOR, Geometry, Manifest
 from edgesdk.converters.classifier import (
     cut_at_logits,
     describe_classifier,
     ends_in_softmax,
     verify_classifier,
 )
-from edgesdk.converters.cost import count_cost
-from edgesdk.converters.decoded import DecodedLayout
-from edgesdk.converters.families import Family, family_rules, infer_family
-from edgesdk.converters.graphs import simplify
-from edgesdk.converters.heads import cut_at_head, recognise_head
-from edgesdk.converters.names import GivenNames, choose_names
+from edgesdk.converters.findings import Findings
+from edgesdk.converters.graph.cost import count_cost
+from edgesdk.converters.graph.models import simplify
+from edgesdk.converters.heads import KINDS
+from edgesdk.converters.heads.recognise import cut_at_head, recognise_head
+from edgesdk.converters.heads.source_output import DecodedLayout
+from edgesdk.converters.heads.sparse_split import add_sparse_head
+from edgesdk.converters.heads.tails import top_cells_tail
+from edgesdk.converters.importers.families import Family, family_rules
+from edgesdk.converters.importers.names import GivenNames, choose_names
+from edgesdk.converters.importers.sizing import choose_imgsz, fit_geometry
+from edgesdk.converters.importers.source import SourceModel, static_graph
+from edgesdk.converters.inputs.pixels import letterboxed, source_tensor, take_pixels
 from edgesdk.converters.packing import add_graph
-from edgesdk.converters.pixels import letterboxed, source_tensor, take_pixels
-from edgesdk.converters.report import Findings, Verification
 from edgesdk.converters.rewrites import rewrite_graph
-from edgesdk.converters.sizing import choose_imgsz, fit_geometry
-from edgesdk.converters.source import SourceModel
-from edgesdk.converters.sparse import add_sparse_head
-from edgesdk.converters.static_graph import static_graph
-from edgesdk.converters.verification import verify_bundle
-from edgesdk.evaluation import MAP_CONF, Results
-from edgesdk.machine import package_versions
-from edgesdk.manifest import DETECTOR, Geometry, Manifest
-from edgesdk.options import override_rules
-from edgesdk.preprocess import Size, place
+from edgesdk.evaluation.scores import MAP_CONF, Results
+from edgesdk.heads.rules import override_rules
+from edgesdk.inference.letterbox import place
+from edgesdk.inference.top_cells import TOP_CELLS_FILE
+from edgesdk.system.arrays import Size
+from edgesdk.system.machine import package_versions
 
 logger = logging.getLogger(__name__)
 
@@ -78,7 +79,7 @@ def convert_detector(
     whole = static_graph(trained, geometry.width, geometry.height)
     reading = recognise_head(whole)
     class_names = choose_names(names, trained.facts.names, reading.head.num_classes)
-    family = family or trained.facts.family or infer_family(reading.head)
+    family = family or trained.facts.family or KINDS[type(reading.head)].family(reading.head)
     rules = family_rules(family, reading.head, reading.layout.best_rows)
     network = take_pixels(simplify(cut_at_head(whole, reading)))
     network, rewrites = rewrite_graph(network) if rewrite else (network, [])
@@ -94,7 +95,8 @@ def convert_detector(
         cost=count_cost(network),
         tools={"edgesdk": __version__} | package_versions("onnx", "onnxsim", "onnxruntime", "openvino", "torch"),
     )
-    bundle = add_graph(Bundle(manifest, {}), DETECTOR, "fp32", network)
+    bundle = Bundle(manifest, {}).with_files({TOP_CELLS_FILE: top_cells_tail(manifest)})
+    bundle = add_graph(bundle, DETECTOR, "fp32", network)
     return add_sparse_head(bundle, network) if rewrite else bundle, reading.layout
 
 
@@ -118,16 +120,6 @@ def add_classifier(
     findings.rewrites += [*trained.substitutions, *rewrites]  # the same for each batch size
     findings.classifier_error = verify_classifier(bundle, rules, trained, ends_in_softmax(single), sample)
     return bundle.with_manifest(classifier=rules)
-
-
-def verify_detector(
-    bundle: Bundle, trained: SourceModel, layout: DecodedLayout, sample: Sequence[Path]
-) -> list[Verification]:
-    logger.info("Verifying against the source model.")
-    # An NMS-free source gives no more than its own number of boxes to compare with.
-    most = min(bundle.manifest.rules.max_det, layout.best_rows or sys.maxsize)
-    comparable = bundle.with_manifest(rules=override_rules(bundle.manifest.rules, max_det=most))
-    return verify_bundle(comparable, trained, layout, sample)
 
 
 def source_results(trained: SourceModel, layout: DecodedLayout, manifest: Manifest, files: Sequence[Path]) -> Results:

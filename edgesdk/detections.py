@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgesdk.errors import FrameError
-from edgesdk.frames import Color, FrameLike, as_frame
+from edgesdk.images.frame import Color, FrameLike, as_frame
 
 
 class Detection(NamedTuple):
@@ -102,7 +102,7 @@ class Detections:
 
     def draw(self, frame: FrameLike, *, color: Color = "bgr", bit_depth: int | None = None) -> NDArray[np.uint8]:
         """An 8-bit copy of the frame with the boxes on it. `color` is the order of an array given, and of the copy."""
-        from edgesdk.drawing import draw_box
+        from edgesdk.images.drawing import draw_box
 
         checked = as_frame(frame, color, bit_depth)
         if checked.size != self.frame_size:

@@ -14,21 +14,22 @@ import msgspec
 import numpy as np
 
 from edgesdk.bundle import Bundle, read_bundle
-from edgesdk.concurrency import ordered_map
+from edgesdk.bundle.manifest import DETECTOR, Precision
 from edgesdk.detections import Detections
 from edgesdk.errors import BundleError, FrameError, OptionError
-from edgesdk.finder import Finder
-from edgesdk.frames import Color, Frame, FrameLike, as_frame
-from edgesdk.manifest import DETECTOR, BitDepth, Count, NmsKind, Precision, Rules
-from edgesdk.options import Conf, checked, class_thresholds, override_rules
-from edgesdk.postprocess import Floats
+from edgesdk.heads.rules import Conf, NmsKind, Rules, class_thresholds, override_rules
+from edgesdk.images.frame import Color, Frame, FrameLike, as_frame
+from edgesdk.inference.network import Network
+from edgesdk.inference.regions import Regions, checked_roi
+from edgesdk.inference.second_stage import SecondStage
+from edgesdk.inference.tiling.tiler import Tiling
+from edgesdk.options import BitDepth, Count, checked
 from edgesdk.runtimes import Runtime, load_on_first_able
-from edgesdk.search import Search, checked_roi
-from edgesdk.second_stage import SecondStage
-from edgesdk.stopwatch import Stopwatch
 from edgesdk.streams.options import DEADLINE, TIMEOUT, OnDrop, OnError, StreamOptions
 from edgesdk.streams.results import Results, Source, is_one_frame
-from edgesdk.tiling.tiler import Tiling
+from edgesdk.system.arrays import Floats
+from edgesdk.system.concurrency import ordered_map
+from edgesdk.system.stopwatch import Stopwatch
 
 logger = logging.getLogger(__name__)
 
@@ -88,12 +89,12 @@ class Detector:
             raise OptionError("check_exposure needs a bundle that knows your frames. Convert again with --data.")
 
         precision = checked("precision", precision or None, Precision | None)
-        runtime, finder = load_on_first_able(
+        runtime, network = load_on_first_able(
             backend, device, checked("threads", threads, Count | None), lambda runtime: self._load(runtime, precision)
         )
         self.backend, self.device = runtime.name, runtime.device
         self._closed = threading.Event()
-        self.workers = finder.workers
+        self.workers = network.workers
         """How many concurrent calls keep the device busy."""
         logger.info("Running on %s %s (%s) in %s.", self.backend, runtime.version, self.device, self.precision)
 
@@ -175,7 +176,7 @@ class Detector:
 
     def raw_outputs(self, frame: FrameLike) -> dict[str, Floats]:
         """The head's outputs for every cell, before any threshold. Of a tiled frame, those of its central tile."""
-        return self._search.raw_outputs(self.read(frame))
+        return self._regions.raw_outputs(self.read(frame))
 
     def close(self) -> None:
         """Stop streams, let running calls end, then free the back end's memory and threads."""
@@ -198,7 +199,7 @@ class Detector:
             f"{self.precision} on {self.backend} {self.device})"
         )
 
-    def _load(self, runtime: Runtime, precision: Precision | None) -> tuple[Runtime, Finder]:
+    def _load(self, runtime: Runtime, precision: Precision | None) -> tuple[Runtime, Network]:
         manifest = self.bundle.manifest
         self.precision: Precision = precision or runtime.default_precision(self.bundle, DETECTOR)
         runtime.check_precision(self.precision)  # before a classifier, which is never INT8, is loaded for nothing
@@ -207,10 +208,10 @@ class Detector:
             if manifest.classifier:
                 self._second_stage = SecondStage(runtime, self.bundle, manifest.classifier, self.precision)
                 opened.callback(self._second_stage.close)
-            finder = opened.enter_context(contextlib.closing(Finder(runtime, self.bundle, self.precision)))
-            self._search = Search(finder, manifest, self.tiling, self.roi)
+            network = opened.enter_context(contextlib.closing(Network(runtime, self.bundle, self.precision)))
+            self._regions = Regions(network, manifest, self.tiling, self.roi)
             self._opened = opened.pop_all()
-        return runtime, finder
+        return runtime, network
 
     def _settings(self, conf: Conf | None, iou: float | None) -> _Settings:
         rules, thresholds = self._defaults
@@ -224,11 +225,11 @@ class Detector:
         if self._exposure:
             self._exposure.check(frame)
         if self._second_stage is None:
-            found = self._search.find(frame, *settings, stopwatch, bulk)
+            found = self._regions.find(frame, *settings, stopwatch, bulk)
         else:
             # A box's class, and so its threshold, is known only after the classifier.
             lowest = np.full(self.bundle.manifest.head.num_classes, settings.thresholds.min())
-            found = self._search.find(frame, settings.rules, lowest, stopwatch, bulk)
+            found = self._regions.find(frame, settings.rules, lowest, stopwatch, bulk)
             probabilities = self._second_stage.probabilities(frame, found.xyxy, stopwatch)
             class_id = probabilities.argmax(axis=1).astype(np.int64)
             found = dataclasses.replace(

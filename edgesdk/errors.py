@@ -1,5 +1,8 @@
 """Every error that a user can cause. Each message says what to do about it."""
 
+import contextlib
+from collections.abc import Iterator
+
 
 class EdgeSDKError(Exception):
     """Base of all edgesdk errors."""
@@ -63,3 +66,14 @@ class MissingExtraError(EdgeSDKError, ImportError):
     @classmethod
     def needing(cls, extra: str, cause: ImportError) -> "MissingExtraError":
         return cls(f"{cause}. Install edgesdk with its [{extra}] extra: pip install '.[{extra}]' in its source folder.")
+
+
+@contextlib.contextmanager
+def reported_as(kind: type[EdgeSDKError], failure: str) -> Iterator[None]:
+    """Turn whatever another library raises into one of our errors."""
+    try:
+        yield
+    except EdgeSDKError:
+        raise
+    except Exception as error:
+        raise kind(f"{failure}: {str(error).strip()}") from error

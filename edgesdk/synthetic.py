@@ -15,9 +15,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgesdk.errors import OptionError
-from edgesdk.files import write_atomically
 from edgesdk.images import write_image
 from edgesdk.limits import MAX_FRAME_PIXELS, MAX_FRAME_SIDE
+from edgesdk.system.files import write_atomically
 
 NAMES = ("scratch", "pit", "inclusion")
 REFERENCE_SIDE = 640

@@ -10,18 +10,7 @@ from edgesdk.errors import BackendError, OptionError, SelfCheckError
 from edgesdk.runtimes.base import Executable, Outputs, Runtime, Slot
 from edgesdk.runtimes.tensorrt import gpu_number, system
 
-__all__ = [
-    "BACKENDS",
-    "CPU_BACKENDS",
-    "Executable",
-    "Loaded",
-    "Outputs",
-    "Runtime",
-    "Slot",
-    "installed_cpu_backends",
-    "load_on_first_able",
-    "open_runtime",
-]
+__all__ = ["Executable", "Outputs", "Runtime", "Slot"]
 
 logger = logging.getLogger(__name__)
 

@@ -5,76 +5,63 @@ import io
 import logging
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, ClassVar
+from collections.abc import Callable, Iterator, Mapping
+from typing import ClassVar
 
-import numpy as np
-from numpy.typing import NDArray
-
+from edgesdk import _imaging
 from edgesdk.bundle import Bundle
-from edgesdk.errors import BackendError, EdgeSDKError, InferenceError
-from edgesdk.manifest import DETECTOR, Graph, Precision
-from edgesdk.probe import check_probe, probe_input
+from edgesdk.bundle.manifest import DETECTOR, Graph, Precision
+from edgesdk.bundle.probe import check_probe, probe_input
+from edgesdk.errors import BackendError, InferenceError, reported_as
 from edgesdk.runtimes.cache import CacheEntry
+from edgesdk.system.arrays import Array, Floats
 
 logger = logging.getLogger(__name__)
 
-Outputs = Mapping[str, NDArray[np.float32]]
+Outputs = Mapping[str, Floats]
 
 
-@contextlib.contextmanager
-def reported_as(kind: type[EdgeSDKError], failure: str) -> Iterator[None]:
-    """Turn whatever a back end's library raises into one of our errors."""
-    try:
-        yield
-    except EdgeSDKError:
-        raise
-    except Exception as error:
-        raise kind(f"{failure}: {str(error).strip()}") from error
+class LazyOutputs(Outputs):
+    """A graph's outputs, which stay on the device until somebody reads one."""
+
+    def __init__(self, graph: Graph, extras: Outputs, fetch: Callable[[], Outputs]) -> None:
+        self.extras = extras
+        """What the model puts out beside the outputs that its `Graph` lists. These are on the host already."""
+        self._graph, self._fetch = graph, fetch
+        self._fetched: Outputs = {}
+
+    def __getitem__(self, name: str) -> Floats:
+        self._fetched = self._fetched or self._fetch()
+        return self._fetched[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return (output.name for output in self._graph.outputs)
+
+    def __len__(self) -> int:
+        return len(self._graph.outputs)
+
+
+def check_finite(outputs: Outputs) -> None:
+    for name, output in outputs.items():
+        if not _imaging.all_finite(output.reshape(-1)):
+            raise InferenceError(
+                f"The network's output {name!r} holds NaN or infinity, so this frame was not inspected. "
+                "Try precision fp32; if it stays, the model's weights are at fault."
+            )
 
 
 class Slot(ABC):
-    """One request: write into `input`, `submit`, then `wait`. The outputs last until the slot is used again."""
+    """The buffers of one request: write into `input`, then `run`."""
 
-    input: NDArray[Any]
-
-    @abstractmethod
-    def submit(self) -> None:
-        """Start the network and return at once."""
+    input: Array
 
     @abstractmethod
-    def wait(self) -> Outputs:
-        """Block until the submitted request is done. Raises `InferenceError` if it failed."""
-
     def run(self) -> Outputs:
-        """Submit and wait. A back end overrides this where it can spare the hand-over to another thread."""
-        self.submit()
-        return self.wait()
+        """Blocks. The outputs last until the slot is used again. Raises `InferenceError` if the network fails."""
 
     @abstractmethod
     def close(self) -> None:
-        """Let any request in flight end, and free the slot's resources."""
-
-
-class BlockingSlot(Slot):
-    """For a back end whose only call blocks: `submit` hands that call to a thread."""
-
-    def __init__(self) -> None:
-        self._worker = ThreadPoolExecutor(1, "edgesdk-request")
-        self._pending: Future[Outputs]
-
-    @abstractmethod
-    def run(self) -> Outputs: ...
-
-    def submit(self) -> None:
-        self._pending = self._worker.submit(self.run)
-
-    def wait(self) -> Outputs:
-        return self._pending.result()
-
-    def close(self) -> None:
-        self._worker.shutdown()
+        """Free the slot's resources."""
 
 
 class Executable(ABC):
@@ -111,7 +98,7 @@ class Executable(ABC):
                     slot = self._new_slot()
             yield slot
         except BaseException:
-            # Its request may still be running, so nobody else may have it.
+            # On a GPU its request may still be running, so nobody else may have it.
             abandoned, slot = slot, None
             if abandoned is not None:
                 abandoned.close()
@@ -122,6 +109,17 @@ class Executable(ABC):
                     self._idle.append(slot)
                 self._lent -= 1
                 self._changed.notify_all()
+
+    @contextlib.contextmanager
+    def probed(self, pixels: int | None = None) -> Iterator[Outputs]:
+        """Its outputs for the probe, or for an input of one value. If they fail a check, this is closed."""
+        try:
+            with self.slot() as slot:
+                slot.input[...] = probe_input(self.graph) if pixels is None else pixels
+                yield slot.run()
+        except BaseException:
+            self.close()
+            raise
 
     def close(self) -> None:
         """Wait for the requests of other threads, then free everything."""
@@ -147,6 +145,8 @@ class Runtime(ABC):
     """How many concurrent callers keep the device busy: by default one whose request runs and one who prepares."""
     is_partial: ClassVar[bool] = False
     """It runs only some graphs, so `auto` tries the next back end on a bundle that this one cannot load."""
+    has_lazy_outputs: ClassVar[bool] = False
+    """For a model with extra outputs, its slots give `LazyOutputs`."""
 
     @abstractmethod
     def __init__(self, device: str | int | None = None, threads: int | None = None) -> None: ...
@@ -235,11 +235,6 @@ class Runtime(ABC):
 
     def _checked(self, bundle: Bundle, executable: Executable) -> Executable:
         graph = executable.graph
-        try:
-            with executable.slot() as slot:
-                slot.input[...] = probe_input(graph)
-                check_probe(graph, slot.run(), bundle.files[graph.probe_file], f"{self.name} ({self.device})")
-        except BaseException:
-            executable.close()
-            raise
+        with executable.probed() as outputs:
+            check_probe(graph, outputs, bundle.files[graph.probe_file], f"{self.name} ({self.device})")
         return executable

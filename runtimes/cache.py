@@ -11,7 +11,7 @@ from pathlib import Path
 import platformdirs
 
 from edgesdk.errors import OptionError
-from edgesdk.files import write_atomically
+from edgesdk.system.files import write_atomically
 
 logger = logging.getLogger(__name__)
 

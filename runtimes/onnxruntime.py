@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from edgesdk.errors import InferenceError
-from edgesdk.machine import processor, usable_cores
-from edgesdk.manifest import Graph
-from edgesdk.runtimes.base import BlockingSlot, Executable, Outputs, Runtime, Slot, reported_as
-from edgesdk.telemetry import import_without_telemetry
+from edgesdk.bundle.manifest import Graph
+from edgesdk.errors import InferenceError, reported_as
+from edgesdk.runtimes.base import Executable, Outputs, Runtime, Slot
+from edgesdk.system.machine import processor, usable_cores
+from edgesdk.system.telemetry import import_without_telemetry
 
 ort = import_without_telemetry("onnxruntime")
 
@@ -29,9 +29,8 @@ def open_session(model: bytes, *, optimize: bool = True, threads: int | None = N
     return ort.InferenceSession(model, options, providers=["CPUExecutionProvider"], enable_fallback=False)
 
 
-class OnnxRuntimeSlot(BlockingSlot):
+class OnnxRuntimeSlot(Slot):
     def __init__(self, session: Any, graph: Graph) -> None:
-        super().__init__()
         self._session = session
         self.input = np.zeros(graph.input.shape, graph.input_type)
         self._feed = {graph.input.name: self.input}
@@ -42,7 +41,6 @@ class OnnxRuntimeSlot(BlockingSlot):
             return dict(zip(self._names, self._session.run(self._names, self._feed), strict=True))
 
     def close(self) -> None:
-        super().close()
         self._session = None
 
 

@@ -1,16 +1,15 @@
 """OpenVINO: CPUs, and Intel's GPUs and NPUs."""
 
-import contextlib
 import copy
 import io
 from typing import Any
 
-from edgesdk.errors import BackendError, InferenceError
-from edgesdk.machine import processor, usable_cores
-from edgesdk.manifest import Graph
-from edgesdk.probe import probe_input
-from edgesdk.runtimes.base import Executable, Outputs, Runtime, Slot, reported_as
-from edgesdk.telemetry import import_without_telemetry
+from edgesdk.bundle.manifest import Graph
+from edgesdk.bundle.probe import probe_input
+from edgesdk.errors import BackendError, InferenceError, reported_as
+from edgesdk.runtimes.base import Executable, Outputs, Runtime, Slot
+from edgesdk.system.machine import processor, usable_cores
+from edgesdk.system.telemetry import import_without_telemetry
 
 ov = import_without_telemetry("openvino")
 
@@ -24,23 +23,12 @@ class OpenVinoSlot(Slot):
         self.input = self._request.get_input_tensor().data
         self._outputs = {output.name: self._request.get_tensor(output.name).data for output in graph.outputs}
 
-    def submit(self) -> None:
-        with reported_as(InferenceError, "OpenVINO failed"):
-            self._request.start_async()
-
-    def wait(self) -> Outputs:
-        with reported_as(InferenceError, "OpenVINO failed"):
-            self._request.wait()
-        return self._outputs
-
     def run(self) -> Outputs:
         with reported_as(InferenceError, "OpenVINO failed"):
             self._request.infer(share_outputs=True)
         return self._outputs
 
     def close(self) -> None:
-        with contextlib.suppress(RuntimeError):
-            self._request.wait()
         self._request = None
 
 

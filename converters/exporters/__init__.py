@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from edgesdk.bundle import read_bundle
+from edgesdk.bundle.manifest import DETECTOR, Precision
 from edgesdk.converters.exporters import formats
 from edgesdk.converters.exporters.standalone import Standalone, compile_checked, standalone
 from edgesdk.errors import OptionError
-from edgesdk.files import write_atomically
-from edgesdk.manifest import DETECTOR, Precision
 from edgesdk.options import checked
 from edgesdk.runtimes import Executable, open_runtime
+from edgesdk.system.files import write_atomically
 
 logger = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from edgesdk.converters.exporters.standalone import Standalone
 from edgesdk.runtimes import Executable
-from edgesdk.telemetry import import_without_telemetry
+from edgesdk.system.telemetry import import_without_telemetry
 
 
 def onnx_model(network: Standalone, compiled: Executable) -> list[bytes]:

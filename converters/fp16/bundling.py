@@ -6,20 +6,19 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-import onnx
 
-from edgesdk.agreement import decode_cells
 from edgesdk.bundle import Bundle
+from edgesdk.bundle.manifest import DETECTOR, Graph, Manifest
 from edgesdk.converters.classifier import sample_crops
+from edgesdk.converters.findings import Findings
 from edgesdk.converters.fp16.guard import Judge, Outputs, guard
-from edgesdk.converters.linked import Array
-from edgesdk.converters.packing import add_graph
-from edgesdk.converters.pixels import frame_pixels
-from edgesdk.converters.report import Findings
-from edgesdk.device_check import BOX_BUDGET, SCORE_MARGIN
+from edgesdk.converters.inputs.pixels import frame_pixels
+from edgesdk.converters.packing import add_graph, read_graph
 from edgesdk.errors import ConversionError, VerificationError
-from edgesdk.manifest import DETECTOR, Graph, Manifest
-from edgesdk.second_stage import LOGITS, softmax
+from edgesdk.evaluation.agreement import decode_cells
+from edgesdk.evaluation.verify import BOX_BUDGET, SCORE_MARGIN
+from edgesdk.inference.second_stage import LOGITS, softmax
+from edgesdk.system.arrays import Array
 
 logger = logging.getLogger(__name__)
 
@@ -35,8 +34,7 @@ def add_fp16(bundle: Bundle, files: Sequence[Path], findings: Findings, *, requi
     try:
         for graph in bundle.manifest.graphs:
             if graph.precision == "fp32" and not graph.backends:
-                model = onnx.load_from_string(bundle.files[graph.model_file])
-                half, report = guard(graph.name, model, *_trial(bundle, graph, files))
+                half, report = guard(graph.name, read_graph(bundle, graph), *_trial(bundle, graph, files))
                 result = add_graph(result, graph.name, "fp16", half)
                 reports.append(report)
     except ConversionError as error:

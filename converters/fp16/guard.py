@@ -4,19 +4,19 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
-import onnx
 import onnx_ir as ir
 
-from edgesdk.converters.divergence import first_divergence, relative_error
+from edgesdk.bundle.probe import probe_pixels
+from edgesdk.converters.findings import HalfPrecision
 from edgesdk.converters.fp16 import hazards
+from edgesdk.converters.fp16.hazards import measure
 from edgesdk.converters.fp16.lowering import HALF_SUFFIX, lower
-from edgesdk.converters.fp16.ranges import measure
 from edgesdk.converters.fp16.rounding import with_true_rounding
-from edgesdk.converters.graphs import Reference, shape_of
-from edgesdk.converters.linked import Array, link
-from edgesdk.converters.report import HalfPrecision
+from edgesdk.converters.graph.divergence import first_divergence
+from edgesdk.converters.graph.nodes import dims
+from edgesdk.converters.graph.running import Reference
 from edgesdk.errors import VerificationError
-from edgesdk.probe import probe_pixels
+from edgesdk.system.arrays import Array, relative_error
 
 # Half of what the self-check allows, so that a device's own order of sums has room.
 TOLERANCE = 0.01
@@ -31,20 +31,19 @@ Judge = Callable[[Sequence[Outputs], Sequence[Outputs]], str | None]
 
 
 def guard(
-    name: str, model: onnx.ModelProto, frames: Sequence[Array] = (), judge: Judge | None = None
-) -> tuple[onnx.ModelProto, HalfPrecision]:
+    name: str, model: ir.Model, frames: Sequence[Array] = (), judge: Judge | None = None
+) -> tuple[ir.Model, HalfPrecision]:
     """`frames` are the user's, as the graph takes them. Raises `VerificationError` if FP16 changes the answers."""
-    linked = link(model)
-    shape = shape_of(model.graph.input[0])
+    shape = dims(model.graph.inputs[0])
     usual = [probe_pixels(shape), *frames]
     # A lamp that fails or a blank part should not end in NaN.
     inputs = [*usual, *(np.full(shape, level, np.uint8) for level in (0, 255))]
-    peaks, expected = measure(linked, inputs)
-    certain = dict(hazards.measured(peaks, len(usual))) | dict(hazards.unmeasurable(linked.graph))
-    cautious = dict(hazards.suspected(linked.graph)) | certain
+    peaks, expected = measure(model, inputs)
+    certain = dict(hazards.measured(peaks, len(usual))) | dict(hazards.unmeasurable(model.graph))
+    cautious = dict(hazards.suspected(model.graph)) | certain
 
-    for kept in _ever_more_careful(linked.graph, certain if frames else cautious, cautious):
-        half = lower(linked, kept)
+    for kept in _ever_more_careful(model.graph, certain if frames else cautious, cautious):
+        half = lower(model, kept)
         rounded = with_true_rounding(half)
         run, actual, worst = Reference(rounded), [], 0.0
         for index, tensor in enumerate(inputs):
@@ -58,7 +57,7 @@ def guard(
             tensor = usual[-1]
             if not (fault := judge and judge(expected[: len(usual)], actual[: len(usual)])):
                 reasons = dict(sorted(Counter(kept.values()).items()))
-                return half, HalfPrecision(name, len(frames), worst, len(linked.graph), reasons)
+                return half, HalfPrecision(name, len(frames), worst, len(model.graph), reasons)
 
     layer = first_divergence(model, rounded, tensor, TOLERANCE, lambda name: name.removesuffix(HALF_SUFFIX))
     raise VerificationError(f"In FP16, {fault}." + (f" The first layer that diverges is {layer}." if layer else ""))

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 import onnx_ir as ir
 
-from edgesdk.converters.fp16.ranges import Peaks
-from edgesdk.converters.linked import RESHAPING, constant, dims, maker, operands
+from edgesdk.converters.graph.nodes import RESHAPING, constant, dims, maker, operands
+from edgesdk.converters.graph.running import Layerwise
+from edgesdk.system.arrays import Array
 
 HEADROOM = 16
 """How many times larger, or smaller, than on the measured frames a tensor may get."""
@@ -22,6 +23,8 @@ _NORMALISING = {"LayerNormalization", "InstanceNormalization", "LpNormalization"
 _CHOOSING = {"ArgMax", "ArgMin", "Hardmax", "TopK", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"}
 _BOUNDED = ("Sigmoid", "HardSigmoid", "Softmax", "Tanh", "Cast")
 
+Peaks = dict[ir.Value, list[float]]
+"""For each float tensor, its largest magnitude on each input."""
 Hazards = Iterator[tuple[ir.Node, str]]
 
 
@@ -123,3 +126,18 @@ def _with_its_scores(choice: ir.Node) -> Iterator[ir.Node]:
         if value.dtype == ir.DataType.FLOAT and (node := value.producer()):
             passes_on = node.op_type in _MOVING | {"Softmax", "ReduceMax", "Concat"}
             yield from _with_its_scores(node) if passes_on else [node]
+
+
+def measure(model: ir.Model, inputs: Iterable[Array]) -> tuple[Peaks, list[dict[str, Array]]]:
+    """The peaks, and the graph's outputs for each input."""
+    run = Layerwise(model)
+    peaks: Peaks = {}
+    outputs: list[dict[str, Array]] = []
+    for tensor in inputs:
+        outputs.append({})
+        for value, array in run(tensor):
+            if array.dtype == np.float32:
+                peaks.setdefault(value, []).append(float(max(array.max(initial=0), -array.min(initial=0))))
+            if value.is_graph_output():
+                outputs[-1][value.name or ""] = array.copy()
+    return peaks, outputs

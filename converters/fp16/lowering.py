@@ -5,49 +5,48 @@ from collections.abc import Collection, Sequence
 import numpy as np
 import onnx
 import onnx_ir as ir
-from onnx import helper, numpy_helper
 
-from edgesdk.converters.linked import constant
-from edgesdk.converters.opset import OPSET
+from edgesdk.converters.graph.builder import Builder, new_constant
+from edgesdk.converters.graph.models import tidy
+from edgesdk.converters.graph.nodes import constant, name_of
+from edgesdk.converters.graph.opset import OPSET
 
 HALF_SUFFIX = "/fp16"
-_HALF, _FLOAT = onnx.TensorProto.FLOAT16, onnx.TensorProto.FLOAT
+HALF, FLOAT = ir.DataType.FLOAT16, ir.DataType.FLOAT
 
 
-def lower(model: ir.Model, kept: Collection[ir.Node] = ()) -> onnx.ModelProto:
+def lower(model: ir.Model, kept: Collection[ir.Node] = ()) -> ir.Model:
     """A tensor keeps its name in FP32, and takes a suffix in FP16. The input and outputs keep their types."""
-    result = ir.to_proto(model)
-    graph = result.graph
-    del graph.node[:], graph.initializer[:], graph.value_info[:]
-    written = {value.name for value in model.graph.inputs}
+    result = model.clone()
+    halves: set[ir.Value] = set()
+    others: dict[ir.Value, ir.Value] = {}
 
-    def provide(value: ir.Value, half: bool) -> str:
-        name = f"{value.name}{HALF_SUFFIX * half}"
-        if name not in written:
-            written.add(name)
+    def provide(value: ir.Value, half: bool, reader: ir.Node | None) -> ir.Value:
+        if half == (value in halves):
+            return value
+        if value not in others:
+            name = name_of(value) + HALF_SUFFIX if half else name_of(value).removesuffix(HALF_SUFFIX)
             if (array := constant(value)) is not None:
                 with np.errstate(over="ignore"):
-                    graph.initializer.append(numpy_helper.from_array(array.astype(np.float16) if half else array, name))
+                    others[value] = new_constant(array.astype(np.float16), name)
             else:
-                other = f"{value.name}{HALF_SUFFIX * (not half)}"
-                graph.node.append(
-                    helper.make_node("Cast", [other], [name], f"{name}/Cast", to=_HALF if half else _FLOAT)
-                )
-        return name
+                new = Builder(f"{name}/")
+                others[value] = new.Cast(value, to=HALF if half else FLOAT)
+                others[value].name = name
+                result.graph.insert_before(reader, new.nodes) if reader else result.graph.extend(new.nodes)
+        return others[value]
 
-    for node in model.graph:
-        lowered = ir.serde.serialize_node(node)
-        inputs, outputs = ([], []) if node in kept else _lowerable(node)
-        lowered.input[:] = [provide(value, i in inputs) if value else "" for i, value in enumerate(node.inputs)]
-        for index in outputs:
-            lowered.output[index] += HALF_SUFFIX
+    for original, node in zip(model.graph, list(result.graph), strict=True):
+        inputs, outputs = ([], []) if original in kept else _lowerable(original)
+        for index, value in enumerate(node.inputs):
+            node.replace_input_with(index, value and provide(value, index in inputs, node))
+        for value in (node.outputs[index] for index in outputs):
+            value.name, value.type = name_of(value) + HALF_SUFFIX, ir.TensorType(HALF)
+            halves.add(value)
         if node.op_type == "Cast" and outputs:
-            next(attribute for attribute in lowered.attribute if attribute.name == "to").i = _HALF
-        written.update(lowered.output)
-        graph.node.append(lowered)
-    for value in model.graph.outputs:
-        provide(value, half=False)
-    return result
+            node.attributes["to"] = ir.AttrInt64("to", HALF)
+    result.graph.outputs[:] = [provide(value, False, None) for value in result.graph.outputs]
+    return tidy(result)
 
 
 def _lowerable(node: ir.Node) -> tuple[list[int], list[int]]:
@@ -60,7 +59,7 @@ def _lowerable(node: ir.Node) -> tuple[list[int], list[int]]:
         return [
             index
             for index, value in enumerate(values)
-            if value is not None and value.dtype == ir.DataType.FLOAT
+            if value is not None and value.dtype == FLOAT
             if "tensor(float16)" in formals[min(index, len(formals) - 1)].types
         ]
 

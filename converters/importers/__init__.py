@@ -7,7 +7,7 @@ from pathlib import Path
 from edgesdk.converters.importers.checkpoint import Checkpoint
 from edgesdk.converters.importers.onnx_file import OnnxFile
 from edgesdk.converters.importers.replacement import GivenHook, hook_address, load_hook
-from edgesdk.converters.source import SourceModel
+from edgesdk.converters.importers.source import SourceModel
 from edgesdk.errors import ConversionError, MissingExtraError
 
 

@@ -11,13 +11,13 @@ from typing import Any
 
 import msgspec
 import numpy as np
-import onnx
+import onnx_ir as ir
 
 from edgesdk import errors
-from edgesdk.converters.report import Rewrite
-from edgesdk.converters.source import Facts, SourceModel
+from edgesdk.converters.findings import Rewrite
+from edgesdk.converters.importers.source import Facts, SourceModel
 from edgesdk.errors import ConversionError
-from edgesdk.postprocess import Floats
+from edgesdk.system.arrays import Floats
 
 _WORKER = "edgesdk.converters.importers.checkpoint_worker"
 
@@ -48,10 +48,10 @@ class Checkpoint(SourceModel):
             self.facts = msgspec.convert(facts, Facts)
             self._resources = resources.pop_all()
 
-    def export(self, width: int, height: int, batch: int = 1) -> onnx.ModelProto:
+    def export(self, width: int, height: int, batch: int = 1) -> ir.Model:
         records = self._ask("export", width=width, height=height, batch=batch, into="model.onnx")
         self.substitutions = msgspec.convert(records, list[Rewrite])
-        return onnx.load(self._folder / "model.onnx")
+        return ir.load(self._folder / "model.onnx")
 
     def run(self, tensor: Floats) -> Floats:
         np.save(self._folder / "tensor.npy", tensor)

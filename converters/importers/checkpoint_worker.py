@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 import numpy as np
-import onnx
+import onnx_ir as ir
 import yaml
 from torch import nn
 
@@ -17,8 +17,8 @@ from edgesdk.converters.importers.fork_code import ForkCode, forbid_network_and_
 from edgesdk.converters.importers.frameworks import unwrap
 from edgesdk.converters.importers.replacement import load_hook
 from edgesdk.converters.importers.safe_pickle import load_checkpoint
+from edgesdk.converters.importers.source import long_side
 from edgesdk.converters.importers.torch_module import TorchModule
-from edgesdk.converters.source import long_side
 from edgesdk.errors import ConversionError, EdgeSDKError
 
 
@@ -34,7 +34,7 @@ class Worker:
         return msgspec.to_builtins(facts)
 
     def export(self, width: int, height: int, batch: int, into: str) -> object:
-        onnx.save(self.model.export(width, height, batch), into)
+        ir.save(self.model.export(width, height, batch), into)
         return msgspec.to_builtins(self.model.substitutions)
 
     def inspect(self, file: str) -> str | None:

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from edgesdk.converters.findings import Rewrite
 from edgesdk.converters.importers import fourier
-from edgesdk.converters.report import Rewrite
 
 
 class Exportable(TorchFunctionMode):

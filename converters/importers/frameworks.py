@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from edgesdk.converters.families import Family
+from edgesdk.converters.importers.families import Family
 
 _WRAPPERS = {"YOLO", "AutoBackend", "AutoShape", "autoShape", "DetectMultiBackend"}
 

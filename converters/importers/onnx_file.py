@@ -5,30 +5,27 @@ import functools
 from pathlib import Path
 
 import onnx
+import onnx_ir as ir
+from onnx_ir.passes.common import RemoveInitializersFromInputsPass
 
-from edgesdk.converters.families import Family
-from edgesdk.converters.graphs import Reference, copy_of, shape_of
-from edgesdk.converters.source import Facts, SourceModel, class_names, long_side
-from edgesdk.errors import ConversionError
-from edgesdk.postprocess import Floats
-from edgesdk.runtimes.base import reported_as
+from edgesdk.converters.graph.nodes import dims, name_of
+from edgesdk.converters.graph.running import Reference
+from edgesdk.converters.importers.families import Family
+from edgesdk.converters.importers.source import Facts, SourceModel, class_names, long_side
+from edgesdk.errors import ConversionError, reported_as
+from edgesdk.system.arrays import Floats
 
 
 class OnnxFile(SourceModel):
     def __init__(self, path: Path) -> None:
         with reported_as(ConversionError, f"Cannot read {path} as ONNX (any external data must lie beside it)"):
-            self._model = onnx.load(path, format="protobuf")
+            self._model = ir.from_proto(onnx.load(path, format="protobuf"))
         graph = self._model.graph
-        # Old exporters list every weight as an input too.
-        weights = {tensor.name for tensor in graph.initializer}
-        for value in [value for value in graph.input if value.name in weights]:
-            graph.input.remove(value)
+        RemoveInitializersFromInputsPass()(self._model)  # old exporters list every weight as an input too
         # Recorded shapes hold for the size that was traced, even where the axes are dynamic.
-        del graph.value_info[:]
-        for output in graph.output:
-            for dim in output.type.tensor_type.shape.dim:
-                dim.Clear()
-        self._metadata = {entry.key: entry.value for entry in self._model.metadata_props}
+        for value in (value for node in graph for value in node.outputs):
+            value.shape = ir.Shape([None] * len(dims(value))) if value.is_graph_output() else None
+        self._metadata = self._model.metadata_props
         _check_operators(graph, path)
         batch, channels, height, width = _input_shape(graph, path)
         stride = self._recorded("stride")
@@ -43,15 +40,13 @@ class OnnxFile(SourceModel):
             fixed_size=(width, height) if width and height else None,
         )
 
-    def export(self, width: int, height: int, batch: int = 1) -> onnx.ModelProto:
-        model = copy_of(self._model)
-        dims = model.graph.input[0].type.tensor_type.shape.dim
-        for dim, size in zip(dims, (batch, self.facts.channels, height, width), strict=True):
-            dim.dim_value = size
+    def export(self, width: int, height: int, batch: int = 1) -> ir.Model:
+        model = self._model.clone()
+        model.graph.inputs[0].shape = ir.Shape((batch, self.facts.channels, height, width))
         return model
 
     def run(self, tensor: Floats) -> Floats:
-        return self._reference(tensor)[self._model.graph.output[0].name]
+        return self._reference(tensor)[name_of(self._model.graph.outputs[0])]
 
     @functools.cached_property
     def _reference(self) -> Reference:
@@ -69,8 +64,8 @@ class OnnxFile(SourceModel):
         return "yolov5" if {"stride", "names"} <= self._metadata.keys() else None
 
 
-def _check_operators(graph: onnx.GraphProto, path: Path) -> None:
-    for operator in dict.fromkeys(node.op_type for node in graph.node):
+def _check_operators(graph: ir.Graph, path: Path) -> None:
+    for operator in dict.fromkeys(node.op_type for node in graph):
         if "QuantizeLinear" in operator or operator.endswith("Integer") or operator.startswith("QLinear"):
             raise ConversionError(
                 f"{path} is already quantised (it holds {operator}), so there is no float model to verify against. "
@@ -83,16 +78,16 @@ def _check_operators(graph: onnx.GraphProto, path: Path) -> None:
             )
 
 
-def _input_shape(graph: onnx.GraphProto, path: Path) -> tuple[int, ...]:
-    shapes = [shape_of(value) for value in graph.input]
-    if len(shapes) != 1 or len(shapes[0]) != 4 or shapes[0][1] not in (0, 1, 3) or not graph.output:
+def _input_shape(graph: ir.Graph, path: Path) -> tuple[int, ...]:
+    shapes = [dims(value) for value in graph.inputs]
+    if len(shapes) != 1 or len(shapes[0]) != 4 or shapes[0][1] not in (0, 1, 3) or not graph.outputs:
         raise ConversionError(f"{path} takes inputs of shapes {shapes}, not one image of 1x3xHxW.")
     if shapes[0][0] > 1:
         raise ConversionError(f"{path} is fixed to batches of {shapes[0][0]}. Export it again with a batch of 1.")
-    element = graph.input[0].type.tensor_type.elem_type
-    if element != onnx.TensorProto.FLOAT:
+    element = graph.inputs[0].dtype
+    if element != ir.DataType.FLOAT:
         raise ConversionError(
-            f"{path} takes {onnx.TensorProto.DataType.Name(element)} input. Export it again in FP32 (without half): "
+            f"{path} takes {element} input. Export it again in FP32 (without half): "
             "edgesdk lowers the precision itself, and checks the result."
         )
     return shapes[0]

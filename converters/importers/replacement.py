@@ -7,8 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from edgesdk.errors import OptionError
-from edgesdk.runtimes.base import reported_as
+from edgesdk.errors import OptionError, reported_as
 
 Hook = Callable[[Any], Any]
 """Takes each `nn.Module` of the model, and returns an exportable one to stand for it, or None."""

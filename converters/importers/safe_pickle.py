@@ -15,8 +15,7 @@ import torch
 from torch import nn
 
 from edgesdk.converters.importers.fork_code import ForkCode
-from edgesdk.errors import ConversionError
-from edgesdk.runtimes.base import reported_as
+from edgesdk.errors import ConversionError, reported_as
 
 # Importing runs code too, so a pickle may name only these packages and those in the source folder.
 _MODEL_PACKAGES = {"edgesdk", "einops", "mmcv", "mmdet", "timm", "torch", "torchvision", "ultralytics", "yolov5"}

@@ -8,12 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from edgesdk.converters.divergence import EXACT, relative_error
+from edgesdk.converters.findings import USER_REPLACEMENT, Rewrite
+from edgesdk.converters.graph.divergence import EXACT
 from edgesdk.converters.importers.replacement import Hook
 from edgesdk.converters.importers.tracing import describe_layer, first_output, recording_inputs, tensors_in
-from edgesdk.converters.report import USER_REPLACEMENT, Rewrite
-from edgesdk.errors import ConversionError, OptionError, VerificationError
-from edgesdk.runtimes.base import reported_as
+from edgesdk.errors import ConversionError, OptionError, VerificationError, reported_as
+from edgesdk.system.arrays import relative_error
 
 
 def swap_layers(module: nn.Module, hook: Hook) -> tuple[nn.Module, list[str]]:

@@ -4,20 +4,19 @@ import copy
 from collections.abc import Mapping
 from typing import Any
 
-import onnx
+import onnx_ir as ir
 import torch
 from torch import nn
 
+from edgesdk.bundle.probe import probe_pixels
 from edgesdk.converters.importers.frameworks import head_of, prepare, unwrap
 from edgesdk.converters.importers.replacement import Hook
+from edgesdk.converters.importers.source import Facts, SourceModel, class_names, long_side
 from edgesdk.converters.importers.swapping import check_swaps, swap_layers
 from edgesdk.converters.importers.tracing import export_onnx, first_misexported, first_output
-from edgesdk.converters.pixels import source_tensor
-from edgesdk.converters.source import Facts, SourceModel, class_names, long_side
-from edgesdk.errors import ConversionError
-from edgesdk.postprocess import Floats
-from edgesdk.probe import probe_pixels
-from edgesdk.runtimes.base import reported_as
+from edgesdk.converters.inputs.pixels import source_tensor
+from edgesdk.errors import ConversionError, reported_as
+from edgesdk.system.arrays import Floats
 
 
 class TorchModule(SourceModel):
@@ -54,7 +53,7 @@ class TorchModule(SourceModel):
         with reported_as(ConversionError, "Cannot copy the module"):
             return cls(copy.deepcopy(unwrap(model)), nms_free, replace)
 
-    def export(self, width: int, height: int, batch: int = 1) -> onnx.ModelProto:
+    def export(self, width: int, height: int, batch: int = 1) -> ir.Model:
         image = self._example((batch, 3, height, width))
         swaps = check_swaps(self.module, self._exportable, self._swapped, image) if self._swapped else []
         model, substitutions = export_onnx(self._exportable, image)

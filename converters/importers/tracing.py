@@ -9,15 +9,19 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import onnx
+import onnx_ir as ir
 import torch
 from torch import Tensor, nn
 
-from edgesdk.converters.divergence import EXACT, relative_error
-from edgesdk.converters.graphs import Reference, simplify
+from edgesdk.converters.findings import Rewrite
+from edgesdk.converters.graph.divergence import EXACT
+from edgesdk.converters.graph.models import simplify
+from edgesdk.converters.graph.nodes import name_of
+from edgesdk.converters.graph.opset import OPSET, check_standard_operators
+from edgesdk.converters.graph.running import Reference
 from edgesdk.converters.importers.exportable import Exportable
-from edgesdk.converters.opset import OPSET, check_standard_operators
-from edgesdk.converters.report import Rewrite
 from edgesdk.errors import ConversionError
+from edgesdk.system.arrays import relative_error
 
 
 def first_output(module: nn.Module, image: Tensor) -> Tensor:
@@ -32,7 +36,7 @@ def first_output(module: nn.Module, image: Tensor) -> Tensor:
         raise ConversionError(f"The model itself fails at {size}, in {layer}: {_first_line(error)}") from error
 
 
-def export_onnx(module: nn.Module, image: Tensor) -> tuple[onnx.ModelProto, list[Rewrite]]:
+def export_onnx(module: nn.Module, image: Tensor) -> tuple[ir.Model, list[Rewrite]]:
     """The graph, and what had to be swapped to trace it."""
     first_output(module, image)  # heads build their grids on the first call, and the trace should see constants
     try:
@@ -58,8 +62,8 @@ def first_misexported(original: nn.Module, exportable: nn.Module, example: Tenso
             model, _ = _trace(exportable, (example,))
     model = simplify(model)
     actual = Reference(model)(image.numpy())
-    for name, output in zip([name for name in expected if name in traced], model.graph.output, strict=True):
-        if relative_error(expected[name].numpy(), actual[output.name]) > EXACT:
+    for name, output in zip([name for name in expected if name in traced], model.graph.outputs, strict=True):
+        if relative_error(expected[name].numpy(), actual[name_of(output)]) > EXACT:
             return describe_layer(name, original.get_submodule(name))
     return None
 
@@ -78,17 +82,17 @@ def _first_tensor(output: object) -> Tensor:
     raise ConversionError(f"The model returns a {type(output).__name__}, not a tensor of decoded boxes.")
 
 
-def _trace(module: nn.Module, inputs: tuple[Any, ...]) -> tuple[onnx.ModelProto, list[Rewrite]]:
+def _trace(module: nn.Module, inputs: tuple[Any, ...]) -> tuple[ir.Model, list[Rewrite]]:
     """An autograd function's own ONNX form is taken if it is a standard one. Otherwise its `forward` is traced."""
 
-    def attempt(open_functions: bool) -> tuple[onnx.ModelProto, list[Rewrite]]:
+    def attempt(open_functions: bool) -> tuple[ir.Model, list[Rewrite]]:
         stream: Any = io.BytesIO()
         exportable = Exportable(module)
         # The TorchScript tracer writes opset 17 directly, and follows the untidy Python of forks.
         with warnings.catch_warnings(), torch.no_grad(), exportable.active(open_functions=open_functions):
             warnings.simplefilter("ignore")
             torch.onnx.export(module, inputs, stream, dynamo=False, opset_version=OPSET, input_names=["images"])
-        return onnx.load_from_string(stream.getvalue()), list(exportable.records)
+        return ir.from_proto(onnx.load_from_string(stream.getvalue())), list(exportable.records)
 
     with contextlib.suppress(Exception):
         model, records = attempt(open_functions=False)

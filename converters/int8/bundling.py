@@ -11,28 +11,27 @@ from typing import Annotated, NamedTuple
 
 import msgspec
 import numpy as np
-import onnx
 
-from edgesdk.benchmark import time_each
 from edgesdk.bundle import Bundle
-from edgesdk.converters.cost import node_flops
-from edgesdk.converters.graphs import layer_of, producers, tensor_shapes
+from edgesdk.bundle.manifest import DETECTOR, TRUNK, Precision
+from edgesdk.converters.findings import Gate
+from edgesdk.converters.graph.cost import node_flops
+from edgesdk.converters.graph.nodes import layer
+from edgesdk.converters.inputs.samples import labels_for, spread, survey
 from edgesdk.converters.int8.calibration import calibrate
 from edgesdk.converters.int8.gate import Scored, check_enough_boxes, judge
 from edgesdk.converters.int8.harm import rank_by_harm
 from edgesdk.converters.int8.mixing import Calibrated
 from edgesdk.converters.int8.splits import Splits
-from edgesdk.converters.packing import add_graph
-from edgesdk.converters.report import Gate
-from edgesdk.converters.samples import labels_for, spread, survey
+from edgesdk.converters.packing import add_graph, read_graph
 from edgesdk.detections import Detections
 from edgesdk.detector import Detector
-from edgesdk.device_check import SCORE_MARGIN, count_changes
 from edgesdk.errors import BackendError, ExposureError, SelfCheckError, VerificationError
-from edgesdk.evaluation import Results, inspect_images
-from edgesdk.frames import as_frame
-from edgesdk.manifest import DETECTOR, TRUNK, Precision
-from edgesdk.ranking import pseudo_labels
+from edgesdk.evaluation.benchmark import time_each
+from edgesdk.evaluation.curves import pseudo_labels
+from edgesdk.evaluation.scores import Results, inspect_images
+from edgesdk.evaluation.verify import SCORE_MARGIN, count_changes
+from edgesdk.images.frame import as_frame
 
 logger = logging.getLogger(__name__)
 
@@ -109,7 +108,7 @@ class _Search:
         counts = dict.fromkeys(math.ceil(share * len(calibrated.layers)) for share in _FLOAT_SHARES)
         failure = "the model has no layer to quantise"
         for attempt, count in enumerate((count for count in counts if count < len(calibrated.layers)), 1):
-            floats = [layer for layer in self._by_harm if layer in calibrated.layers][:count] if count else []
+            floats = [name for name in self._by_harm if name in calibrated.layers][:count] if count else []
             model = calibrated.with_int8(set(calibrated.layers) - set(floats))
             backends = () if target.symmetric else (target.judged_on,)
             candidate = add_graph(bundle, self._graph_name(target), "int8", model, backends)
@@ -144,11 +143,10 @@ class _Search:
         if target not in self._calibrations:
             logger.info("Calibrating for %s on %d frames.", target.name, len(self._splits.calibration))
             manifest = self._bundle.manifest
-            graph = self._bundle.graph(self._graph_name(target), "fp32", target.judged_on)
-            assert graph is not None
-            model = onnx.load_from_string(self._bundle.files[graph.model_file])
-            # A sparse head's objectness must stay equal to that of its float branch.
-            gates = [level.gate for level in manifest.sparse if manifest.head.kind == "anchor-based"]
+            model = read_graph(self._bundle, self._bundle.graph(self._graph_name(target), "fp32", target.judged_on))
+            # A gate that is no output of the head repeats a part of its float branch, and must stay equal to that.
+            outputs = manifest.head.outputs(manifest.geometry.size)
+            gates = [level.gate for level in manifest.sparse if level.gate not in outputs]
             quantised = calibrate(
                 model, self._splits.calibration, manifest.geometry, symmetric=target.symmetric, keep_float=gates
             )
@@ -180,15 +178,15 @@ class _Search:
 
     def _described(self, gate: Gate, target: _Target, attempts: int, floats: Sequence[str]) -> Gate:
         calibrated = self._calibrated(target)
-        nodes, shapes = producers(calibrated.original), tensor_shapes(calibrated.original)
-        in_int8 = sum(node_flops(nodes[layer], shapes) for layer in calibrated.layers if layer not in floats)
+        nodes = calibrated.float_nodes
+        in_int8 = sum(node_flops(nodes[name]) for name in calibrated.layers if name not in floats)
         return msgspec.structs.replace(
             gate,
             target=target.name,
             simulated=target.symmetric,
             attempts=attempts,
-            float_layers=[layer_of(nodes[layer]) for layer in floats],
-            int8_share=in_int8 / sum(node_flops(node, shapes) for node in calibrated.original.graph.node),
+            float_layers=[layer(nodes[name]) for name in floats],
+            int8_share=in_int8 / sum(map(node_flops, nodes.values())),
         )
 
 

@@ -9,25 +9,25 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnx
+import onnx_ir as ir
 from numpy.typing import NDArray
-from onnx import numpy_helper
 
-from edgesdk.converters.graphs import copy_of, producers, with_outputs
-from edgesdk.converters.int8.mixing import reroute, roundings
-from edgesdk.converters.pixels import INPUT, frame_pixels
-from edgesdk.errors import ConversionError, MissingExtraError
-from edgesdk.manifest import Geometry
-from edgesdk.runtimes.base import reported_as
-from edgesdk.telemetry import hidden, import_without_telemetry
+from edgesdk.bundle.manifest import Geometry
+from edgesdk.converters.graph.builder import new_constant
+from edgesdk.converters.graph.models import parse, tidy
+from edgesdk.converters.graph.nodes import constant, name_of, source
+from edgesdk.converters.inputs.pixels import INPUT, frame_pixels
+from edgesdk.converters.int8.mixing import roundings
+from edgesdk.errors import ConversionError, MissingExtraError, reported_as
+from edgesdk.system.telemetry import hidden, import_without_telemetry
 
 # One grey level, before and after the graph scales its input.
 _PIXEL_STEPS = {f"{INPUT}/Cast": 1, f"{INPUT}/Mul": 1 / 255}
 
 
 def calibrate(
-    model: onnx.ModelProto, files: Sequence[Path], geometry: Geometry, *, symmetric: bool, keep_float: Sequence[str]
-) -> onnx.ModelProto:
+    model: ir.Model, files: Sequence[Path], geometry: Geometry, *, symmetric: bool, keep_float: Sequence[str]
+) -> ir.Model:
     """The graph with QuantizeLinear and DequantizeLinear pairs. `symmetric` is the only form that TensorRT takes."""
     try:
         nncf = import_without_telemetry("nncf")
@@ -43,8 +43,8 @@ def calibrate(
         hidden("nncf.torch"),  # imported only to ask what kind of model this is, and it prints
     ):
         warnings.simplefilter("ignore")
-        quantised: onnx.ModelProto = nncf.quantize(
-            copy_of(model),
+        quantised = nncf.quantize(
+            ir.to_proto(model),
             nncf.Dataset(files, lambda file: {INPUT: frame_pixels(file, geometry)}),
             preset=nncf.QuantizationPreset.MIXED,
             subset_size=len(files),
@@ -53,33 +53,30 @@ def calibrate(
             ),
             advanced_parameters=nncf.AdvancedQuantizationParameters(overflow_fix=overflow_fix),
         )
-    return _tidied(quantised, symmetric)
+    return _for_back_end(parse(quantised), symmetric)
 
 
-def _tidied(model: onnx.ModelProto, symmetric: bool) -> onnx.ModelProto:
+def _for_back_end(model: ir.Model, symmetric: bool) -> ir.Model:
     """NNCF's ranges, written in the form that the back end runs wholly in integers."""
-    made_by = producers(model)
-    constants = {tensor.name: tensor for tensor in model.graph.initializer}
-    first: dict[object, str] = {}
-    repeats = {}
-    for output, source in roundings(model).items():
-        pair = (made_by[made_by[output].input[0]], made_by[output])
-        scale, zero = (numpy_helper.to_array(constants[name]) for name in pair[0].input[1:])
-        if source in _PIXEL_STEPS and zero.dtype == np.uint8:
+    first: dict[object, ir.Value] = {}
+    for output, pair in roundings(model).items():
+        rounded, (scale, zero) = source(pair[0]), map(constant, pair[0].inputs[1:])
+        assert scale is not None
+        assert zero is not None
+        if rounded.name in _PIXEL_STEPS and zero.dtype == np.uint8:
             # Pixels are 8 bits already. Calibrated, a frame brighter than any seen would clip.
-            scale, zero = np.full_like(scale, _PIXEL_STEPS[source]), np.zeros_like(zero)
+            scale, zero = np.full_like(scale, _PIXEL_STEPS[name_of(rounded)]), np.zeros_like(zero)
         scale, zero = _symmetric(scale, zero) if symmetric else _unsigned(scale, zero)
+        pair[0].outputs[0].type = ir.TensorType(ir.DataType.from_numpy(zero.dtype))
         for node in pair:
-            for position, value in enumerate((scale, zero), 1):
-                node.input[position] = f"{node.output[0]}/{position}"
-                model.graph.initializer.append(numpy_helper.from_array(value, node.input[position]))
+            for position, array in enumerate((scale, zero), 1):
+                node.replace_input_with(position, new_constant(array, f"{node.outputs[0].name}/{position}"))
             if not scale.ndim:
-                del node.attribute[:]
+                node.attributes.clear()
         # With two like pairs on one tensor, OpenVINO runs both consumers in float.
-        if (same := first.setdefault((source, scale.tobytes(), zero.tobytes()), output)) != output:
-            repeats[output] = same
-    reroute(model, repeats)
-    return with_outputs(model, [output.name for output in model.graph.output])
+        if (same := first.setdefault((rounded, scale.tobytes(), zero.tobytes()), output)) is not output:
+            output.replace_all_uses_with(same)
+    return tidy(model)
 
 
 def _unsigned(scale: NDArray[Any], zero: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from edgesdk.converters.report import ClassDrop, Drop, Gate
+from edgesdk.converters.findings import ClassDrop, Drop, Gate
 from edgesdk.datasets import LabelledSet
 from edgesdk.detections import Detections
 from edgesdk.errors import DatasetError
-from edgesdk.ranking import Ranking, rank_by_class
+from edgesdk.evaluation.curves import Ranking, rank_by_class
 
 # A class with this many boxes must not lose more than this.
 CLASS_BOXES = 20

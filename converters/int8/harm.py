@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
-import onnx
+import onnx_ir as ir
 
-from edgesdk.agreement import Cells, decode_cells
+from edgesdk.bundle.manifest import Manifest
+from edgesdk.converters.graph.running import Reference
+from edgesdk.converters.inputs.pixels import frame_pixels
 from edgesdk.converters.int8.mixing import Calibrated
-from edgesdk.converters.pixels import INPUT, frame_pixels
-from edgesdk.manifest import Manifest
-from edgesdk.runtimes.onnxruntime import open_session
+from edgesdk.evaluation.agreement import Cells, decode_cells
 
 
 def rank_by_harm(
@@ -19,11 +19,9 @@ def rank_by_harm(
     """The layers, worst first, by what each does to scores and boxes when it alone is in INT8."""
     frames = [frame_pixels(file, manifest.geometry) for file in files]
 
-    def cells_of(model: onnx.ModelProto) -> list[Cells]:
-        session = open_session(model.SerializeToString())
-        names = [output.name for output in model.graph.output]
-        outputs = (dict(zip(names, session.run(names, {INPUT: pixels}), strict=True)) for pixels in frames)
-        return [decode_cells(each, manifest.head, manifest.rules) for each in outputs]
+    def cells_of(model: ir.Model) -> list[Cells]:
+        run = Reference(model, optimize=True)
+        return [decode_cells(run(pixels), manifest.head, manifest.rules) for pixels in frames]
 
     expected, harm = cells_of(calibrated.original), {}
     for done, layer in enumerate(calibrated.layers):

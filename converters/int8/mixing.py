@@ -2,9 +2,11 @@
 
 from collections.abc import Collection
 
-import onnx
+import onnx_ir as ir
 
-from edgesdk.converters.graphs import copy_of, producers, with_outputs
+from edgesdk.converters.graph.builder import new_constant
+from edgesdk.converters.graph.models import tidy
+from edgesdk.converters.graph.nodes import constant, maker, name_of, operands, source
 
 # Integers pass through these on their way to a convolution.
 _CARRIERS = {"Add", "Concat", "MaxPool", "Reshape", "Resize", "Slice", "SpaceToDepth", "Split", "Transpose"}
@@ -13,50 +15,39 @@ _CARRIERS = {"Add", "Concat", "MaxPool", "Reshape", "Resize", "Slice", "SpaceToD
 class Calibrated:
     """Layers are convolutions, known by the name of their output."""
 
-    def __init__(self, original: onnx.ModelProto, quantised: onnx.ModelProto) -> None:
-        self.original = original
-        self._quantised = quantised
-        made_by = producers(self._quantised)
-        self.layers = [
-            node.output[0] for node in self._quantised.graph.node if node.op_type == "Conv" and node.input[1] in made_by
-        ]
+    def __init__(self, original: ir.Model, quantised: ir.Model) -> None:
+        self.original, self._quantised = original, quantised
+        self.float_nodes = {name_of(node.outputs[0]): node for node in original.graph}
+        convolutions = (node for node in quantised.graph if node.op_type == "Conv")
+        self.layers = [name_of(node.outputs[0]) for node in convolutions if source(node, 1).producer()]
 
-    def with_int8(self, layers: Collection[str]) -> onnx.ModelProto:
+    def with_int8(self, layers: Collection[str]) -> ir.Model:
         """Everything else is float: other layers get their weights back, and unneeded roundings go."""
-        model = copy_of(self._quantised)
-        made_by, floats = producers(model), producers(self.original)
-        weights = {tensor.name: tensor for tensor in self.original.graph.initializer}
+        model = self._quantised.clone()
+        nodes = {name_of(node.outputs[0]): node for node in model.graph}
         for layer in self.layers:
-            for position, name in enumerate(() if layer in layers else floats[layer].input[1:], 1):
-                model.graph.initializer.append(weights[name])
-                model.graph.initializer[-1].name = made_by[layer].input[position] = f"{layer}/float{position}"
+            for position, weights in enumerate(() if layer in layers else self.float_nodes[layer].inputs[1:], 1):
+                if (array := constant(weights)) is not None:
+                    nodes[layer].replace_input_with(position, new_constant(array, f"{layer}/float{position}"))
 
-        needed, pending = set(), [made_by[layer].input[0] for layer in layers]
+        pairs, needed, pending = roundings(model), set(), [source(nodes[layer]) for layer in layers]
         while pending:
-            node = made_by.get(name := pending.pop())
-            if node is None or name in needed:
-                continue
-            needed.add(name)
-            if node.op_type in _CARRIERS:
-                pending += node.input
-            elif node.op_type == "DequantizeLinear" and node.input[0] in made_by:
-                pending.append(made_by[node.input[0]].input[0])
-        reroute(model, {output: source for output, source in roundings(model).items() if output not in needed})
-        return with_outputs(model, [output.name for output in model.graph.output])
+            if (value := pending.pop()) not in needed:
+                needed.add(value)
+                if value in pairs:
+                    pending.append(source(pairs[value][0]))
+                elif carrier := maker(value, *_CARRIERS):
+                    pending += operands(carrier)
+        for output, (quantise, _) in pairs.items():
+            if output not in needed and not output.is_graph_output():
+                output.replace_all_uses_with(source(quantise))
+        return tidy(model)
 
 
-def roundings(model: onnx.ModelProto) -> dict[str, str]:
-    """For each Q/DQ pair on an activation, its output and its input."""
-    made_by = producers(model)
+def roundings(model: ir.Model) -> dict[ir.Value, tuple[ir.Node, ir.Node]]:
+    """Each Q/DQ pair on an activation, by its output."""
     return {
-        node.output[0]: made_by[node.input[0]].input[0]
-        for node in model.graph.node
-        if node.op_type == "DequantizeLinear" and node.input[0] in made_by
+        node.outputs[0]: (quantise, node)
+        for node in model.graph
+        if node.op_type == "DequantizeLinear" and (quantise := source(node).producer())
     }
-
-
-def reroute(model: onnx.ModelProto, replacements: dict[str, str]) -> None:
-    for node in model.graph.node:
-        for position, name in enumerate(node.input):
-            while name in replacements:
-                node.input[position] = name = replacements[name]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from edgesdk.converters.samples import GivenData, Item, spread
+from edgesdk.converters.inputs.samples import GivenData, Item, spread
 from edgesdk.datasets import LabelledSet, Sample, list_frames
 from edgesdk.errors import DatasetError
 

@@ -1,17 +1,16 @@
 """Exact graph rewrites. They match structure, never names. `docs/rewrites.md` lists them."""
 
-import onnx
+import onnx_ir as ir
 
-from edgesdk.converters.report import Rewrite
+from edgesdk.converters.findings import Rewrite
 from edgesdk.converters.rewrites.driver import apply_rules
 from edgesdk.converters.rewrites.dynamic_convolution import dynamic_convolution, one_hot
-from edgesdk.converters.rewrites.fold_after import fold_after
-from edgesdk.converters.rewrites.fold_before import fold_before
+from edgesdk.converters.rewrites.folds import fold_after, fold_before
 from edgesdk.converters.rewrites.linear_attention import linear_attention
 from edgesdk.converters.rewrites.permuted_linear import permuted_linear
 from edgesdk.converters.rewrites.pools import chain_pools, pool_as_reduction
 from edgesdk.converters.rewrites.repconv import repconv
-from edgesdk.converters.rewrites.space_to_depth import fold_space_to_depth, unstride_slice
+from edgesdk.converters.rewrites.space_to_depth import fold_space_to_depth
 from edgesdk.converters.rewrites.split_weights import split_weights
 from edgesdk.converters.rewrites.sum_of_squares import sum_of_squares
 from edgesdk.converters.rewrites.upsample import convolve_before_upsampling
@@ -21,10 +20,10 @@ STAGES = (
     # Folds come before the rules that take a convolution apart, and would hide it from them.
     (fold_after, repconv, fold_before),
     (fold_space_to_depth, convolve_before_upsampling, split_weights),
-    (unstride_slice, linear_attention, fold_before),
+    (linear_attention, fold_before),
 )
 
 
-def rewrite_graph(model: onnx.ModelProto) -> tuple[onnx.ModelProto, list[Rewrite]]:
+def rewrite_graph(model: ir.Model) -> tuple[ir.Model, list[Rewrite]]:
     """The rewritten graph, and what was done to it or declined."""
     return apply_rules(model, STAGES)

@@ -3,29 +3,31 @@
 import itertools
 import logging
 from collections.abc import Collection, Iterable, Sequence
-from typing import Any
 
 import numpy as np
-import onnx
 import onnx_ir as ir
 
-from edgesdk.converters.divergence import EXACT, relative_error
-from edgesdk.converters.linked import Array, Fragment, dims, layer, link, maker, operands
-from edgesdk.converters.report import Rewrite
-from edgesdk.converters.rewrites.rule import Builder, Declined, Replacements, Rule
+from edgesdk.converters.findings import Rewrite
+from edgesdk.converters.graph.builder import Builder
+from edgesdk.converters.graph.divergence import EXACT
+from edgesdk.converters.graph.models import register_constants
+from edgesdk.converters.graph.nodes import dims, layer, maker, operands
+from edgesdk.converters.graph.running import Fragment
+from edgesdk.converters.rewrites.rule import Declined, Replacements, Rule
+from edgesdk.system.arrays import Array, relative_error
 
 logger = logging.getLogger(__name__)
 
 
-def apply_rules(model: onnx.ModelProto, stages: Iterable[Sequence[Rule]]) -> tuple[onnx.ModelProto, list[Rewrite]]:
+def apply_rules(model: ir.Model, stages: Iterable[Sequence[Rule]]) -> tuple[ir.Model, list[Rewrite]]:
     """Each stage runs until none of its rules applies. Outputs keep their names and shapes."""
-    driver = _Driver(link(model))
+    driver = _Driver(model.clone())
     for rules in stages:
         while driver.sweep(rules):
             pass
     # A block that was declined may since have been rewritten in another way.
     declined = [record for (node, _), record in driver.declined.items() if node.graph is not None]
-    return ir.to_proto(driver.model), driver.applied + list(dict.fromkeys(declined))
+    return driver.model, driver.applied + list(dict.fromkeys(declined))
 
 
 class _Driver:
@@ -39,19 +41,17 @@ class _Driver:
         before = len(self.applied)
         for rule in rules:
             for node in list(self.graph):
-                if node.graph is None or not (pattern := rule.patterns.get(node.op_type)):
-                    continue
-                if match := pattern.match(self.model, self.graph, node, check_nodes_are_removable=False):
-                    self._try(rule, node, match.bindings)
+                if node.graph is not None and node.op_type in rule.operators:
+                    self._try(rule, node)
         return len(self.applied) > before
 
-    def _try(self, rule: Rule, node: ir.Node, bindings: dict[str, Any]) -> None:
+    def _try(self, rule: Rule, node: ir.Node) -> None:
         # New nodes stay in the scope of the old one, so that errors can still name the layer.
         scope = (node.name or "").rpartition("/")[0]
-        new = Builder(f"{scope}/rewritten{number}" for number in self._serial)
+        new = Builder(f"{scope}/rewritten", self._serial)
         self.declined.pop((node, rule), None)
         try:
-            result = rule.replace(new, node, **bindings) or {}
+            result = rule.replace(new, node) or {}
             replacements = _nameable(new, {node.outputs[0]: result} if isinstance(result, ir.Value) else result)
             error = _check(new.nodes, replacements) if replacements else None
         except Declined as reason:
@@ -70,9 +70,7 @@ class _Driver:
                     unused.replace_input_with(position, None)
 
     def _commit(self, anchor: ir.Node, nodes: list[ir.Node], replacements: Replacements) -> None:
-        for value in (value for node in nodes for value in node.inputs):
-            if value is not None and value.const_value is not None and not value.is_initializer():
-                self.graph.register_initializer(value)
+        register_constants(self.graph, nodes)
         self.graph.insert_after(anchor, nodes)
         for old, new in replacements.items():
             old.replace_all_uses_with(new, replace_graph_outputs=True)

@@ -5,14 +5,14 @@ Conv(x, filters that mix a few fixed ones) ->  MatMul(the fixed ones, x under ea
 ScatterElements(zeros, ArgMax(guide), 1)   ->  Where(ArgMax(guide) == region, 1, 0)
 """
 
-from typing import Any
-
 import numpy as np
 import onnx_ir as ir
 
-from edgesdk.converters.linked import Array, constant, dims, maker
-from edgesdk.converters.rewrites.parts import Affine, Convolution, Window, attribute, source
-from edgesdk.converters.rewrites.rule import Builder, Declined, rule
+from edgesdk.converters.graph.builder import Builder
+from edgesdk.converters.graph.nodes import attribute, constant, dims, maker, source
+from edgesdk.converters.rewrites.parts import Affine, Convolution, Window
+from edgesdk.converters.rewrites.rule import Declined, rule
+from edgesdk.system.arrays import Array
 
 # With fewer outputs for a region, the extra pass over memory costs more than the multiplications that it saves.
 _MIN_FACTORED_WIDTH = 48
@@ -87,12 +87,9 @@ def _shifted_copies(new: Builder, conv: ir.Node, window: Window) -> ir.Value:
     return x
 
 
-def _scatter(op: Any, background: Any, indices: Any, marks: Any) -> Any:
-    return op.ScatterElements(background, indices, marks)
-
-
-@rule("scatter as a comparison", "ScatterElements", target=_scatter)
-def one_hot(new: Builder, node: ir.Node, background: ir.Value, indices: ir.Value, marks: ir.Value) -> ir.Value:
+@rule("scatter as a comparison", "ScatterElements")
+def one_hot(new: Builder, node: ir.Node) -> ir.Value:
+    background, indices, marks = (source(node, position) for position in range(3))
     shape = dims(background)
     axis = attribute(node, "axis", 0) % len(shape)
     is_one_each = dims(indices) == (*shape[:axis], 1, *shape[axis + 1 :])

@@ -6,25 +6,21 @@ Pixels then lie along the last axis, as they do in the map, so nothing large is 
 FP16 keeps the products and the division in FP32.
 """
 
-from typing import Any
-
 import numpy as np
 import onnx_ir as ir
 
-from edgesdk.converters.linked import constant, dims, maker, operands
+from edgesdk.converters.graph.builder import Builder
+from edgesdk.converters.graph.nodes import attribute, constant, dims, maker, operands, optional_constant, source
 from edgesdk.converters.rewrites.movement import cut
-from edgesdk.converters.rewrites.parts import attribute, optional_constant, read_only_by, source
-from edgesdk.converters.rewrites.rule import Builder, Replacements, rule
+from edgesdk.converters.rewrites.parts import read_only_by
+from edgesdk.converters.rewrites.rule import Replacements, rule
 
 
-def _quotient(op: Any, numerator: Any, divisor: Any, eps: Any) -> Any:
-    return op.Div(numerator, op.Add(divisor, eps))
-
-
-@rule("linear attention without padding", "Div", target=_quotient)
-def linear_attention(
-    new: Builder, node: ir.Node, numerator: ir.Value, divisor: ir.Value, eps: ir.Value
-) -> Replacements | None:
+@rule("linear attention without padding", "Div")
+def linear_attention(new: Builder, node: ir.Node) -> Replacements | None:
+    if not (guarded := maker(source(node, 1), "Add")):
+        return None
+    numerator, divisor, eps = source(node), source(guarded), source(guarded, 1)
     cutters = [cutter for piece in (numerator, divisor) if (cutter := maker(piece, "Slice", "Split"))]
     if len(cutters) < 2 or operands(cutters[0]) != operands(cutters[1]) or len(operands(cutters[0])) > 1:
         return None

@@ -6,8 +6,17 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import onnx_ir as ir
 
-from edgesdk.converters.linked import RESHAPING, Array, constant, dims, maker, operands
-from edgesdk.converters.rewrites.parts import attribute, optional_constant, source
+from edgesdk.converters.graph.nodes import (
+    RESHAPING,
+    attribute,
+    constant,
+    dims,
+    maker,
+    operands,
+    optional_constant,
+    source,
+)
+from edgesdk.system.arrays import Array
 
 _MOVES = RESHAPING | {"Slice", "Split", "SpaceToDepth"}
 

@@ -7,28 +7,14 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from edgesdk.converters.linked import Array, constant, dims, maker
-from edgesdk.converters.rewrites.rule import Builder
+from edgesdk.converters.graph.builder import Builder
+from edgesdk.converters.graph.nodes import attribute, constant, dims, maker, optional_constant, source
+from edgesdk.system.arrays import Array
 
 ELEMENTWISE = frozenset(
     {"Add", "Sub", "Mul", "Div", "Pow", "Sqrt", "Erf", "Clip"}
     | {"Relu", "LeakyRelu", "PRelu", "Elu", "Sigmoid", "HardSigmoid", "HardSwish", "Tanh", "Softplus"}
 )
-
-
-def attribute(node: ir.Node, name: str, default: Any = None) -> Any:
-    value = node.attributes[name].value if name in node.attributes else default
-    return tuple(value) if isinstance(value, list) else value
-
-
-def source(node: ir.Node, position: int = 0) -> ir.Value:
-    value = node.inputs[position]
-    assert value is not None
-    return value
-
-
-def optional_constant(node: ir.Node, position: int) -> Array | None:
-    return constant(node.inputs[position]) if position < len(node.inputs) else None
 
 
 def is_map(value: ir.Value | None) -> bool:

@@ -9,16 +9,11 @@ axis, and on a CPU the permutes cost several times what it saves.
 import numpy as np
 import onnx_ir as ir
 
-from edgesdk.converters.linked import Array, constant, dims, operands
-from edgesdk.converters.rewrites.parts import (
-    ELEMENTWISE,
-    Convolution,
-    attribute,
-    optional_constant,
-    read_only_by,
-    source,
-)
-from edgesdk.converters.rewrites.rule import Builder, Declined, rule
+from edgesdk.converters.graph.builder import Builder
+from edgesdk.converters.graph.nodes import attribute, constant, dims, operands, optional_constant, source
+from edgesdk.converters.rewrites.parts import ELEMENTWISE, Convolution, read_only_by
+from edgesdk.converters.rewrites.rule import Declined, rule
+from edgesdk.system.arrays import Array
 
 _TO_CHANNELS_LAST, _TO_CHANNELS_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
 

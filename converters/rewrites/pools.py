@@ -6,9 +6,10 @@ MaxPool5(x), MaxPool9(x), MaxPool13(x)                               ->  three M
 
 import onnx_ir as ir
 
-from edgesdk.converters.linked import dims
-from edgesdk.converters.rewrites.parts import Window, attribute, source
-from edgesdk.converters.rewrites.rule import Builder, Replacements, rule
+from edgesdk.converters.graph.builder import Builder
+from edgesdk.converters.graph.nodes import attribute, dims, source
+from edgesdk.converters.rewrites.parts import Window
+from edgesdk.converters.rewrites.rule import Replacements, rule
 
 
 @rule("pool as a reduction", "MaxPool", "AveragePool")

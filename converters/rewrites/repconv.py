@@ -3,22 +3,18 @@
 Conv3x3(x) + Conv1x1(x) + BatchNorm(x)  ->  Conv3x3(x)
 """
 
-from typing import Any
-
 import numpy as np
 import onnx_ir as ir
 
-from edgesdk.converters.linked import dims
+from edgesdk.converters.graph.builder import Builder
+from edgesdk.converters.graph.nodes import dims, source
 from edgesdk.converters.rewrites.parts import Affine, Convolution, Window, read_only_by
-from edgesdk.converters.rewrites.rule import Builder, rule
+from edgesdk.converters.rewrites.rule import rule
 
 
-def _sum(op: Any, first: Any, second: Any) -> Any:
-    return op.Add(first, second)
-
-
-@rule("parallel branches as one convolution", "Add", target=_sum)
-def repconv(new: Builder, node: ir.Node, first: ir.Value, second: ir.Value) -> ir.Value | None:
+@rule("parallel branches as one convolution", "Add")
+def repconv(new: Builder, node: ir.Node) -> ir.Value | None:
+    first, second = source(node), source(node, 1)
     if dims(first) != dims(second) or not all(read_only_by(value, [node]) for value in (first, second)):
         return None
     for main, side in ((first, second), (second, first)):

@@ -2,9 +2,6 @@
 
 Conv kxk (SpaceToDepth(x))             ->  Conv 2kx2k, stride 2 (x)
 Conv kxk (Concat(SpaceToDepth(x), y))  ->  Conv 2kx2k, stride 2 (x) + Conv kxk (y)
-x[..., 1::2, ::2]                      ->  depthwise Conv 2x2, stride 2 (x), if no convolution can take it in
-
-ONNX's SpaceToDepth is no way out for the last: between convolutions, OpenVINO runs it slower than the slices.
 """
 
 import itertools
@@ -14,10 +11,12 @@ from typing import NamedTuple
 import numpy as np
 import onnx_ir as ir
 
-from edgesdk.converters.linked import Array, dims
+from edgesdk.converters.graph.builder import Builder
+from edgesdk.converters.graph.nodes import dims
 from edgesdk.converters.rewrites.movement import moves_behind, positions
 from edgesdk.converters.rewrites.parts import Convolution, Window, channel_parts, is_map
-from edgesdk.converters.rewrites.rule import Builder, Declined, rule
+from edgesdk.converters.rewrites.rule import Declined, rule
+from edgesdk.system.arrays import Array
 
 
 class _Stacked(NamedTuple):
@@ -48,18 +47,6 @@ def fold_space_to_depth(new: Builder, node: ir.Node) -> ir.Value | None:
 
     parts = [part for stack in stacks for part in stack.parts]
     return conv.build_apart(new, parts, lambda bias: [strided(s, bias * (s is stacks[0])) for s in stacks])
-
-
-@rule("strided slice as a depthwise convolution", "Slice")
-def unstride_slice(new: Builder, node: ir.Node) -> ir.Value | None:
-    part = node.outputs[0]
-    x, taps = _sampling(part) if is_map(part) and part.dtype == ir.DataType.FLOAT else (None, None)
-    if x is None or taps is None or not np.array_equal(taps[:, 0], np.arange(dims(x)[1])):
-        return None
-    size = dims(x)[2] // dims(part)[2]
-    weight = np.zeros((len(taps), size, size))
-    weight[tuple(taps.T)] = 1
-    return Convolution(x, weight[:, None], np.zeros(len(taps)), Window((size, size)), len(taps)).build(new)
 
 
 def _stacks(value: ir.Value) -> Iterator[_Stacked]:

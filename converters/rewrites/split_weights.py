@@ -1,8 +1,9 @@
-"""Splitting weights and not tensors: in C2f, in gnConv, and for attention's queries, keys and values.
+"""Splitting weights and not tensors: in gnConv, and for attention's queries, keys and values.
 
 Split(Activation(Conv(x, W)))  ->  Activation(Conv(x, W[first])), Activation(Conv(x, W[second]))
 
 The cut is carried back through depthwise and grouped convolutions, concatenations and reshapes into heads.
+A map whose pieces are all joined again, as in C2f, stays whole: back ends cut it without a copy.
 """
 
 import itertools
@@ -11,7 +12,8 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from edgesdk.converters.linked import Array, constant, dims, maker
+from edgesdk.converters.graph.builder import Builder
+from edgesdk.converters.graph.nodes import constant, dims, maker, source
 from edgesdk.converters.rewrites.movement import moves_behind, positions
 from edgesdk.converters.rewrites.parts import (
     ELEMENTWISE,
@@ -22,9 +24,9 @@ from edgesdk.converters.rewrites.parts import (
     joins_channels,
     per_channel,
     read_only_by,
-    source,
 )
-from edgesdk.converters.rewrites.rule import Builder, Declined, Replacements, rule
+from edgesdk.converters.rewrites.rule import Declined, Replacements, rule
+from edgesdk.system.arrays import Array
 
 # Below these, the nodes that a cut through a grouped convolution adds cost a CPU more than the copy that it saves.
 MIN_VALUES_FOR_A_NODE = 8192
@@ -39,6 +41,8 @@ class _Indivisible(Exception):
 def split_weights(new: Builder, node: ir.Node) -> Replacements | None:
     cutters = [reader for reader in source(node).consumers() if reader.op_type in ("Split", "Slice")]
     pieces = [piece for cutter in cutters for piece in cutter.outputs if piece.uses() or piece.is_graph_output()]
+    if all(any(map(joins_channels, piece.consumers())) for piece in pieces):
+        return None
     selector = _Selector(new, cutters)
     try:
         replacements = {piece: selector.piece(piece) for piece in pieces}

@@ -6,9 +6,11 @@ Conv1x1(Concat(Upsample(a), b))  ->  Upsample(Conv1x1(a)) + Conv1x1(b)
 import numpy as np
 import onnx_ir as ir
 
-from edgesdk.converters.linked import Array, dims, maker, operands
-from edgesdk.converters.rewrites.parts import Convolution, attribute, channel_parts, optional_constant, source
-from edgesdk.converters.rewrites.rule import Builder, rule
+from edgesdk.converters.graph.builder import Builder
+from edgesdk.converters.graph.nodes import attribute, dims, maker, operands, optional_constant, source
+from edgesdk.converters.rewrites.parts import Convolution, channel_parts
+from edgesdk.converters.rewrites.rule import rule
+from edgesdk.system.arrays import Array
 
 
 @rule("1x1 convolution ahead of upsampling", "Conv")

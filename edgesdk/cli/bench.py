@@ -4,13 +4,12 @@ from typing import Any
 import click
 import msgspec
 
-from edgesdk.benchmark import Benchmark, benchmark_precisions
+from edgesdk.bundle.summary import describe_cost
 from edgesdk.cli.inputs import image_files
-from edgesdk.cli.options import PATH, bundle_argument, detector_options, json_option
+from edgesdk.cli.options import PATH, bundle_argument, detector_options, json_option, report_option
 from edgesdk.cli.output import print_json, print_table
-from edgesdk.cli.report import report_option
+from edgesdk.evaluation.benchmark import Benchmark, benchmark_precisions
 from edgesdk.options import checked_size
-from edgesdk.summary import describe_cost
 
 _MOST_FRAMES = 32
 
@@ -51,7 +50,7 @@ def command(
             click.echo()
             print_table(map(_side_by_side, results), ("precision", "p50 ms", "p99 ms", "frames/s", "start s", "MB"))
     if report:
-        from edgesdk.converters.page.commands import write_benchmark_page
+        from edgesdk.converters.html_report.commands import write_benchmark_page
 
         write_benchmark_page(report, bundle, options, files, results)
 

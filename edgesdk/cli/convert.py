@@ -5,12 +5,11 @@ import click
 import msgspec
 
 import edgesdk
-from edgesdk.cli.options import PATH, bit_depth_option, json_option, nms_options
+from edgesdk.bundle.manifest import CropResize, Precision
+from edgesdk.bundle.summary import bundle_rows
+from edgesdk.cli.options import PATH, bit_depth_option, json_option, nms_options, report_option
 from edgesdk.cli.output import print_json, print_table
-from edgesdk.cli.report import report_option
-from edgesdk.converters.families import Family
-from edgesdk.manifest import CropResize, Precision
-from edgesdk.summary import bundle_rows
+from edgesdk.converters.importers.families import Family
 
 
 @click.command("convert")

@@ -2,7 +2,7 @@ import click
 
 from edgesdk.cli.options import json_option
 from edgesdk.cli.output import print_json, print_table
-from edgesdk.diagnosis import check_backends, describe_machine
+from edgesdk.evaluation.doctor import check_backends, describe_machine
 from edgesdk.runtimes.cache import cache_folder
 
 

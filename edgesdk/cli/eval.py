@@ -5,13 +5,13 @@ from typing import Any
 import click
 import msgspec
 
-from edgesdk.cli.options import PATH, bundle_argument, detector_options, json_option
+from edgesdk.cli.options import PATH, bundle_argument, detector_options, json_option, report_option
 from edgesdk.cli.output import print_json, print_table, progress
-from edgesdk.cli.report import report_option
 from edgesdk.datasets import load_labelled_set
 from edgesdk.detector import Detector
-from edgesdk.evaluation import Evaluation, evaluate, inspect_images, scorable
-from edgesdk.ranking import Suggestion, suggest_thresholds
+from edgesdk.evaluation import Evaluation, evaluate
+from edgesdk.evaluation.curves import Suggestion, suggest_thresholds
+from edgesdk.evaluation.scores import inspect_images, scorable
 
 
 @click.command("eval")
@@ -41,7 +41,7 @@ def command(
     result = evaluate(results.every, labelled, conf=detector.thresholds, working=results.working)
     suggestions = suggest_thresholds(results.every, labelled, recall) if recall else []
     if report:
-        from edgesdk.converters.page.commands import write_evaluation_page
+        from edgesdk.converters.html_report.commands import write_evaluation_page
 
         write_evaluation_page(report, bundle, options, labelled, results)
     conf = {name: round(value, 6) for name, value in zip(detector.names, detector.thresholds.tolist(), strict=True)}

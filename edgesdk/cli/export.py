@@ -3,9 +3,9 @@ from typing import Any, get_args
 
 import click
 
+from edgesdk.bundle.manifest import Precision
 from edgesdk.cli.options import PATH, bundle_argument, json_option
 from edgesdk.cli.output import print_json, print_table
-from edgesdk.manifest import Precision
 
 
 @click.command("export")

@@ -3,9 +3,9 @@ from pathlib import Path
 import click
 
 from edgesdk.bundle import read_bundle
+from edgesdk.bundle.summary import bundle_rows
 from edgesdk.cli.options import bundle_argument, json_option
 from edgesdk.cli.output import print_json, print_table
-from edgesdk.summary import bundle_rows
 
 
 @click.command("info")

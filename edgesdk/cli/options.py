@@ -6,7 +6,9 @@ from typing import Any, TypeVar, get_args
 
 import click
 
-from edgesdk.manifest import NmsKind, Precision
+from edgesdk.bundle.manifest import Precision
+from edgesdk.heads.rules import NmsKind
+from edgesdk.options import checked_report
 from edgesdk.runtimes import BACKENDS
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -75,3 +77,12 @@ detector_options = _together(
     click.option("--check-exposure", is_flag=True, help="Refuse frames far darker, brighter or flatter than usual."),
 )
 """The keyword arguments of `Detector`."""
+
+
+def _checked(context: click.Context, parameter: click.Parameter, path: Path | None) -> Path | None:
+    return path and checked_report(path)
+
+
+report_option = click.option(
+    "--report", type=PATH, metavar="FILE.html", callback=_checked, help="Also write a self-contained page to sign off."
+)

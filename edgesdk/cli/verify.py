@@ -8,7 +8,7 @@ from edgesdk.cli.inputs import image_files
 from edgesdk.cli.options import PATH, bundle_argument, detector_options, json_option
 from edgesdk.cli.output import print_json, print_table, progress
 from edgesdk.detector import Detector
-from edgesdk.device_check import check_device
+from edgesdk.evaluation.verify import check_device
 
 
 @click.command("verify")

@@ -9,8 +9,9 @@ from typing import Annotated
 import msgspec
 
 from edgesdk.datasets.samples import Label, LabelledSet, Sample, checked_labels, report_missing_images
-from edgesdk.datasets.sources import SPLIT_SPELLINGS, MissingSplitError, portable, read_bytes, spellings, visible_files
+from edgesdk.datasets.sources import SPLIT_SPELLINGS, MissingSplitError, portable, read_bytes, spellings
 from edgesdk.errors import DatasetError
+from edgesdk.system.files import visible_files
 
 
 class _Image(msgspec.Struct):

@@ -8,11 +8,12 @@ from pathlib import Path
 
 from edgesdk.datasets.coco import coco_files, read_coco, read_coco_folder
 from edgesdk.datasets.samples import LabelledSet
-from edgesdk.datasets.sources import MissingSplitError, read_bytes, visible_files
+from edgesdk.datasets.sources import MissingSplitError, read_bytes
 from edgesdk.datasets.voc import read_voc
 from edgesdk.datasets.yolo import read_yolo
 from edgesdk.errors import DatasetError
 from edgesdk.images import list_images
+from edgesdk.system.files import visible_files
 
 logger = logging.getLogger(__name__)
 

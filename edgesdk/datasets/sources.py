@@ -38,11 +38,3 @@ def read_lines(path: Path) -> list[str]:
 def portable(path: object) -> Path:
     """A path from a label file, which may have been written on Windows."""
     return Path(str(path).replace("\\", "/"))
-
-
-def visible_files(folder: Path, suffixes: tuple[str, ...], *, recursive: bool = True) -> list[Path]:
-    return sorted(
-        path
-        for path in folder.glob("**/*" if recursive else "*")
-        if path.suffix.lower() in suffixes and not any(part.startswith(".") for part in path.relative_to(folder).parts)
-    )

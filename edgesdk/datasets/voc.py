@@ -6,16 +6,10 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from edgesdk.datasets.samples import Label, LabelledSet, Sample, checked_labels, report_missing_images
-from edgesdk.datasets.sources import (
-    SPLIT_SPELLINGS,
-    MissingSplitError,
-    read_bytes,
-    read_lines,
-    spellings,
-    visible_files,
-)
+from edgesdk.datasets.sources import SPLIT_SPELLINGS, MissingSplitError, read_bytes, read_lines, spellings
 from edgesdk.errors import DatasetError
 from edgesdk.images import list_images
+from edgesdk.system.files import visible_files
 
 
 def read_voc(folder: Path, split: str) -> LabelledSet:

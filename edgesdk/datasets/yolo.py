@@ -6,17 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from edgesdk.datasets.samples import Label, LabelledSet, Sample, checked_labels, report_missing_images
-from edgesdk.datasets.sources import (
-    SPLIT_SPELLINGS,
-    MissingSplitError,
-    portable,
-    read_bytes,
-    read_lines,
-    spellings,
-    visible_files,
-)
+from edgesdk.datasets.sources import SPLIT_SPELLINGS, MissingSplitError, portable, read_bytes, read_lines, spellings
 from edgesdk.errors import DatasetError, MissingExtraError
 from edgesdk.images import list_images
+from edgesdk.system.files import visible_files
 
 # Labelling tools let a box overhang the picture a little. Far beyond that, the numbers are pixels.
 LARGEST_SHARE = 1.5

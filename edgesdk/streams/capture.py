@@ -16,7 +16,7 @@ from collections.abc import Callable
 import msgspec
 import numpy as np
 
-from edgesdk.frames import Frame
+from edgesdk.images.frame import Frame
 from edgesdk.streams.addresses import Address
 from edgesdk.streams.messages import Damaged, Ended, Message, Request, send
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from edgesdk.errors import DroppedFrameError, FrameError, SourceError
-from edgesdk.frames import Frame, FrameLike
+from edgesdk.images.frame import Frame, FrameLike
 from edgesdk.streams.addresses import Address
 from edgesdk.streams.capture import POLL_SECONDS, Capture
 from edgesdk.streams.messages import Damaged, Ended

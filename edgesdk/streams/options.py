@@ -2,8 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from edgesdk.manifest import Count, Positive
-from edgesdk.options import checked
+from edgesdk.options import Count, Positive, checked
 
 OnDrop = Literal["count", "raise"]
 OnError = Literal["raise", "yield"]

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from edgesdk.detections import Detections
 from edgesdk.errors import EdgeSDKError
-from edgesdk.frames import Frame, FrameLike
+from edgesdk.images.frame import Frame, FrameLike
 
 
 class Tagged(NamedTuple):

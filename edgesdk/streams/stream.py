@@ -8,8 +8,8 @@ from pathlib import Path
 
 from edgesdk.detections import Detections
 from edgesdk.errors import DroppedFrameError, FrameError, InferenceError, OptionError, SourceError
-from edgesdk.frames import Frame, FrameLike
 from edgesdk.images import IMAGE_SUFFIXES, list_images
+from edgesdk.images.frame import Frame, FrameLike
 from edgesdk.streams import feeds
 from edgesdk.streams.addresses import Address, address_of
 from edgesdk.streams.options import StreamOptions

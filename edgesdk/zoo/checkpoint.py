@@ -11,7 +11,7 @@ import safetensors.torch
 from torch import Tensor, nn
 
 from edgesdk.errors import ConversionError, OptionError
-from edgesdk.files import write_atomically
+from edgesdk.system.files import write_atomically
 from edgesdk.zoo.catalogue import build
 from edgesdk.zoo.classifier import CropClassifier, CropRules
 from edgesdk.zoo.network import Yolo

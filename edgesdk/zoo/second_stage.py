@@ -9,11 +9,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from edgesdk.bundle.manifest import Classifier
 from edgesdk.datasets import Sample
 from edgesdk.errors import OptionError
-from edgesdk.frames import Frame, as_frame
-from edgesdk.manifest import Classifier
-from edgesdk.second_stage import write_crop
+from edgesdk.images.frame import Frame, as_frame
+from edgesdk.inference.second_stage import write_crop
 from edgesdk.zoo.classifier import ARCHITECTURE, CropClassifier
 
 logger = logging.getLogger(__name__)

@@ -1,8 +1,10 @@
-"""Folding biases, sums and activations into the operator before them, which spares a pass over the map each."""
+"""Saving passes over a map: folding operators into the one before them, and joining what was cut without a copy."""
 
 import dataclasses
+import itertools
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -46,7 +48,7 @@ def _with_swish(operators: Sequence[Operator]) -> list[Operator]:
         if gate.kind == "Sigmoid" and len(following := readers[gate.outputs[0]]) == 1:
             (product,) = following
             if product.kind == "Multiply" and gate.inputs[0] in product.inputs:
-                replaced |= {gate: None, product: Operator("Swish", gate.inputs, product.outputs)}
+                replaced |= {gate: None, product: Operator("Swish", gate.inputs, product.outputs, name=product.name)}
     return [kept for operator in operators if (kept := replaced.get(operator, operator))]
 
 
@@ -65,3 +67,43 @@ def _absorb(head: Operator, following: Operator) -> Operator | None:
     if head.bias is None and head.activation is None and other.shape == (1, result.shape[1], 1, 1):
         return dataclasses.replace(longer, bias=other.constant.reshape(-1).astype(np.float32))
     return None
+
+
+class _Piece(NamedTuple):
+    whole: Value
+    start: int
+
+
+def joins_channels(operator: Operator) -> bool:
+    return operator.kind == "Concat" and len(operator.outputs[0].shape) == 4 and operator.options["axis"] % 4 == 1
+
+
+def rejoin(operators: Sequence[Operator]) -> list[Operator]:
+    pieces = {value: piece for operator in operators for value, piece in _pieces(operator).items()}
+    return [
+        dataclasses.replace(operator, inputs=_wholes(operator.inputs, pieces)) if joins_channels(operator) else operator
+        for operator in operators
+    ]
+
+
+def _pieces(operator: Operator) -> dict[Value, _Piece]:
+    """Those of its outputs that are a run of its input's channels."""
+    if operator.kind in ("Split", "VariadicSplit") and operator.inputs[1].fixed.item() == 1:
+        edges = itertools.accumulate((value.shape[1] for value in operator.outputs), initial=0)
+        return {value: _Piece(operator.inputs[0], edge) for value, edge in zip(operator.outputs, edges, strict=False)}
+    if operator.kind == "Slice":
+        starts, _, *steps_and_axes = (value.fixed.tolist() for value in operator.inputs[1:])
+        if steps_and_axes == [[1], [1]]:
+            return {operator.outputs[0]: _Piece(operator.inputs[0], starts[0])}
+    return {}
+
+
+def _wholes(values: Sequence[Value], pieces: dict[Value, _Piece]) -> list[Value]:
+    """With each run of pieces that makes up a whole map replaced by that map."""
+    result: list[Value] = []
+    for whole, grouped in itertools.groupby(values, lambda value: pieces[value].whole if value in pieces else None):
+        run = list(grouped)
+        edges = list(itertools.accumulate((value.shape[1] for value in run), initial=0))
+        is_whole = whole and edges == [*(pieces[value].start for value in run), whole.shape[1]]
+        result += [whole] if whole and is_whole else run
+    return result

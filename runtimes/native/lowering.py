@@ -6,45 +6,48 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from edgesdk.bundle.manifest import Graph
 from edgesdk.errors import UnsupportedGraphError
-from edgesdk.manifest import Graph
-from edgesdk.runtimes.native.fusion import CONVOLUTIONS, fuse
-from edgesdk.runtimes.native.joins import joins_channels, rejoin
+from edgesdk.runtimes.native.fusion import CONVOLUTIONS, fuse, joins_channels, rejoin
 from edgesdk.runtimes.native.memory import CHANNELS_LAST, memory_order, reshaped
-from edgesdk.runtimes.native.operators import Operator, Value, read_operators
+from edgesdk.runtimes.native.operators import Operator, Value, read_operators, refusal
 from edgesdk.runtimes.native.products import convolve, multiply_matrices
-from edgesdk.runtimes.native.program import FLOAT_BYTES, Floats, Level, Pixels, Program
+from edgesdk.runtimes.native.program import FLOAT_BYTES, InstructionSet, Pixels, Program
 from edgesdk.runtimes.native.steps import ACTIVATIONS, OPERATIONS, Activation, Ending, Kind, Steps, Window
 from edgesdk.runtimes.native.weights import stem_panels
+from edgesdk.system.arrays import Floats
 
 
-def compile_program(graph: Graph, model: bytes, level: Level) -> Program:
+def compile_program(graph: Graph, model: bytes, isa: InstructionSet) -> Program:
     operators = rejoin(fuse(read_operators(model)))
-    if unknown := sorted({operator.kind for operator in operators} - _LOWERINGS.keys()):
-        raise UnsupportedGraphError(f"it has no kernel for {', '.join(unknown)}")
-    lowering = _Lowering(graph, level)
+    lowering = _Lowering(graph, isa)
     lowering.reserve_concatenations(operators)
     for operator in operators:
-        _LOWERINGS[operator.kind](lowering, operator)
+        try:
+            _require(operator.kind in _LOWERINGS, "there is no kernel for this operator")
+            _LOWERINGS[operator.kind](lowering, operator)
+        except UnsupportedGraphError as error:
+            raise refusal(operator.name, operator.kind, error) from None
     return lowering.steps.finish(lowering.entry, lowering.outputs)
 
 
-def _require(condition: object, operator: Operator) -> None:
+def _require(condition: object, otherwise: str) -> None:
     if not condition:
-        raise UnsupportedGraphError(f"it has no kernel for this form of {operator.kind}")
+        raise UnsupportedGraphError(otherwise)
 
 
 def _activation(operator: Operator | None) -> Activation:
     if operator is None:
         return Activation()
     slopes = {float(slope) for value in operator.inputs[1:] for slope in np.unique(value.fixed)}
-    _require(len(slopes) == (operator.kind == "PRelu"), operator)
+    _require(len(slopes) == (operator.kind == "PRelu"), "its activation has a slope for each channel")
     return Activation(ACTIVATIONS[operator.kind], *slopes)
 
 
 def _window(operator: Operator, kernel: Sequence[int]) -> Window:
     options = operator.options
-    _require(len(kernel) == 2 and options["auto_pad"] in ("explicit", "valid"), operator)
+    _require(len(kernel) == 2, "its window is not 2D")
+    _require(options["auto_pad"] in ("explicit", "valid"), "its padding is automatic and not explicit")
     return Window(kernel, options["strides"], options.get("dilations", (1, 1)), options["pads_begin"])
 
 
@@ -53,8 +56,8 @@ def _parts(whole: Floats, values: Sequence[Value], axis: int) -> list[Floats]:
 
 
 class _Lowering:
-    def __init__(self, graph: Graph, level: Level) -> None:
-        self._graph, self._level = graph, level
+    def __init__(self, graph: Graph, isa: InstructionSet) -> None:
+        self._graph, self._isa = graph, isa
         self.steps = Steps()
         self._memory = self.steps.memory
         input_bytes = math.prod(graph.input.shape) * np.dtype(graph.input_type).itemsize
@@ -119,17 +122,17 @@ class _Lowering:
         ending = Ending(operator.bias, _activation(operator.activation), addend, operator.adds_before_activation)
         out = self._new_output(operator, CHANNELS_LAST)
         if source in self._pixels and source.shape[1] <= 4 and (len(grouped), *window.dilation) == (1, 1, 1):
-            panels = self._memory.constant(stem_panels(grouped[0], self._level))
+            panels = self._memory.constant(stem_panels(grouped[0], self._isa))
             self.steps.slide(Kind.STEM, out, self._pixels[source], panels, window, ending)
         else:
-            convolve(self.steps, out, self._view(source), grouped, window, ending, self._level)
+            convolve(self.steps, out, self._view(source), grouped, window, ending, self._isa)
 
     def matrix_product(self, operator: Operator) -> None:
         left, right = map(self._view, operator.inputs)
-        _require(min(left.ndim, right.ndim) >= 2, operator)
+        _require(min(left.ndim, right.ndim) >= 2, "one of its inputs is a vector")
         left = left.swapaxes(-1, -2) if operator.options["transpose_a"] else left
         right = right.swapaxes(-1, -2) if operator.options["transpose_b"] else right
-        self._views[operator.outputs[0]] = multiply_matrices(self.steps, left, right, self._level)
+        self._views[operator.outputs[0]] = multiply_matrices(self.steps, left, right, self._isa)
 
     def max_pool(self, operator: Operator) -> None:
         window, source = _window(operator, operator.options["kernel"]), self._view(operator.inputs[0])
@@ -146,12 +149,12 @@ class _Lowering:
     def clip(self, operator: Operator) -> None:
         """The kernel keeps a NaN only in its second input, so the bound goes first."""
         bound, source = sorted(operator.inputs, key=lambda value: value.constant is None)
-        _require(bound.constant is not None, operator)
+        _require(bound.constant is not None, "neither of its inputs is a constant")
         self.arithmetic(dataclasses.replace(operator, inputs=[bound, source]))
 
     def square(self, operator: Operator) -> None:
         source, exponent = self._view(operator.inputs[0]), operator.inputs[1].fixed
-        _require((exponent == 2).all(), operator)
+        _require((exponent == 2).all(), "its exponent is not 2")
         out = self._new_output(operator, memory_order(np.broadcast_to(source, operator.outputs[0].shape)))
         self.steps.map(out, [source, source], OPERATIONS["Multiply"])
 
@@ -166,7 +169,8 @@ class _Lowering:
     def pad(self, operator: Operator) -> None:
         source = self._view(operator.inputs[0])
         before, after, *filling = (value.fixed for value in operator.inputs[1:])
-        _require(operator.options["pad_mode"] == "constant" and min(*before, *after) >= 0, operator)
+        _require(operator.options["pad_mode"] == "constant", "it does not pad with a constant")
+        _require(min(*before, *after) >= 0, "its padding is negative")
         out = self.steps.copy(
             self._new_output(operator, memory_order(source)), self._memory.constant(filling[0] if filling else 0)
         )
@@ -187,12 +191,13 @@ class _Lowering:
     def upsample(self, operator: Operator) -> None:
         source, shape, options = self._view(operator.inputs[0]), operator.outputs[0].shape, operator.options
         rule = options["mode"], options["coordinate_transformation_mode"], options["nearest_mode"]
-        _require(rule == ("nearest", "asymmetric", "floor") and len(shape) == 4, operator)
+        _require(rule == ("nearest", "asymmetric", "floor"), f"it resizes by {', '.join(rule)}")
+        _require(len(shape) == 4, "its input is not a 2D map")
         batch, channels, rows, columns = source.shape
         down, across = shape[2] // rows, shape[3] // columns
-        _require(shape == (batch, channels, rows * down, columns * across), operator)
         # 2.1 times 4 rows are 8 rows too, but other ones.
-        _require(options["shape_calculation_mode"] == "sizes" or not (operator.inputs[1].fixed % 1).any(), operator)
+        is_whole = options["shape_calculation_mode"] == "sizes" or not (operator.inputs[1].fixed % 1).any()
+        _require(is_whole and shape == (batch, channels, rows * down, columns * across), "its factor is not whole")
         out = self._new_output(operator, CHANNELS_LAST).reshape(batch, channels, rows, down, columns, across)
         self.steps.copy(out, source[:, :, :, None, :, None])
 
@@ -210,7 +215,7 @@ class _Lowering:
     def slice(self, operator: Operator) -> None:
         source = self._view(operator.inputs[0])
         starts, stops, steps, *given_axes = (value.fixed.tolist() for value in operator.inputs[1:])
-        _require(min(steps) > 0, operator)
+        _require(min(steps) > 0, "it steps backwards")
         index = [slice(None)] * source.ndim
         for axis, *bounds in zip(*given_axes or [range(len(starts))], starts, stops, steps, strict=True):
             index[axis] = slice(*bounds)

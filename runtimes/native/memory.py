@@ -12,7 +12,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from edgesdk.runtimes.native.program import CACHE_LINE_FLOATS, FLOAT_BYTES, Floats, aligned_floats, round_up
+from edgesdk.runtimes.native.program import CACHE_LINE_FLOATS, FLOAT_BYTES, aligned_floats, round_up
+from edgesdk.system.arrays import Floats
 
 CHANNELS_LAST = (0, 2, 3, 1)
 

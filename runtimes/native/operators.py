@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgesdk.errors import UnsupportedGraphError
-from edgesdk.telemetry import import_without_telemetry
+from edgesdk.system.telemetry import import_without_telemetry
 
 
 @dataclasses.dataclass(eq=False)
@@ -32,10 +32,15 @@ class Operator:
     inputs: list[Value]
     outputs: list[Value]
     options: dict[str, Any] = dataclasses.field(default_factory=dict)
+    name: str = ""
     bias: NDArray[np.float32] | None = None
     activation: "Operator | None" = None
     addend: Value | None = None
     adds_before_activation: bool = False
+
+
+def refusal(name: str, kind: str, reason: object) -> UnsupportedGraphError:
+    return UnsupportedGraphError(f"in layer {name} ({kind}), {reason}")
 
 
 def read_operators(model: bytes) -> list[Operator]:
@@ -52,17 +57,17 @@ def read_operators(model: bytes) -> list[Operator]:
     values: dict[Any, Value] = {}
     operators = []
     for node in network.get_ordered_ops():
-        kind = node.get_type_name()
+        kind, name = node.get_type_name(), node.get_friendly_name()
         if kind == "Constant":
             values[node.output(0)] = Value(tuple(node.output(0).shape), np.array(node.data))
             continue
         # Only the pixels, and the indices that a pool offers, are not floats.
         if kind != "Parameter" and node.get_output_element_type(0) != ov.Type.f32:
-            raise UnsupportedGraphError(f"its {kind} does not give FP32 values")
+            raise refusal(name, kind, "the result is not FP32")
         if any(output.get_target_inputs() for output in node.outputs()[1:] if output.element_type != ov.Type.f32):
-            raise UnsupportedGraphError(f"it uses the indices of a {kind}")
+            raise refusal(name, kind, "the indices are used too")
         values |= {output: Value(tuple(output.shape)) for output in node.outputs()}
         options = {"names": node.output(0).names} if kind == "Result" else node.get_attributes()
         inputs, outputs = ([values[port] for port in ports] for ports in (node.input_values(), node.outputs()))
-        operators.append(Operator(kind, inputs, outputs, options))
+        operators.append(Operator(kind, inputs, outputs, options, name))
     return operators

@@ -3,15 +3,15 @@
 import math
 import struct
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float32]
+from edgesdk.system.arrays import Floats
+
 Pixels = NDArray[np.uint8]
-View = NDArray[Any]
 # Part of the cache key. Raise it when a change to the compiler or the kernels outdates stored programs.
 REVISION = 1
 FLOAT_BYTES = 4
@@ -19,7 +19,7 @@ CACHE_LINE_FLOATS = 16
 _SIZE = struct.Struct("<Q")
 
 
-class Level(NamedTuple):
+class InstructionSet(NamedTuple):
     """The kernels of one instruction set."""
 
     name: str

@@ -14,19 +14,19 @@ from numpy.typing import NDArray
 
 from edgesdk._version import __version__
 from edgesdk.bundle import Bundle
+from edgesdk.bundle.manifest import Graph, Precision
 from edgesdk.errors import BackendError, OptionError, UnsupportedGraphError
-from edgesdk.machine import physical_cores
-from edgesdk.manifest import Graph, Precision
-from edgesdk.runtimes.base import BlockingSlot, Executable, Outputs, Runtime, Slot
+from edgesdk.runtimes.base import Executable, Outputs, Runtime, Slot
 from edgesdk.runtimes.cache import CacheEntry
-from edgesdk.runtimes.native.program import FLOAT_BYTES, REVISION, Level, Program, aligned_floats
+from edgesdk.runtimes.native.program import FLOAT_BYTES, REVISION, InstructionSet, Program, aligned_floats
+from edgesdk.system.machine import physical_cores
 
 try:
-    from edgesdk import _network
+    from edgesdk import _engine
 except ImportError as error:
     raise BackendError("The native back end was not built: it needs Linux on x86-64, and GCC or Clang.") from error
 
-LEVEL_VARIABLE = "EDGESDK_NATIVE_LEVEL"
+ISA_VARIABLE = "EDGESDK_NATIVE_LEVEL"
 _MOST_THREADS = 64
 # Beyond this, the steps of a detector are too small to share out.
 _MOST_THREADS_UNASKED = 16
@@ -34,22 +34,21 @@ _MOST_THREADS_UNASKED = 16
 _MOST_STREAMS = 8
 
 
-class Crews:
-    """The helper threads of each stream. They end with the last executable that holds them."""
+class ThreadPools:
+    """The worker threads of each stream. They end with the last executable that holds them."""
 
     def __init__(self, streams: int, threads: int) -> None:
         self.threads = threads
-        self.in_turn = itertools.cycle([_network.new_crew(threads) for _ in range(streams)])
+        self.in_turn = itertools.cycle([_engine.new_pool(threads) for _ in range(streams)])
 
 
-class NativeSlot(BlockingSlot):
-    def __init__(self, graph: Graph, program: Program, level: Level, crews: Crews) -> None:
-        super().__init__()
+class NativeSlot(Slot):
+    def __init__(self, graph: Graph, program: Program, isa: InstructionSet, pools: ThreadPools) -> None:
         layout = program.layout
         arena = aligned_floats(layout.arena_size)
         self._call = (
-            _network.new_job(layout.steps, arena, program.constants, level.name, crews.threads),
-            next(crews.in_turn),
+            _engine.new_job(layout.steps, arena, program.constants, isa.name, pools.threads),
+            next(pools.in_turn),
         )
         self.input = np.ndarray(graph.input.shape, graph.input_type, arena[layout.input_offset :])
         self._outputs: Outputs = {
@@ -58,31 +57,30 @@ class NativeSlot(BlockingSlot):
         }
 
     def run(self) -> Outputs:
-        _network.run(*self._call)
+        _engine.run(*self._call)
         return self._outputs
 
     def time_steps(self) -> NDArray[np.float64]:
         """Run, and give the seconds of each step."""
-        return np.frombuffer(_network.run(*self._call, True))
+        return np.frombuffer(_engine.run(*self._call, True))
 
     def close(self) -> None:
-        super().close()
         vars(self).pop("_call", None)
 
 
 class NativeExecutable(Executable):
-    def __init__(self, graph: Graph, program: Program, level: Level, crews: Crews) -> None:
+    def __init__(self, graph: Graph, program: Program, isa: InstructionSet, pools: ThreadPools) -> None:
         super().__init__(graph)
-        self.program, self._level, self._crews = program, level, crews
+        self.program, self._isa, self._pools = program, isa, pools
 
     def serialize(self) -> bytes:
         return self.program.to_bytes()
 
     def _new_slot(self) -> Slot:
-        return NativeSlot(self.graph, self.program, self._level, self._crews)
+        return NativeSlot(self.graph, self.program, self._isa, self._pools)
 
     def _release(self) -> None:
-        del self.program, self._crews
+        del self.program, self._pools
 
 
 class NativeRuntime(Runtime):
@@ -96,18 +94,18 @@ class NativeRuntime(Runtime):
         self._require_cpu(device)
         if not importlib.util.find_spec("openvino"):
             raise BackendError("The native back end reads graphs with OpenVINO. Run: pip install openvino")
-        self.level = _chosen_level()
+        self.isa = _chosen_isa()
         self._threads = min(threads or min(physical_cores(), _MOST_THREADS_UNASKED), _MOST_THREADS)
         self._streams = 1
-        self._crews: weakref.WeakValueDictionary[int, Crews] = weakref.WeakValueDictionary()
+        self._pools: weakref.WeakValueDictionary[int, ThreadPools] = weakref.WeakValueDictionary()
         # A program does not depend on the threads, so the set-up for throughput shares it.
         self._programs: weakref.WeakValueDictionary[str, Program] = weakref.WeakValueDictionary()
 
     def fingerprint(self) -> object:
-        return self.level, REVISION
+        return self.isa, REVISION
 
     def for_throughput(self) -> Runtime:
-        """Callers compute on their own threads, so frames side by side need no helpers and share no data."""
+        """Callers compute on their own threads, so frames side by side need no workers and share no data."""
         if self._threads == 1:
             return self
         bulk = copy.copy(self)
@@ -139,7 +137,7 @@ class NativeRuntime(Runtime):
         from edgesdk.runtimes.native.lowering import compile_program  # a warm start needs no compiler
 
         try:
-            return self._executable(graph, compile_program(graph, model, self.level))
+            return self._executable(graph, compile_program(graph, model, self.isa))
         except UnsupportedGraphError as error:
             raise UnsupportedGraphError(
                 f"The native back end cannot run {graph.model_file}: {error}. OpenVINO can."
@@ -156,17 +154,17 @@ class NativeRuntime(Runtime):
         return self._executable(graph, Program.from_bytes(compiled))
 
     def _executable(self, graph: Graph, program: Program) -> Executable:
-        crews = self._crews.get(self._streams) or Crews(self._streams, self._threads // self._streams)
-        self._crews[self._streams] = crews
-        return NativeExecutable(graph, program, self.level, crews)
+        pools = self._pools.get(self._streams) or ThreadPools(self._streams, self._threads // self._streams)
+        self._pools[self._streams] = pools
+        return NativeExecutable(graph, program, self.isa, pools)
 
 
-def _chosen_level() -> Level:
-    levels = {name: Level(name, *sizes) for name, *sizes in _network.levels()}
-    if wanted := os.environ.get(LEVEL_VARIABLE):
-        if wanted not in levels:
-            raise OptionError(f"{LEVEL_VARIABLE} is {wanted!r}, but this processor runs {', '.join(levels)}.")
-        return levels[wanted]
-    if len(levels) == 1:
+def _chosen_isa() -> InstructionSet:
+    isas = {name: InstructionSet(name, *sizes) for name, *sizes in _engine.instruction_sets()}
+    if wanted := os.environ.get(ISA_VARIABLE):
+        if wanted not in isas:
+            raise OptionError(f"{ISA_VARIABLE} is {wanted!r}, but this processor runs {', '.join(isas)}.")
+        return isas[wanted]
+    if len(isas) == 1:
         raise BackendError("The native back end needs a processor with AVX2 and FMA.")
-    return list(levels.values())[-1]
+    return list(isas.values())[-1]

@@ -1,4 +1,4 @@
-"""The steps that the kernels know, and their records as `csrc/network/step.h` reads them."""
+"""The steps that the kernels know, and their records as `csrc/engine/step.h` reads them."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -10,12 +10,13 @@ from numpy.lib.stride_tricks import as_strided
 
 from edgesdk.errors import UnsupportedGraphError
 from edgesdk.runtimes.native.memory import CHANNELS_LAST, Memory, memory_order, merge_axes, reshaped
-from edgesdk.runtimes.native.program import FLOAT_BYTES, Floats, Layout, Pixels, Program, View
+from edgesdk.runtimes.native.program import FLOAT_BYTES, Layout, Pixels, Program
+from edgesdk.system.arrays import Array, Floats
 
-# Numbered as in step.h, where 0 is "none".
+# Numbered as in step.h, where 0 is "none". A test compares the two.
 OPERATIONS = {"Add": 1, "Subtract": 2, "Multiply": 3, "Divide": 4, "Maximum": 5, "Minimum": 6}
 ACTIVATIONS = {"Swish": 1, "PRelu": 2, "Relu": 3, "Sigmoid": 4, "HSwish": 5, "Erf": 6, "Sqrt": 7}
-_ARENA, _CONSTANTS = 1, 2
+ARENA, CONSTANTS = 1, 2
 _AXES = 5
 _SHORT = 8
 _VIEWS = ("out", "in", "operand", "bias", "addend")
@@ -69,7 +70,7 @@ class Steps:
 
     def __init__(self) -> None:
         self.memory = Memory()
-        self._steps: list[tuple[dict[str, Any], dict[str, View]]] = []
+        self._steps: list[tuple[dict[str, Any], dict[str, Array]]] = []
 
     def widen(self, pixels: Pixels) -> Floats:
         out = self.memory.new(pixels.shape)
@@ -118,7 +119,7 @@ class Steps:
         return out
 
     def slide(
-        self, kind: Kind, out: Floats, source: View, weights: Floats | None, window: Window, ending: Ending
+        self, kind: Kind, out: Floats, source: Array, weights: Floats | None, window: Window, ending: Ending
     ) -> None:
         """A convolution, or without weights a max pool. `out` is channels last, with its pixels evenly spaced."""
         if kind in (Kind.WINDOW, Kind.WINOGRAD):
@@ -156,7 +157,7 @@ class Steps:
             for name, value in fields.items():
                 record[name] = value
             for name, view in views.items():
-                space, missing = _CONSTANTS if memory.block_of(view).is_constant else _ARENA, _AXES - view.ndim
+                space, missing = CONSTANTS if memory.block_of(view).is_constant else ARENA, _AXES - view.ndim
                 strides = [0] * missing + [stride // view.itemsize for stride in view.strides]
                 record[name] = (space, memory.offset_of(view), (1,) * missing + view.shape, strides, 0)
         offsets = {name: memory.offset_of(view) for name, view in outputs.items()}
@@ -165,7 +166,7 @@ class Steps:
     def _channels_last(self, source: Floats) -> Floats:
         return source if is_channels_last(source) else self.copy(self.memory.new(source.shape, CHANNELS_LAST), source)
 
-    def _add(self, kind: Kind, views: Sequence[View | None], **fields: object) -> None:
+    def _add(self, kind: Kind, views: Sequence[Array | None], **fields: object) -> None:
         named = {name: view for name, view in zip(_VIEWS, views, strict=False) if view is not None}
         for view in named.values():
             if view.ndim > _AXES or not view.size:

@@ -4,40 +4,41 @@ import math
 
 import numpy as np
 
-from edgesdk.runtimes.native.program import Floats, Level, round_up
+from edgesdk.runtimes.native.program import InstructionSet, round_up
+from edgesdk.system.arrays import Floats
 
 TILE = 4
-# A panel this narrow runs on the AVX2 kernels, whatever the level.
+# A panel this narrow runs on the AVX2 kernels, whatever the instruction set.
 _NARROW = 8
-# The finite points of csrc/network/winograd.h, in its order.
+# The finite points of csrc/engine/winograd.h, in its order.
 _POINTS = (0.625, -0.625, 1.5, -1.5)
 
 
-def panel_width(channels: int, level: Level) -> int:
+def panel_width(channels: int, isa: InstructionSet) -> int:
     """Wide panels reuse each input more often, but what they overshoot is computed for nothing."""
-    if channels <= _NARROW < level.lanes:
+    if channels <= _NARROW < isa.lanes:
         return _NARROW
-    widths = [level.lanes * vectors for vectors in range(1, level.most_vectors + 1)]
-    return min(widths, key=lambda width: round_up(channels, width) * (1 + 0.25 * level.lanes / width))
+    widths = [isa.lanes * vectors for vectors in range(1, isa.most_vectors + 1)]
+    return min(widths, key=lambda width: round_up(channels, width) * (1 + 0.25 * isa.lanes / width))
 
 
-def direct_panels(weights: Floats, level: Level) -> Floats:
+def direct_panels(weights: Floats, isa: InstructionSet) -> Floats:
     """`weights` are output channels x input channels x rows x columns."""
-    return _panels(weights.transpose(2, 3, 1, 0).reshape(1, -1, len(weights)), level)
+    return _panels(weights.transpose(2, 3, 1, 0).reshape(1, -1, len(weights)), isa)
 
 
-def stem_panels(weights: Floats, level: Level) -> Floats:
+def stem_panels(weights: Floats, isa: InstructionSet) -> Floats:
     """Plane by plane, and then their sum, for grey rows."""
     planes = np.concatenate([weights, weights.sum(axis=1, keepdims=True)], axis=1)
-    return _panels(planes.reshape(len(weights), -1).T[None], level)
+    return _panels(planes.reshape(len(weights), -1).T[None], isa)
 
 
-def winograd_panels(weights: Floats, stride: int, level: Level) -> Floats:
+def winograd_panels(weights: Floats, stride: int, isa: InstructionSet) -> Floats:
     transform = _transform(stride)
     phases = [transform] if stride == 1 else [transform[:5], transform[5:]]
     both_ways = np.concatenate([np.kron(down, across) for down in phases for across in phases])
     taps = weights.transpose(2, 3, 1, 0).reshape(9, -1).astype(np.float64)
-    return _panels((both_ways @ taps).astype(np.float32).reshape(36, -1, len(weights)), level)
+    return _panels((both_ways @ taps).astype(np.float32).reshape(36, -1, len(weights)), isa)
 
 
 def suits_winograd(weights: Floats, stride: int, out_shape: tuple[int, ...]) -> bool:
@@ -60,8 +61,8 @@ def _transform(stride: int) -> np.ndarray[tuple[int, ...], np.dtype[np.float64]]
     return np.array([*rows[:4], at_infinity, rows[4] if stride == 1 else middle_weight], np.float64)
 
 
-def _panels(matrices: Floats, level: Level) -> Floats:
+def _panels(matrices: Floats, isa: InstructionSet) -> Floats:
     positions, depth, channels = matrices.shape
-    width = panel_width(channels, level)
+    width = panel_width(channels, isa)
     padded = np.pad(matrices, ((0, 0), (0, 0), (0, -channels % width)))
     return padded.reshape(positions, depth, -1, width).transpose(2, 0, 1, 3)

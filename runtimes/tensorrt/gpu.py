@@ -9,8 +9,7 @@ import weakref
 from collections.abc import Iterator
 from typing import Any
 
-from edgesdk.errors import BackendError, MissingExtraError
-from edgesdk.runtimes.base import reported_as
+from edgesdk.errors import BackendError, MissingExtraError, reported_as
 from edgesdk.runtimes.tensorrt import gpu_number
 
 logger = logging.getLogger(__name__)

@@ -6,11 +6,10 @@ import importlib
 import logging
 from typing import Any
 
-from edgesdk.errors import BackendError
-from edgesdk.machine import package_versions
-from edgesdk.runtimes.base import reported_as
+from edgesdk.errors import BackendError, reported_as
 from edgesdk.runtimes.tensorrt.gpu import Gpu
 from edgesdk.runtimes.tensorrt.system import is_jetson
+from edgesdk.system.machine import package_versions
 
 logger = logging.getLogger(__name__)
 

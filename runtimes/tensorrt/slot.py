@@ -2,14 +2,13 @@
 
 from collections.abc import Iterable
 
-from edgesdk.errors import InferenceError
-from edgesdk.manifest import Graph
-from edgesdk.runtimes.base import Outputs, Slot, reported_as
+from edgesdk.bundle.manifest import Graph
+from edgesdk.errors import InferenceError, reported_as
+from edgesdk.runtimes.base import LazyOutputs, Outputs, Slot
 from edgesdk.runtimes.tensorrt.engine import Context, Engine
 from edgesdk.runtimes.tensorrt.gpu import Gpu, Resources
 from edgesdk.runtimes.tensorrt.memory import Block
 from edgesdk.runtimes.tensorrt.stream import Stream
-from edgesdk.shortlist import SHORTLIST_OUTPUTS, Shortlist, ShortlistedOutputs
 
 _FAILURE = "The GPU failed"
 
@@ -19,31 +18,28 @@ class TensorRtSlot(Slot):
         self._gpu, self._graph = gpu, graph
         self._resources = Resources(gpu)
         dense = [output.name for output in graph.outputs]
-        shortlisted = SHORTLIST_OUTPUTS[0] in engine.layouts
+        extras = [name for name in engine.layouts if name not in (graph.input.name, *dense)]
         with self._resources.acquiring() as cleanup:
 
             def block(names: Iterable[str], mapped: bool) -> Block:
                 return Block(gpu, {name: engine.layouts[name] for name in names}, mapped, cleanup)
 
             self._pixels = block([graph.input.name], gpu.integrated)
-            self._results = block(SHORTLIST_OUTPUTS if shortlisted else dense, gpu.integrated)
-            # Never mapped: the shortlist is computed from these, and a Jetson's GPU does not cache mapped memory.
-            self._on_demand = block(dense, mapped=False) if shortlisted else None
+            self._results = block(extras or dense, gpu.integrated)
+            # Never mapped: the extras are computed from these, and a Jetson's GPU does not cache mapped memory.
+            self._on_demand = block(dense, mapped=False) if extras else None
             blocks = filter(None, (self._pixels, self._results, self._on_demand))
             self._context = Context(engine, {k: v for each in blocks for k, v in each.addresses.items()}, cleanup)
             self.stream = Stream(gpu, cleanup)  # last, so that it is drained before anything is freed
         self.input = self._pixels.arrays[graph.input.name]
 
-    def submit(self) -> None:
+    def run(self) -> Outputs:
         with reported_as(InferenceError, _FAILURE), self._gpu.current():
             self.stream.launch(self._enqueue)
-
-    def wait(self) -> Outputs:
-        with reported_as(InferenceError, _FAILURE), self._gpu.current():
             self.stream.synchronize()
         if self._on_demand is None:
             return self._results.arrays
-        return ShortlistedOutputs(self._graph.outputs, Shortlist(*self._results.arrays.values()), self._fetch)
+        return LazyOutputs(self._graph, dict(self._results.arrays), self._fetch)
 
     def close(self) -> None:
         self._resources.free()

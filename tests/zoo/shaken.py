@@ -7,7 +7,7 @@ drop whole blocks unnoticed.
 import torch
 from torch import nn
 
-from edgesdk.probe import probe_pixels
+from edgesdk.bundle.probe import probe_pixels
 from edgesdk.synthetic import steel_strip
 from edgesdk.zoo import build
 from edgesdk.zoo.blocks import WeightedFusion

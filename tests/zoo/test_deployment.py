@@ -7,7 +7,7 @@ pytest.importorskip("torch")
 import torch
 
 import edgesdk
-from edgesdk.agreement import BOX_TOLERANCE, SCORE_TOLERANCE
+from edgesdk.evaluation.agreement import BOX_TOLERANCE, SCORE_TOLERANCE
 from edgesdk.images import write_image
 from edgesdk.synthetic import steel_strip
 from edgesdk.zoo import DESIGNS, blocks

@@ -17,8 +17,8 @@ from edgesdk import ConversionError, DatasetError, OptionError
 from edgesdk.bundle import read_bundle
 from edgesdk.cli import main
 from edgesdk.datasets import Label, Sample, load_labelled_set
-from edgesdk.frames import as_frame
 from edgesdk.images import write_image
+from edgesdk.images.frame import as_frame
 from edgesdk.synthetic import NAMES, write_yolo_set
 from edgesdk.zoo import TrainingOptions, load_checkpoint, train
 from edgesdk.zoo.augmentation import TrainingPictures

@@ -1,0 +1,102 @@
+"""What a conversion did and measured."""
+
+from msgspec import Struct, field
+
+from edgesdk.bundle.manifest import Manifest
+
+USER_REPLACEMENT = "your replacement"
+
+
+class Verification(Struct, frozen=True):
+    """The bundle in FP32 on one back end, against the source model."""
+
+    backend: str
+    frames: int
+    """The user's frames. A generated one is always compared too."""
+    detections: int
+    box_error: float
+    """The largest over every cell, in pixels of the network's input."""
+    score_error: float
+
+
+class Rewrite(Struct, frozen=True):
+    """One change to one layer, or one that was declined."""
+
+    rule: str
+    layer: str
+    error: float | None = None
+    """The relative difference from what it replaced. None where only the whole model is compared."""
+    declined: str | None = None
+    """Why the layer was left as it is."""
+
+
+class HalfPrecision(Struct, frozen=True):
+    """One graph in guarded FP16, rounded after every operator, against the same graph in FP32."""
+
+    graph: str
+    frames: int
+    """The user's frames on which ranges were measured. With none, every known hazard stays in FP32."""
+    error: float
+    """Root-mean-square and relative, for the worst output and frame."""
+    nodes: int
+    kept_in_fp32: dict[str, int]
+    """The number of nodes for each reason."""
+
+
+class Drop(Struct, frozen=True):
+    """One figure in float and in INT8, and a 95% interval for the fall, from resampling the frames."""
+
+    before: float
+    after: float
+    low: float
+    high: float
+
+    @property
+    def fall(self) -> float:
+        return self.before - self.after
+
+
+class ClassDrop(Struct, frozen=True):
+    name: str
+    boxes: int
+    map50: Drop
+    recall: Drop
+
+
+class Gate(Struct, frozen=True, kw_only=True):
+    """One INT8 graph against the float one, on frames that neither calibration nor the search saw."""
+
+    target: str = ""
+    simulated: bool = False
+    failures: list[str]
+    max_drop: float
+    frames: int
+    boxes: int
+    margin: float | None
+    """Without labels, float detections this close to the threshold count neither way. None with labels."""
+    map50: Drop
+    recall: Drop
+    classes: list[ClassDrop]
+    attempts: int = 1
+    """How many graphs were judged on these frames, this one included."""
+    float_layers: list[str] = field(default_factory=list)
+    int8_share: float = 1
+    """Of the graph's FLOPs."""
+
+
+class Findings(Struct, kw_only=True):
+    """The part of the report that the bundle keeps."""
+
+    verification: list[Verification] = field(default_factory=list)
+    classifier_error: float | None = None
+    """The largest difference in a second stage's probabilities."""
+    rewrites: list[Rewrite] = field(default_factory=list)
+    fp16: list[HalfPrecision] = field(default_factory=list)
+    int8: list[Gate] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+class ConversionReport(Findings, kw_only=True):
+    manifest: Manifest
+    int8_speedup: float | None = None
+    """Of `predict` over FP32, on this machine. The bundle keeps no timing."""

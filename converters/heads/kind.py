@@ -1,0 +1,60 @@
+"""What conversion needs to know about a kind of head."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import onnx_ir as ir
+
+from edgesdk.converters.graph.builder import Builder
+from edgesdk.converters.heads.source_output import DecodedLayout
+from edgesdk.converters.importers.families import Family
+from edgesdk.heads import AnyHead
+from edgesdk.heads.grid import GridHead, Level
+from edgesdk.heads.rules import Rules
+from edgesdk.system.arrays import Array, Floats
+
+
+class Maps(NamedTuple):
+    """Feature maps that may be the head, and what they hold for one input."""
+
+    names: dict[int, list[str]]
+    """By stride."""
+    channels: tuple[int, ...]
+    """Of each map of a stride. They are the same at every stride."""
+    cells: int
+    values: Mapping[str, Floats]
+
+
+class Reading(NamedTuple):
+    """One way to read the head."""
+
+    head: AnyHead
+    layout: DecodedLayout
+    channels: Mapping[str, tuple[str, int, int]]
+    """For each output of the cut graph, the tensor that holds it and the range of its channels."""
+
+
+class HeadKind(ABC):
+    @abstractmethod
+    def readings(self, maps: Maps, decoded: Floats) -> Iterator[Reading]:
+        """Each head of this kind that the shapes allow. `decoded` is the model's own output."""
+
+    @abstractmethod
+    def family(self, head: GridHead) -> Family:
+        """For a model that does not name its framework."""
+
+    @abstractmethod
+    def decode(self, new: Builder, head: GridHead, rules: Rules, values: ir.Value, grid: Array) -> Sequence[ir.Value]:
+        """Nodes for the top left corners, the bottom right ones and the scores. All have a column for each cell.
+
+        The rows of `grid` are the x and y of a cell's centre, its stride, and its anchor's width and height.
+        """
+
+    @abstractmethod
+    def sparse_part(self, head: GridHead, nodes: Sequence[ir.Node]) -> Sequence[ir.Node]:
+        """Of the convolutions and activations that end in a level's `boxes`, the last ones, which the gate can skip."""
+
+    @abstractmethod
+    def gate(self, new: Builder, head: GridHead, level: Level, part: Sequence[ir.Node]) -> str:
+        """The name of the value that holds the level's gate without `part`. It may add nodes for that."""

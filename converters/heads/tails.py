@@ -1,0 +1,71 @@
+"""What can follow a raw head in a graph: picking its best cells, or decoding them all."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import onnx_ir as ir
+
+from edgesdk.bundle.manifest import Manifest
+from edgesdk.converters.graph.builder import Builder
+from edgesdk.converters.graph.models import set_outputs, values_of
+from edgesdk.converters.heads import KINDS
+from edgesdk.heads.grid import GridHead, Level
+from edgesdk.inference.top_cells import TOP_CELLS_OUTPUTS
+from edgesdk.system.arrays import Array
+
+# An object lights about ten cells. A frame with more than this many is fetched in full.
+MOST_TOP_CELLS = 512
+
+
+def top_cells_tail(manifest: Manifest) -> bytes:
+    """To be appended to a detector's bytes. See `edgesdk.inference.top_cells` for its outputs."""
+    head, new = manifest.head, Builder("shortlist/")
+    maps = {
+        name: ir.val(name, ir.DataType.FLOAT, shape) for name, shape in head.outputs(manifest.geometry.size).items()
+    }
+    length = min(MOST_TOP_CELLS, max(len(_grid(manifest)[0]) // 4, 1))
+    columns = _columns(new, head, maps)
+    ranking = new.rows(columns, head.gate.start, len(head.gate))
+    best, indices = new.several("TopK", 2, new.ReduceMax(ranking, axes=[0]), [length], axis=1)
+    results = (
+        new.Reshape(new.Cast(indices, to=ir.DataType.INT32), [length]),  # TensorRT 8.6 has no 64-bit integers
+        new.Reshape(best, [length]),
+        new.Reshape(new.Gather(columns, indices, axis=1), [-1, length]),
+        new.ReduceSum(columns, [1], keepdims=0),
+    )
+    tail = ir.to_proto(new.model(list(maps.values()), dict(zip(TOP_CELLS_OUTPUTS, results, strict=True))))
+    del tail.graph.input[:], tail.graph.value_info[:], tail.opset_import[:]  # the detector has them
+    content: bytes = tail.SerializeToString(deterministic=True)
+    return content
+
+
+def with_decoding(detector: ir.Model, manifest: Manifest) -> ir.Model:
+    """A copy that gives `boxes`, as corners in pixels of the input, and `scores` by class: a row for every cell."""
+    result, head, new = detector.clone(), manifest.head, Builder("decoding/")
+    columns = _columns(new, head, values_of(result))
+    *corners, scores = KINDS[type(head)].decode(new, head, manifest.rules, columns, _grid(manifest))
+    matrices = {"boxes": new.Concat(*corners, axis=0), "scores": scores}
+    outputs = {name: new.Unsqueeze(new.Transpose(matrix, perm=[1, 0]), [0]) for name, matrix in matrices.items()}
+    result.graph.extend(new.nodes)
+    return set_outputs(result, outputs)
+
+
+def _columns(new: Builder, head: GridHead, maps: Mapping[str, ir.Value]) -> ir.Value:
+    """The whole head as one matrix, with a column for each cell."""
+
+    def matrix(level: Level, values: ir.Value, count: int) -> ir.Value:
+        if level.anchors:
+            values = new.Transpose(new.Reshape(values, [len(level.anchors), count, -1]), perm=[1, 0, 2])
+        return new.Reshape(values, [count, -1])
+
+    levels = ([matrix(level, maps[name], count) for name, count in head.values(level).items()] for level in head.levels)
+    return new.Concat(*(new.Concat(*parts, axis=0) if parts[1:] else parts[0] for parts in levels), axis=1)
+
+
+def _grid(manifest: Manifest) -> Array:
+    """A column for each cell, in pixels: its centre's x and y, its stride, and its anchor's width and height."""
+    parts = []
+    for level in manifest.head.levels:
+        y, x = (np.indices(level.grid(manifest.geometry.size)[1:]).reshape(2, -1) + 0.5) * level.stride
+        parts += [np.stack(np.broadcast_arrays(x, y, level.stride, *anchor)) for anchor in level.anchors or [(0, 0)]]
+    return np.hstack(parts)

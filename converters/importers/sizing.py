@@ -1,0 +1,41 @@
+"""Choosing the size of the network's input."""
+
+import math
+
+from edgesdk.bundle.manifest import Geometry
+from edgesdk.converters.importers.source import Facts
+from edgesdk.errors import OptionError
+from edgesdk.inference.letterbox import scaled_size
+from edgesdk.limits import MAX_INPUT_SIDE
+from edgesdk.options import Side, checked
+from edgesdk.system.arrays import Size
+
+# A head may stop at stride 16, but its backbone still halves five times.
+_MIN_STRIDE = 32
+
+
+def choose_imgsz(facts: Facts, imgsz: int | None) -> int:
+    if imgsz is None:
+        if facts.imgsz is None:
+            raise OptionError(
+                "This model does not record the image size that it was trained at. Pass it as --imgsz (imgsz=)."
+            )
+        imgsz = facts.imgsz
+    if facts.fixed_size and imgsz != max(facts.fixed_size):
+        raise OptionError(
+            f"This ONNX file is fixed to {facts.fixed_size[0]}x{facts.fixed_size[1]}, so --imgsz {imgsz} cannot "
+            "apply. Export it at that size or with dynamic axes, or convert the .pt file."
+        )
+    return int(checked("imgsz", imgsz, Side))
+
+
+def fit_geometry(imgsz: int, stride: int, frame: Size | None, bit_depth: int | None) -> Geometry:
+    """The smallest input that holds the frame at the source's scale, as the frameworks' own letterboxes choose it."""
+    stride = max(stride, _MIN_STRIDE)
+
+    def round_up(side: int) -> int:
+        return min(math.ceil(side / stride) * stride, MAX_INPUT_SIDE)
+
+    imgsz = round_up(imgsz)
+    width, height = scaled_size(frame, imgsz / max(frame)) if frame else (imgsz, imgsz)
+    return Geometry(round_up(width), round_up(height), imgsz, bit_depth=bit_depth)

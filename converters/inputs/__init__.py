@@ -1,0 +1,1 @@
+"""The user's frames, and how their pixels reach a model."""

@@ -1,0 +1,61 @@
+"""The user's frames, as conversion uses them."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+from edgesdk.bundle.manifest import Manifest
+from edgesdk.datasets import LabelledSet, list_frames
+from edgesdk.datasets.discovery import load_if_labelled
+from edgesdk.images.exposure import Exposure, measure_exposure
+from edgesdk.images.frame import Frame, as_frame
+from edgesdk.system.arrays import Size
+
+Item = TypeVar("Item")
+_SURVEYED_FRAMES = 256
+
+
+def spread(items: Sequence[Item], count: int) -> list[Item]:
+    """Up to `count` items, evenly spaced. Sets are often sorted by class, so the first few would not do."""
+    count = min(count, len(items))
+    return [items[index * len(items) // count] for index in range(count)]
+
+
+class GivenData(NamedTuple):
+    path: Path
+    files: list[Path]
+    labelled: LabelledSet | None
+    """The same files with their labels, if they have boxes."""
+
+
+def read_data(path: Path) -> GivenData:
+    labelled = load_if_labelled(path)
+    files = [sample.image for sample in labelled.samples] if labelled else list_frames(path)
+    return GivenData(path, files, labelled if labelled and labelled.has_boxes else None)
+
+
+def labels_for(manifest: Manifest, labelled: LabelledSet) -> LabelledSet:
+    """The set under the first stage's classes. Before a classifier, a one-class detector finds every class."""
+    if manifest.classifier is None or len(manifest.names) > 1:
+        return labelled.in_order_of(manifest.names)
+    samples = [
+        dataclasses.replace(sample, labels=tuple(label._replace(class_id=0) for label in sample.labels))
+        for sample in labelled.samples
+    ]
+    return LabelledSet(list(manifest.names), samples)
+
+
+def survey(files: Sequence[Path], bit_depth: int | None) -> tuple[Size | None, Exposure | None]:
+    """The size that the frames share, or None if they differ in shape, and their range of exposure."""
+    sizes: list[Size] = []
+
+    def frames() -> Iterator[Frame]:
+        for file in spread(files, _SURVEYED_FRAMES):
+            frame = as_frame(file, bit_depth=bit_depth)
+            sizes.append(frame.size)
+            yield frame
+
+    exposure = measure_exposure(frames())
+    is_one_shape = sizes and all(width * sizes[0][1] == height * sizes[0][0] for width, height in sizes)
+    return sizes[0] if is_one_shape else None, exposure

@@ -1,0 +1,122 @@
+"""Holding a bundle, run as a user would run it, against the model that it came from."""
+
+import logging
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import numpy as np
+
+from edgesdk.bundle import Bundle
+from edgesdk.bundle.manifest import DETECTOR, Geometry, Manifest
+from edgesdk.bundle.probe import probe_pixels
+from edgesdk.converters.findings import Verification
+from edgesdk.converters.heads.source_output import DecodedLayout
+from edgesdk.converters.importers.source import SourceModel
+from edgesdk.converters.inputs.pixels import letterboxed, source_tensor
+from edgesdk.converters.packing import read_graph
+from edgesdk.converters.verify.blame import explain
+from edgesdk.detections import Detections
+from edgesdk.detector import Detector
+from edgesdk.errors import BackendError, FrameError, SelfCheckError, VerificationError
+from edgesdk.evaluation.agreement import BOX_TOLERANCE, SCORE_TOLERANCE, Deviation, decode_cells, differing
+from edgesdk.heads.rules import override_rules
+from edgesdk.images.frame import Frame, as_frame
+from edgesdk.runtimes import Loaded, installed_cpu_backends
+
+logger = logging.getLogger(__name__)
+
+_TIE_RETRIES = 3
+
+
+def on_each_cpu_backend(load: Callable[[str], Loaded]) -> Iterator[tuple[str, Loaded]]:
+    """The native back end counts only where a device would use it too: if it loads the model."""
+    for backend in installed_cpu_backends():
+        yield backend, load(backend)
+    with suppress(BackendError, SelfCheckError):
+        yield "native", load("native")
+
+
+def verify_bundle(
+    bundle: Bundle, source: SourceModel, layout: DecodedLayout, files: Sequence[Path]
+) -> list[Verification]:
+    """Compare every cell and then the detections, on each CPU back end. Raises where they diverge."""
+    logger.info("Verifying against the source model.")
+    # An NMS-free source gives no more than its own number of boxes to compare with.
+    most = min(bundle.manifest.rules.max_det, layout.best_rows or sys.maxsize)
+    bundle = bundle.with_manifest(rules=override_rules(bundle.manifest.rules, max_det=most))
+    with ExitStack() as stack:
+        opened = on_each_cpu_backend(lambda name: Detector(bundle, backend=name, precision="fp32"))
+        detectors = [stack.enter_context(detector) for _, detector in opened]
+        runs = []
+        for label, frame in verification_frames(files, bundle.manifest.geometry):
+            try:
+                runs.append(_compare(detectors, source, layout, frame, label, _TIE_RETRIES))
+            except FrameError as error:
+                raise FrameError(f"{label}: {error}") from None
+    verifications = []
+    for detector, results in zip(detectors, zip(*runs, strict=True), strict=True):
+        deviations, counts = zip(*results, strict=True)
+        box, score = max(off.box for off in deviations), max(off.score for off in deviations)
+        verifications.append(Verification(detector.backend, len(files), sum(counts), box, score))
+    return verifications
+
+
+def _compare(
+    detectors: Sequence[Detector], source: SourceModel, layout: DecodedLayout, frame: Frame, label: str, retries: int
+) -> list[tuple[Deviation, int]]:
+    """For each detector, how far it is from the source and how many boxes it finds."""
+    bundle = detectors[0].bundle
+    manifest = bundle.manifest
+    geometry, head, rules = manifest.geometry, manifest.head, manifest.rules
+    pixels, placement = letterboxed(frame, geometry)
+    decoded = source.run(source_tensor(pixels, source.facts.channels))
+    expected = layout.detections(decoded, placement, manifest.names, rules)
+    results = []
+    for detector in detectors:
+        where = f"On {detector.backend}, for {label},"
+        off = layout.deviation(decoded, decode_cells(detector.raw_outputs(frame), head, rules), rules)
+        if fault := _cell_fault(off, manifest):
+            if retries and _makes_hard_choices(bundle):
+                # A near tie between DRConv's regions does not survive a grey level of noise. A real fault does.
+                noise = np.random.default_rng(retries).integers(0, 2, pixels.shape[2:], np.uint8)
+                nudged = as_frame((pixels[0] ^ noise).transpose(1, 2, 0), "rgb")
+                return _compare(detectors, source, layout, nudged, label, retries - 1)
+            cause = explain(bundle, DETECTOR, source, detector.backend, pixels)
+            raise VerificationError(f"{where} the bundle differs from the source model: {fault}. {cause}")
+        found = detector.predict(frame)
+        _check_detections(expected, found, manifest, placement.scale, where)
+        results.append((off, len(found)))
+    return results
+
+
+def _makes_hard_choices(bundle: Bundle) -> bool:
+    nodes = read_graph(bundle, bundle.graph(DETECTOR, "fp32", backend="")).graph
+    return any(node.op_type in ("ArgMax", "ArgMin", "TopK") for node in nodes)
+
+
+def verification_frames(files: Sequence[Path], geometry: Geometry) -> Iterator[tuple[str, Frame]]:
+    generated = probe_pixels((3, geometry.height, geometry.width)).transpose(1, 2, 0)
+    yield "the generated frame", as_frame(generated, "rgb")
+    for file in files:
+        yield file.name, as_frame(file, bit_depth=geometry.bit_depth)
+
+
+def _cell_fault(off: Deviation, manifest: Manifest) -> str:
+    return "; ".join(
+        f"{what} by {error:.4g}{unit} (limit {limit:g}) at {manifest.head.describe_cell(cell, manifest.geometry.size)}"
+        for what, error, unit, limit, cell in (
+            ("boxes", off.box, " px", BOX_TOLERANCE, off.box_cell),
+            ("scores", off.score, "", SCORE_TOLERANCE, off.score_cell),
+        )
+        if error > limit
+    )
+
+
+def _check_detections(expected: Detections, found: Detections, manifest: Manifest, scale: float, where: str) -> None:
+    lost, invented = differing(
+        expected, found, manifest.rules, box_tolerance=BOX_TOLERANCE / scale, score_tolerance=SCORE_TOLERANCE
+    )
+    if len(lost) or len(invented):
+        raise VerificationError(f"{where} only the source model finds {lost}\nand only the bundle finds {invented}")

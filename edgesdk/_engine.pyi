@@ -1,0 +1,23 @@
+"""The native back end's kernels and threads. Built only for Linux on x86-64."""
+
+from typing import NewType
+
+import numpy as np
+from numpy.typing import NDArray
+
+_ThreadPool = NewType("_ThreadPool", object)
+_Job = NewType("_Job", object)
+
+def instruction_sets() -> list[tuple[str, int, int]]:
+    """The name, lanes and most vectors of each instruction set that this processor runs. The fastest is last."""
+
+def new_pool(threads: int, /) -> _ThreadPool:
+    """Starts one worker fewer than `threads`. They end when the pool is dropped."""
+
+def new_job(
+    steps: bytes, arena: NDArray[np.float32], constants: NDArray[np.float32], isa: str, threads: int, /
+) -> _Job:
+    """Raises `ValueError` for a step that would reach outside the arena or the constants."""
+
+def run(job: _Job, pool: _ThreadPool, timed: bool = False, /) -> bytes:
+    """One thread at a time for a job. If `timed`, returns each step's seconds as doubles."""

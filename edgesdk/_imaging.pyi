@@ -1,0 +1,43 @@
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+_Floats = NDArray[np.float32]
+
+def letterbox(
+    frame: NDArray[Any],
+    canvas: NDArray[np.uint8],
+    rectangle: tuple[int, int, int, int],
+    pad: int,
+    blue_first: bool,
+    shift: int,
+    /,
+) -> bool:
+    """Resize an HxWxC frame into (left, top, width, height) of a 3xHxW canvas. False if a sample was too large."""
+
+def decode_anchor_free(
+    scores: _Floats, boxes: _Floats, stride: float, thresholds: _Floats, multi_label: bool, /
+) -> bytes:
+    """Candidates, as float32 rows of x1, y1, x2, y2, score, class."""
+
+def decode_anchor_based(
+    raw: _Floats, anchors: _Floats, stride: float, thresholds: _Floats, multi_label: bool, objectness_only: bool, /
+) -> bytes: ...
+def select_cells(scores: _Floats, thresholds: _Floats, /) -> bytes:
+    """As int32, the cells of a CxHxW map of logits that the decoders will look at."""
+
+def gather_patches(features: _Floats, cells: NDArray[np.int32], window: int, rows: _Floats, /) -> None:
+    """Write each cell's window of an HxWxC map to a row, and after it which positions lie on the map."""
+
+def suppress(
+    candidates: _Floats, kind: str, iou: float, thresholds: _Floats, agnostic: bool, room: int, /
+) -> tuple[bytes, bytes]:
+    """The first `room` survivors, best first, and as intp their places among the candidates."""
+
+def all_finite(values: _Floats, /) -> bool: ...
+def instruction_sets() -> tuple[str, ...]:
+    """What this processor runs. The last is in use."""
+
+def use_instruction_set(name: str, /) -> None:
+    """Force an instruction set, for tests."""

@@ -1,0 +1,133 @@
+"""What a bundle says about itself. `docs/bundle.md` describes the format."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct, field
+
+from edgesdk.heads import AnyHead
+from edgesdk.heads.rules import Rules
+from edgesdk.images.exposure import Exposure
+from edgesdk.options import BitDepth, Count, Positive, Share, Side
+from edgesdk.system.arrays import Size
+
+FORMAT_VERSION = 1
+DETECTOR = "detector"
+TRUNK = "trunk"
+"""The detector without the branches that `Manifest.sparse` lists."""
+
+Precision = Literal["fp32", "fp16", "int8"]
+CropResize = Literal["stretch", "letterbox", "center"]
+
+
+class Tensor(Struct, frozen=True):
+    name: str
+    shape: tuple[Count, ...]
+
+
+class Graph(Struct, frozen=True):
+    """One static ONNX graph at one precision."""
+
+    name: str
+    precision: Precision
+    input: Tensor
+    outputs: tuple[Tensor, ...]
+    backends: tuple[str, ...] = ()
+    """The back ends that this variant was made for; empty means any."""
+    input_type: Literal["uint8", "float32"] = "uint8"
+
+    @property
+    def model_file(self) -> str:
+        return f"graphs/{self._stem}.onnx"
+
+    @property
+    def probe_file(self) -> str:
+        return f"probes/{self._stem}.f32"
+
+    @property
+    def _stem(self) -> str:
+        return ".".join((self.name, self.precision, *self.backends))
+
+
+class Geometry(Struct, frozen=True):
+    """The detector's input: planar 8-bit RGB, which the graph itself scales to 0..1."""
+
+    width: Side
+    height: Side
+    imgsz: Side
+    """The long side to which the source model scales a frame."""
+    pad_value: Annotated[int, Meta(ge=0, le=255)] = 114
+    bit_depth: BitDepth | None = None
+
+    @property
+    def size(self) -> Size:
+        return self.width, self.height
+
+
+class SparseLevel(Struct, frozen=True):
+    """A level whose boxes a CPU computes only for the cells that pass the threshold."""
+
+    stride: Count
+    features: str
+    """The trunk's output, channels last, from which the branch starts."""
+    gate: str
+    """The trunk's output of logits that no score of a cell exceeds: its classes, or its anchors' objectness."""
+    window: Annotated[int, Meta(ge=1, le=63)]
+    """The side of the square of features that one cell's box depends on."""
+    most_cells: Annotated[int, Meta(ge=0)]
+    """Beyond this many, the whole level is cheaper. At 0 there is no graph for patches."""
+
+    @property
+    def dense_graph(self) -> str:
+        return f"branch{self.stride}"
+
+    @property
+    def patch_graph(self) -> str:
+        return f"patches{self.stride}"
+
+
+class Classifier(Struct, frozen=True, kw_only=True):
+    """A second stage, which names each box from a square crop."""
+
+    names: Annotated[tuple[str, ...], Meta(min_length=1)]
+    size: Side
+    margin: Annotated[float, Meta(gt=-0.5, le=10)]
+    """The share of a box's width and height that is added on each side."""
+    resize: CropResize
+    mean: tuple[float, float, float]
+    std: tuple[Positive, Positive, Positive]
+    """Like `mean`, for RGB in 0..1. The graph applies both."""
+    batches: tuple[Count, ...]
+    """The bundle holds a graph for each of these numbers of crops."""
+
+    @staticmethod
+    def graph_name(batch: int) -> str:
+        return f"classifier{batch}"
+
+
+class Cost(Struct, frozen=True):
+    flops: int
+    parameters: int
+
+
+class Manifest(Struct, frozen=True, kw_only=True):
+    format_version: int = FORMAT_VERSION
+    family: str
+    names: tuple[str, ...]
+    geometry: Geometry
+    head: AnyHead
+    sparse: tuple[SparseLevel, ...] = ()
+    rules: Rules
+    classifier: Classifier | None = None
+    exposure: Exposure | None = None
+    """The range of the frames that the conversion was given."""
+    precision: Precision = "fp32"
+    """What the model was converted to. INT8 runs by default only where this says so."""
+    int8_changes: Share = 0
+    """The share of clear boxes that INT8 lost, or invented, at its gate. `edgesdk verify` expects as many."""
+    graphs: tuple[Graph, ...]
+    source_cost: Cost
+    cost: Cost
+    tools: dict[str, str] = field(default_factory=dict)
+    report: dict[str, Any] = field(default_factory=dict)
+    """What conversion did and measured. For people: nothing at run time depends on it."""
+    checksums: dict[str, str] = field(default_factory=dict)

@@ -1,0 +1,121 @@
+/* Holding a record to what its kernel assumes, so that no record can make a kernel leave its buffers. */
+#include <string.h>
+
+#include "step.h"
+
+#define MAX_FLOATS ((int64_t)INT32_MAX)
+#define MAX_REACH 1024
+
+static bool bind_view(edge_view *view, const edge_space spaces[3], int64_t per_float) {
+    view->data = NULL;
+    if (view->space == EDGE_ABSENT) return true;
+    if (view->space != EDGE_ARENA && view->space != EDGE_CONSTANTS) return false;
+    const edge_space *space = &spaces[view->space];
+    if (view->offset < 0 || view->offset > MAX_FLOATS) return false;
+    int64_t last = view->offset * per_float, count = 1;
+    for (int axis = 0; axis < EDGE_AXES; axis++) {
+        int64_t size = view->shape[axis], stride = view->strides[axis];
+        if (size < 1 || size > MAX_FLOATS || stride < 0 || stride > MAX_FLOATS) return false;
+        last += (size - 1) * stride, count *= size;
+        if (last >= edge_min(space->floats * per_float, MAX_FLOATS) || count > MAX_FLOATS) return false;
+    }
+    view->data = space->data + view->offset;
+    return true;
+}
+
+static bool same_shape(const edge_view *a, const edge_view *b) {
+    return b->data && !memcmp(a->shape, b->shape, sizeof a->shape);
+}
+
+static bool is_contiguous(const edge_view *view, int axis) {
+    return view->data && (view->shape[axis] == 1 || view->strides[axis] == 1);
+}
+
+/* All its pixels are one stride apart, so a pixel's number gives its address. */
+static bool is_even(const edge_view *map) {
+    return is_contiguous(map, CHANNELS) && map->strides[ROWS] == map->shape[COLUMNS] * map->strides[COLUMNS] &&
+           map->strides[BATCH] == map->shape[ROWS] * map->strides[ROWS];
+}
+
+#define REQUIRE(condition, message) \
+    if (!(condition)) return message
+
+static const char *check_sliding(const edge_record *is) {
+    for (int axis = 0; axis < 2; axis++) {
+        int64_t sizes[] = {is->pad[axis], is->kernel[axis], is->stride[axis], is->dilation[axis]};
+        for (int i = 0; i < 4; i++)
+            REQUIRE(sizes[i] >= (i ? 1 : 0) && sizes[i] <= MAX_REACH, "its window is out of range");
+    }
+    REQUIRE(is_even(&is->out), "the pixels of its output are not evenly spaced");
+    REQUIRE(is->in.shape[BATCH] == is->out.shape[BATCH], "its input and its output differ in batch size");
+    REQUIRE(is_contiguous(&is->bias, CHANNELS), "its bias is missing or not contiguous");
+    REQUIRE(is->bias.shape[CHANNELS] == is->out.shape[CHANNELS], "its bias does not have one value for each channel");
+    REQUIRE(!is->addend.data || same_shape(&is->out, &is->addend), "its addend and its output differ in shape");
+    REQUIRE(!is->addend.data || is_even(&is->addend), "the pixels of its addend are not evenly spaced");
+    return NULL;
+}
+
+static const char *check_panels(const edge_record *is, int64_t positions, int64_t depth, const edge_isa *isa) {
+    const int64_t *weights = is->operand.shape, width = weights[PANEL];
+    isa = edge_isa_for(is, isa);
+    REQUIRE(is_contiguous(&is->operand, PANEL), "its weights are missing or not contiguous");
+    REQUIRE(width % isa->lanes == 0, "its panels of weights are not whole vectors");
+    REQUIRE(width <= isa->lanes * isa->most_vectors, "its panels of weights are too wide");
+    REQUIRE(weights[PANELS] == edge_ceil_div(is->out.shape[CHANNELS], width), "its weights do not fit its output");
+    REQUIRE(weights[POSITIONS] == positions && weights[DEPTH] == depth, "its weights do not fit its input");
+    return NULL;
+}
+
+static const char *check_window(const edge_record *is) {
+    const int64_t *weights = is->operand.shape;
+    REQUIRE(is_contiguous(&is->in, CHANNELS), "its input is not channels last");
+    REQUIRE(is->in.shape[CHANNELS] == is->out.shape[CHANNELS], "its input and its output differ in channels");
+    if (is->operation == EDGE_MAXIMUM) return NULL;
+    REQUIRE(is_contiguous(&is->operand, CHANNELS), "its weights are missing or not contiguous");
+    REQUIRE(weights[ROWS] == is->kernel[0] && weights[COLUMNS] == is->kernel[1], "its weights do not fit its window");
+    REQUIRE(weights[CHANNELS] == is->in.shape[CHANNELS], "its weights do not fit its input");
+    return NULL;
+}
+
+const char *edge_bind_step(edge_record *is, const edge_space spaces[3], const edge_isa *isa) {
+    edge_view *out = &is->out, *in = &is->in, *operand = &is->operand;
+    edge_view *views[] = {out, in, operand, &is->bias, &is->addend};
+    bool takes_bytes = is->kind == EDGE_WIDEN || is->kind == EDGE_STEM;
+    for (int i = 0; i < 5; i++)
+        REQUIRE(bind_view(views[i], spaces, takes_bytes && views[i] == in ? sizeof(float) : 1),
+                "a tensor reaches outside its buffer");
+    REQUIRE(out->space == EDGE_ARENA, "its output is not in the arena");
+    REQUIRE(is_contiguous(out, 4), "the last axis of its output is not contiguous");
+    REQUIRE(in->data, "it has no input");
+    const char *fault = is->kind >= EDGE_WINDOW ? check_sliding(is) : NULL;
+    if (fault) return fault;
+
+    switch (is->kind) {
+    case EDGE_WIDEN:
+    case EDGE_SOFTMAX:
+        REQUIRE(same_shape(out, in), "its input and its output differ in shape");
+        REQUIRE(is_contiguous(in, 4), "the last axis of its input is not contiguous");
+        return NULL;
+    case EDGE_MAP:
+        REQUIRE(same_shape(out, in), "its input and its output differ in shape");
+        REQUIRE(is->operation == EDGE_COPY || same_shape(out, operand), "its operand and its output differ in shape");
+        return NULL;
+    case EDGE_REDUCE:
+        REQUIRE(!memcmp(in->shape, out->shape + 2, 3 * sizeof *in->shape), "its output does not fit the kept axes");
+        return NULL;
+    case EDGE_WINDOW:
+        return check_window(is);
+    case EDGE_CONVOLVE:
+        return check_panels(is, 1, is->kernel[0] * is->kernel[1] * in->shape[CHANNELS], isa);
+    case EDGE_STEM:
+        REQUIRE(is_contiguous(in, COLUMNS), "its rows of pixels are not contiguous");
+        REQUIRE(in->shape[CHANNELS] <= 4, "its pixels have over four planes");
+        REQUIRE(in->shape[CHANNELS] * is->kernel[0] * edge_stem_line(is) < MAX_FLOATS, "its rows are too long");
+        return check_panels(is, 1, is->kernel[0] * is->kernel[1] * (in->shape[CHANNELS] + 1), isa);
+    case EDGE_WINOGRAD:
+        REQUIRE(is_contiguous(in, CHANNELS), "its input is not channels last");
+        REQUIRE(is->stride[0] <= 2 && is->stride[1] == is->stride[0], "its stride is neither 1 nor 2");
+        return check_panels(is, EDGE_MATRICES, in->shape[CHANNELS], isa);
+    }
+    return "its kind is unknown";
+}

@@ -1,0 +1,31 @@
+#include <immintrin.h>
+
+#include "step.h"
+
+#define ISA avx512
+#define TARGET __attribute__((target("avx512f,fma,prfchw")))
+#define LANES 16
+#define MOST_VECTORS 5
+/* The sums, a row of weights and one input must fit 32 registers. */
+#define ROWS_AT_ONCE {0, 8, 8, 8, 6, 5}
+#define INLINE TARGET static inline __attribute__((always_inline))
+
+typedef float vec __attribute__((vector_size(64)));
+
+INLINE vec splat(float value) { return _mm512_set1_ps(value); }
+INLINE vec load(const float *from) { return _mm512_loadu_ps(from); }
+INLINE void store(float *to, vec value) { _mm512_storeu_ps(to, value); }
+INLINE __mmask16 first_lanes(int64_t count) { return (__mmask16)((1u << count) - 1); }
+INLINE vec load_few(const float *from, int64_t count) { return _mm512_maskz_loadu_ps(first_lanes(count), from); }
+INLINE void store_few(float *to, vec value, int64_t count) { _mm512_mask_storeu_ps(to, first_lanes(count), value); }
+INLINE vec multiply_add(vec a, vec b, vec c) { return _mm512_fmadd_ps(a, b, c); }
+INLINE vec larger(vec a, vec b) { return _mm512_max_ps(a, b); }
+INLINE vec smaller(vec a, vec b) { return _mm512_min_ps(a, b); }
+INLINE vec square_root(vec value) { return _mm512_sqrt_ps(value); }
+INLINE vec nearest_whole(vec value) { return _mm512_roundscale_ps(value, _MM_FROUND_NO_EXC); }
+INLINE vec times_two_to(vec value, vec power) { return _mm512_scalef_ps(value, power); }
+INLINE vec where_negative(vec test, vec yes, vec no) {
+    return _mm512_mask_blend_ps(_mm512_cmp_ps_mask(test, splat(0), _CMP_LT_OQ), no, yes);
+}
+
+#include "kernels.h"

@@ -1,0 +1,279 @@
+/* edgesdk._imaging: checks each buffer, then calls the C with the GIL released. _imaging.pyi has the signatures. */
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "decode.h"
+#include "letterbox.h"
+#include "nms.h"
+#include "patches.h"
+
+#define MAX_SIDE (1 << 24)
+#define MAX_BUFFERS 4
+
+static const edge_kernels *kernels;
+
+/* The buffers that one call holds, released together. */
+typedef struct {
+    Py_buffer views[MAX_BUFFERS];
+    int count;
+} held_buffers;
+
+static PyObject *release(held_buffers *held, PyObject *result) {
+    while (held->count) PyBuffer_Release(&held->views[--held->count]);
+    return result;
+}
+
+static PyObject *refuse(held_buffers *held, const char *reason) {
+    if (!PyErr_Occurred()) PyErr_SetString(PyExc_ValueError, reason);
+    return release(held, NULL);
+}
+
+/* NULL unless the object has `ndim` axes of one of the one-letter `formats`, in native byte order. */
+static Py_buffer *hold(held_buffers *held, PyObject *object, int flags, int ndim, const char *formats) {
+    Py_buffer *view = &held->views[held->count];
+    if (PyErr_Occurred() || PyObject_GetBuffer(object, view, flags | PyBUF_FORMAT) < 0) return NULL;
+    held->count++;
+    const char *format = view->format + (view->format[0] == '=');
+    if (view->ndim != ndim || strlen(format) != 1 || !strchr(formats, format[0])) return NULL;
+    return view;
+}
+
+static Py_buffer *hold_floats(held_buffers *held, PyObject *object, int ndim) {
+    Py_buffer *view = hold(held, object, PyBUF_C_CONTIGUOUS, ndim, "f");
+    return view && (uintptr_t)view->buf % sizeof(float) == 0 ? view : NULL;
+}
+
+static bool has_sane_shape(const Py_buffer *view) {
+    for (int axis = 0; axis < view->ndim; axis++)
+        if (view->shape[axis] < 1 || view->shape[axis] > MAX_SIDE) return false;
+    return true;
+}
+
+static PyObject *letterbox(PyObject *self, PyObject *args) {
+    PyObject *frame_object, *canvas_object;
+    edge_canvas canvas;
+    int blue_first, shift;
+    if (!PyArg_ParseTuple(args, "OO(iiii)bpi", &frame_object, &canvas_object, &canvas.left, &canvas.top,
+                          &canvas.fill_width, &canvas.fill_height, &canvas.pad, &blue_first, &shift))
+        return NULL;
+    held_buffers held = {0};
+    Py_buffer *in = hold(&held, frame_object, PyBUF_STRIDES, 3, "BH");
+    Py_buffer *out = hold(&held, canvas_object, PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE, 3, "B");
+    if (!in || !has_sane_shape(in) || in->shape[2] == 2 || in->shape[2] > 4 || shift < 0 || shift > 8)
+        return refuse(&held, "the frame must be HxWx1, 3 or 4, of uint8 or uint16, with a shift of 0 to 8");
+    if (!out || !has_sane_shape(out) || out->shape[0] != 3) return refuse(&held, "the canvas must be 3xHxW, of uint8");
+    canvas.data = out->buf, canvas.height = (int)out->shape[1], canvas.width = (int)out->shape[2];
+    if (canvas.left < 0 || canvas.top < 0 || canvas.fill_width < 1 || canvas.fill_height < 1 ||
+        canvas.fill_width > canvas.width - canvas.left || canvas.fill_height > canvas.height - canvas.top)
+        return refuse(&held, "the rectangle must lie within the canvas");
+    edge_frame frame = {
+        .data = in->buf,
+        .height = (int)in->shape[0], .width = (int)in->shape[1], .channels = (int)in->shape[2],
+        .row_stride = in->strides[0], .pixel_stride = in->strides[1], .channel_stride = in->strides[2],
+        .sample_bytes = (int)in->itemsize, .shift = shift, .blue_first = blue_first,
+    };
+    edge_status status;
+    Py_BEGIN_ALLOW_THREADS
+    status = edge_letterbox(kernels, &frame, &canvas);
+    Py_END_ALLOW_THREADS
+    return release(&held, status == EDGE_NO_MEMORY ? PyErr_NoMemory() : PyBool_FromLong(status == EDGE_OK));
+}
+
+/* Fills in what every head has. `scores` is channels x rows x columns. */
+static Py_buffer *hold_scores(held_buffers *held, PyObject *scores_object, PyObject *thresholds_object,
+                              edge_level *level, edge_scoring *scoring) {
+    Py_buffer *scores = hold_floats(held, scores_object, 3), *thresholds = hold_floats(held, thresholds_object, 1);
+    if (!scores || !thresholds || !has_sane_shape(scores) || !has_sane_shape(thresholds) ||
+        scores->shape[1] > INT32_MAX / scores->shape[2])
+        return NULL;
+    level->scores = scores->buf, level->height = (int)scores->shape[1], level->width = (int)scores->shape[2];
+    level->classes = (int)thresholds->shape[0];
+    scoring->thresholds = thresholds->buf;
+    return scores;
+}
+
+static PyObject *hand_over(held_buffers *held, bool ok, void *items, size_t bytes) {
+    PyObject *result = ok ? PyBytes_FromStringAndSize(items, (Py_ssize_t)bytes) : PyErr_NoMemory();
+    free(items);
+    return release(held, result);
+}
+
+static PyObject *decode_anchor_free(PyObject *self, PyObject *args) {
+    PyObject *scores_object, *boxes_object, *thresholds;
+    edge_level level = {0};
+    int multi_label;
+    if (!PyArg_ParseTuple(args, "OOfOp", &scores_object, &boxes_object, &level.stride, &thresholds, &multi_label))
+        return NULL;
+    held_buffers held = {0};
+    edge_scoring scoring = {.multi_label = multi_label};
+    Py_buffer *scores = hold_scores(&held, scores_object, thresholds, &level, &scoring);
+    Py_buffer *boxes = hold_floats(&held, boxes_object, 3);
+    if (!scores || !boxes || !has_sane_shape(boxes) || scores->shape[0] != level.classes || boxes->shape[0] % 4 ||
+        boxes->shape[1] != level.height || boxes->shape[2] != level.width)
+        return refuse(&held, "scores, boxes and thresholds must be float32 arrays that agree in shape");
+    level.boxes = boxes->buf, level.bins = (int)boxes->shape[0] / 4;
+    edge_candidates found = {0};
+    bool ok;
+    Py_BEGIN_ALLOW_THREADS
+    ok = edge_decode_anchor_free(kernels, &level, &scoring, &found);
+    Py_END_ALLOW_THREADS
+    return hand_over(&held, ok, found.items, found.count * sizeof *found.items);
+}
+
+static PyObject *decode_anchor_based(PyObject *self, PyObject *args) {
+    PyObject *scores_object, *anchors_object, *thresholds;
+    edge_level level = {0};
+    int multi_label, objectness_only;
+    if (!PyArg_ParseTuple(args, "OOfOpp", &scores_object, &anchors_object, &level.stride, &thresholds, &multi_label,
+                          &objectness_only))
+        return NULL;
+    held_buffers held = {0};
+    edge_scoring scoring = {.multi_label = multi_label, .objectness_only = objectness_only};
+    Py_buffer *scores = hold_scores(&held, scores_object, thresholds, &level, &scoring);
+    Py_buffer *anchors = hold_floats(&held, anchors_object, 2);
+    if (!scores || !anchors || !has_sane_shape(anchors) || anchors->shape[1] != 2 ||
+        scores->shape[0] != anchors->shape[0] * (5 + level.classes))
+        return refuse(&held, "the map, anchors and thresholds must be float32 arrays that agree in shape");
+    level.anchors = anchors->buf, level.anchor_count = (int)anchors->shape[0];
+    edge_candidates found = {0};
+    bool ok;
+    Py_BEGIN_ALLOW_THREADS
+    ok = edge_decode_anchor_based(&level, &scoring, &found);
+    Py_END_ALLOW_THREADS
+    return hand_over(&held, ok, found.items, found.count * sizeof *found.items);
+}
+
+static PyObject *select_cells(PyObject *self, PyObject *args) {
+    PyObject *scores_object, *thresholds;
+    if (!PyArg_ParseTuple(args, "OO", &scores_object, &thresholds)) return NULL;
+    held_buffers held = {0};
+    edge_level level = {0};
+    edge_scoring scoring = {0};
+    Py_buffer *scores = hold_scores(&held, scores_object, thresholds, &level, &scoring);
+    if (!scores) return refuse(&held, "scores and thresholds must be float32 arrays");
+    int32_t *cells = malloc((size_t)level.height * (size_t)level.width * sizeof *cells);
+    ptrdiff_t count = -1;
+    Py_BEGIN_ALLOW_THREADS
+    if (cells) count = edge_select_cells(kernels, &level, &scoring, (int)scores->shape[0], cells);
+    Py_END_ALLOW_THREADS
+    return hand_over(&held, count >= 0, cells, (size_t)count * sizeof *cells);
+}
+
+static PyObject *gather_patches(PyObject *self, PyObject *args) {
+    PyObject *features_object, *cells_object, *rows_object;
+    int window;
+    if (!PyArg_ParseTuple(args, "OOiO", &features_object, &cells_object, &window, &rows_object)) return NULL;
+    held_buffers held = {0};
+    Py_buffer *map = hold_floats(&held, features_object, 3), *rows = hold_floats(&held, rows_object, 2);
+    Py_buffer *list = hold(&held, cells_object, PyBUF_C_CONTIGUOUS, 1, "il");
+    if (!map || !rows || !list || !has_sane_shape(map) || rows->readonly || list->itemsize != sizeof(int32_t) ||
+        (uintptr_t)list->buf % sizeof(int32_t) || window < 1 || window > 255 || list->shape[0] > rows->shape[0] ||
+        rows->shape[1] != (map->shape[2] + 1) * window * window)
+        return refuse(&held, "the rows must be a writable float32 array with room for each int32 cell's window");
+    const int32_t *cells = list->buf;
+    for (Py_ssize_t i = 0; i < list->shape[0]; i++)
+        if (cells[i] < 0 || cells[i] >= map->shape[0] * map->shape[1]) return refuse(&held, "a cell is off the map");
+    edge_features features = {map->buf, (int)map->shape[0], (int)map->shape[1], (int)map->shape[2]};
+    Py_BEGIN_ALLOW_THREADS
+    edge_gather_patches(&features, cells, (size_t)list->shape[0], window, rows->buf);
+    Py_END_ALLOW_THREADS
+    return release(&held, Py_BuildValue(""));
+}
+
+/* -1 for a name that is not one. */
+static int nms_kind_named(const char *name) {
+    static const char *const names[] = {
+        [EDGE_GREEDY] = "greedy", [EDGE_SOFT_LINEAR] = "soft-linear", [EDGE_SOFT_GAUSSIAN] = "soft-gaussian",
+        [EDGE_MERGE] = "merge", [EDGE_NO_NMS] = "none",
+    };
+    int kind = EDGE_NO_NMS;
+    while (kind >= 0 && strcmp(names[kind], name)) kind--;
+    return kind;
+}
+
+static PyObject *suppress(PyObject *self, PyObject *args) {
+    PyObject *candidates_object, *thresholds_object;
+    const char *name;
+    int agnostic;
+    float iou;
+    Py_ssize_t room;
+    if (!PyArg_ParseTuple(args, "OsfOpn", &candidates_object, &name, &iou, &thresholds_object, &agnostic, &room))
+        return NULL;
+    held_buffers held = {0};
+    Py_buffer *rows = hold_floats(&held, candidates_object, 2), *thresholds = hold_floats(&held, thresholds_object, 1);
+    int kind = nms_kind_named(name);
+    if (!rows || rows->shape[1] != 6) return refuse(&held, "the candidates must be Nx6, of float32");
+    if (!thresholds) return refuse(&held, "the thresholds must be a float32 vector");
+    if (kind < 0) return refuse(&held, "there is no such kind of NMS");
+    if (room < 0) return refuse(&held, "the room must not be negative");
+    const edge_candidate *candidates = rows->buf;
+    Py_ssize_t count = rows->shape[0];
+    for (Py_ssize_t i = 0; i < count; i++)
+        if (!(candidates[i].label >= 0 && (double)candidates[i].label < (double)thresholds->shape[0]))
+            return refuse(&held, "a candidate's class has no threshold");
+    if (room > count) room = count;
+    edge_nms nms = {(edge_nms_kind)kind, iou, thresholds->buf, agnostic};
+    edge_candidate *kept = malloc(((size_t)room + 1) * sizeof *kept);
+    size_t *indices = malloc(((size_t)room + 1) * sizeof *indices);
+    ptrdiff_t kept_count = -1;
+    Py_BEGIN_ALLOW_THREADS
+    if (kept && indices) kept_count = edge_suppress(candidates, (size_t)count, &nms, kept, indices, (size_t)room);
+    Py_END_ALLOW_THREADS
+    PyObject *result = kept_count < 0 ? PyErr_NoMemory()
+                                      : Py_BuildValue("y#y#", kept, kept_count * (Py_ssize_t)sizeof *kept, indices,
+                                                      kept_count * (Py_ssize_t)sizeof *indices);
+    free(kept), free(indices);
+    return release(&held, result);
+}
+
+static PyObject *all_finite(PyObject *self, PyObject *values_object) {
+    held_buffers held = {0};
+    Py_buffer *values = hold_floats(&held, values_object, 1);
+    if (!values) return refuse(&held, "the values must be a float32 vector");
+    bool finite;
+    Py_BEGIN_ALLOW_THREADS
+    finite = kernels->all_finite(values->buf, (size_t)values->shape[0]);
+    Py_END_ALLOW_THREADS
+    return release(&held, PyBool_FromLong(finite));
+}
+
+static PyObject *instruction_sets(PyObject *self, PyObject *unused) {
+    const edge_kernels *isas[EDGE_MAX_ISAS];
+    return edge_supported_kernels(isas) == 1 ? Py_BuildValue("(s)", isas[0]->name)
+                                               : Py_BuildValue("(ss)", isas[0]->name, isas[1]->name);
+}
+
+static PyObject *use_instruction_set(PyObject *self, PyObject *args) {
+    const char *name;
+    if (!PyArg_ParseTuple(args, "s", &name)) return NULL;
+    const edge_kernels *isas[EDGE_MAX_ISAS];
+    for (int i = edge_supported_kernels(isas); i-- > 0;) {
+        if (strcmp(isas[i]->name, name)) continue;
+        kernels = isas[i];
+        return Py_BuildValue("");
+    }
+    return PyErr_Format(PyExc_ValueError, "this processor has no instruction set %s", name);
+}
+
+static PyMethodDef methods[] = {
+    {"letterbox", letterbox, METH_VARARGS, NULL},
+    {"decode_anchor_free", decode_anchor_free, METH_VARARGS, NULL},
+    {"decode_anchor_based", decode_anchor_based, METH_VARARGS, NULL},
+    {"select_cells", select_cells, METH_VARARGS, NULL},
+    {"gather_patches", gather_patches, METH_VARARGS, NULL},
+    {"suppress", suppress, METH_VARARGS, NULL},
+    {"all_finite", all_finite, METH_O, NULL},
+    {"instruction_sets", instruction_sets, METH_NOARGS, NULL},
+    {"use_instruction_set", use_instruction_set, METH_VARARGS, NULL},
+    {NULL, NULL, 0, NULL},
+};
+
+static struct PyModuleDef module = {PyModuleDef_HEAD_INIT, .m_name = "edgesdk._imaging", .m_methods = methods};
+
+PyMODINIT_FUNC PyInit__imaging(void) {
+    const edge_kernels *isas[EDGE_MAX_ISAS];
+    kernels = isas[edge_supported_kernels(isas) - 1];
+    return PyModule_Create(&module);
+}

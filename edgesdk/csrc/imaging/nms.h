@@ -1,0 +1,23 @@
+#ifndef EDGESDK_NMS_H
+#define EDGESDK_NMS_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "candidate.h"
+
+typedef enum { EDGE_GREEDY, EDGE_SOFT_LINEAR, EDGE_SOFT_GAUSSIAN, EDGE_MERGE, EDGE_NO_NMS } edge_nms_kind;
+
+typedef struct {
+    edge_nms_kind kind;
+    float iou;
+    const float *thresholds; /* by label: Soft-NMS drops a box whose score decays to this */
+    bool agnostic;
+} edge_nms;
+
+/* Writes up to `room` survivors to `kept`, best first, and their places among the candidates to `indices`.
+ * Returns how many; -1 without memory. */
+ptrdiff_t edge_suppress(const edge_candidate *candidates, size_t count, const edge_nms *nms, edge_candidate *kept,
+                        size_t *indices, size_t room);
+
+#endif

@@ -1,0 +1,97 @@
+"""How far two runs of one model agree: cell by cell, and detection by detection."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from edgesdk.detections import Detections
+from edgesdk.heads.base import Head
+from edgesdk.heads.rules import Rules
+from edgesdk.runtimes.base import check_finite
+from edgesdk.system.arrays import Floats
+
+# What FP32 must hold on the same input tensor.
+BOX_TOLERANCE = 0.1
+SCORE_TOLERANCE = 1e-3
+_IOU_TIE = 0.005
+
+
+class Cells(NamedTuple):
+    """Every cell's corner box and class scores, in the order level, anchor, row, column."""
+
+    boxes: Floats
+    scores: Floats
+
+
+class Deviation(NamedTuple):
+    """The largest differences over some cells, and the cells where they are."""
+
+    box: float
+    score: float
+    box_cell: int
+    score_cell: int
+
+    @property
+    def excess(self) -> float:
+        """Above 1, the FP32 tolerances are broken."""
+        return max(self.box / BOX_TOLERANCE, self.score / SCORE_TOLERANCE)
+
+
+def decode_cells(outputs: Mapping[str, Floats], head: Head, rules: Rules) -> Cells:
+    """Decode with no threshold, by the code that `predict` uses."""
+    every_class = msgspec.structs.replace(rules, multi_label=True)
+    check_finite(outputs)
+    rows = head.decode(outputs, every_class, np.full(head.num_classes, -1, np.float32))
+    rows = rows.reshape(-1, head.num_classes, 6)
+    return Cells(rows[:, 0, :4].copy(), rows[:, :, 4].copy())
+
+
+def deviation(expected: Cells, actual: Cells) -> Deviation:
+    box, score = (np.nan_to_num(np.abs(a - b).max(axis=1), nan=np.inf) for a, b in zip(expected, actual, strict=True))
+    return Deviation(float(box.max()), float(score.max()), int(box.argmax()), int(score.argmax()))
+
+
+def pairwise_iou(first: Floats, second: Floats) -> Floats:
+    low, high = np.maximum(first[:, None, :2], second[:, :2]), np.minimum(first[:, None, 2:], second[:, 2:])
+    shared = np.prod(np.maximum(high - low, 0), axis=2)
+    first_area, second_area = (np.prod(boxes[:, 2:] - boxes[:, :2], axis=1) for boxes in (first, second))
+    return np.asarray(shared / np.maximum(first_area[:, None] + second_area - shared, 1e-12), np.float32)
+
+
+def matches(
+    first: Detections, second: Detections, *, box_tolerance: float, score_tolerance: float
+) -> NDArray[np.bool_]:
+    """For each pair, whether the two are one box."""
+    near_score = np.abs(first.confidence[:, None] - second.confidence) <= score_tolerance
+    near_box = np.abs(first.xyxy[:, None] - second.xyxy).max(axis=2) <= box_tolerance
+    return np.asarray(near_score & near_box & (first.class_id[:, None] == second.class_id))
+
+
+def differing(
+    first: Detections, second: Detections, rules: Rules, *, box_tolerance: float, score_tolerance: float
+) -> tuple[Detections, Detections]:
+    """The boxes of each result that the other lacks, leaving out those that a tie at a threshold explains."""
+    same = matches(first, second, box_tolerance=box_tolerance, score_tolerance=score_tolerance)
+    alone = first[np.flatnonzero(~same.any(axis=1))], second[np.flatnonzero(~same.any(axis=0))]
+
+    # A tie changes which box survives, and through it any box of a lower score.
+    tied_scores = [rules.conf, *(result.confidence[-1] for result in (first, second) if result.truncated)]
+    for lone, other, other_lone in ((alone[0], second, alone[1]), (alone[1], first, alone[0])):
+        at_iou = np.abs(pairwise_iou(lone.xyxy, other.xyxy) - rules.iou) <= _IOU_TIE
+        swapped = np.abs(lone.confidence[:, None] - other_lone.confidence) <= score_tolerance
+        rivals = pairwise_iou(lone.xyxy, other_lone.xyxy) > (0 if rules.nms == "soft-gaussian" else rules.iou)
+        one_cell = np.abs(lone.xyxy[:, None] - other_lone.xyxy).max(axis=2) <= box_tolerance  # whose classes tie
+        swapped &= rivals | one_cell
+        tied_scores += list(lone.confidence[at_iou.any(axis=1) | swapped.any(axis=1)])
+    floor = max(tied_scores) + score_tolerance
+    return alone[0][alone[0].confidence > floor], alone[1][alone[1].confidence > floor]
+
+
+def has_counterpart(boxes: Detections, others: Detections, min_iou: float = 0.5) -> NDArray[np.bool_]:
+    """For each box, whether the others hold one of its class in about its place."""
+    overlapping = pairwise_iou(boxes.xyxy, others.xyxy) >= min_iou
+    identical = (boxes.xyxy[:, None] == others.xyxy).all(axis=2)  # a box clipped flat has no IoU
+    return np.asarray(((overlapping | identical) & (boxes.class_id[:, None] == others.class_id)).any(axis=1))

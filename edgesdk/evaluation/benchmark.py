@@ -1,0 +1,157 @@
+"""Timing a bundle on this machine, from frame in to boxes out."""
+
+import itertools
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from msgspec import Struct
+
+from edgesdk.bundle import read_bundle
+from edgesdk.bundle.manifest import DETECTOR, Cost
+from edgesdk.bundle.probe import probe_pixels
+from edgesdk.detector import Detector
+from edgesdk.errors import BackendError
+from edgesdk.evaluation.doctor import describe_machine
+from edgesdk.images.frame import Frame, FrameLike, as_frame
+from edgesdk.options import Count, checked
+from edgesdk.runtimes import open_runtime
+from edgesdk.system.stopwatch import STAGES, Stopwatch
+
+_WARM_UP_RUNS = 5
+_FIRST_RESULT = """
+import json, sys, numpy, edgesdk, edgesdk.system.machine
+edgesdk.Detector(sys.argv[1], **json.loads(sys.argv[2])).predict(numpy.load(sys.argv[3]))
+print(edgesdk.system.machine.peak_memory_bytes(), flush=True)
+"""
+
+
+class Latency(Struct, frozen=True):
+    """In milliseconds."""
+
+    p50: float
+    p90: float
+    p99: float
+    max: float
+
+    @classmethod
+    def of(cls, milliseconds: Sequence[float]) -> "Latency":
+        return cls(*np.percentile(milliseconds, [50, 90, 99, 100]).round(3).tolist())
+
+
+class Benchmark(Struct, frozen=True, kw_only=True):
+    backend: str
+    device: str
+    precision: str
+    input_size: tuple[int, int]
+    frame_size: tuple[int, int]
+    generated_frames: bool
+    runs: int
+    boxes_per_frame: float
+    latency_ms: dict[str, Latency]
+    """For each stage, and the `total`."""
+    total_ms: list[float]
+    """Every run."""
+    throughput_fps: float
+    """Through `predict_batch`."""
+    cold_start_s: float
+    """From the start of a new process to its first result, with the compiled model in the cache."""
+    peak_memory_mb: float
+    """Of that process."""
+    source_cost: Cost
+    cost: Cost
+    machine: dict[str, str]
+
+
+def benchmark(
+    bundle: Path,
+    frames: Sequence[FrameLike] = (),
+    *,
+    runs: int = 100,
+    frame_size: tuple[int, int] | None = None,
+    **options: Any,
+) -> Benchmark:
+    """With no frames, a generated one of `frame_size` is used. The options are those of `Detector`."""
+    checked("runs", runs, Count)
+    with Detector(bundle, **options) as detector:
+        manifest = detector.bundle.manifest
+        input_size = (manifest.geometry.width, manifest.geometry.height)
+        # Decoded beforehand: a camera delivers arrays.
+        pool = [detector.read(frame) for frame in frames] or [_generated_frame(frame_size or input_size)]
+        sequence = list(itertools.islice(itertools.cycle(pool), runs))
+        for frame in sequence[:_WARM_UP_RUNS]:
+            detector.predict(frame)
+        times, boxes = time_each(detector, sequence)
+
+        detector.predict_batch(sequence[:_WARM_UP_RUNS])
+        start = time.perf_counter()
+        detector.predict_batch(sequence)
+        throughput = runs / (time.perf_counter() - start)
+
+    cold_start, peak_memory = _first_result(bundle, options, pool[0])
+    return Benchmark(
+        backend=detector.backend,
+        device=detector.device,
+        precision=detector.precision,
+        input_size=input_size,
+        frame_size=pool[0].size,
+        generated_frames=not frames,
+        runs=runs,
+        boxes_per_frame=round(boxes / runs, 1),
+        latency_ms={stage: Latency.of(milliseconds) for stage, milliseconds in times.items()},
+        total_ms=np.round(times["total"], 3).tolist(),
+        throughput_fps=round(throughput, 1),
+        cold_start_s=round(cold_start, 3),
+        peak_memory_mb=round(peak_memory / 1e6, 1),
+        source_cost=manifest.source_cost,
+        cost=manifest.cost,
+        machine=describe_machine(),
+    )
+
+
+def benchmark_precisions(bundle: Path, frames: Sequence[FrameLike] = (), **options: Any) -> list[Benchmark]:
+    """The default precision, then the bundle's others for that back end. Only one, if the options name it."""
+    first = benchmark(bundle, frames, **options)
+    if options.get("precision"):
+        return [first]
+    held, runtime = read_bundle(bundle), open_runtime(first.backend, options.get("device"))
+    others = [each for each in runtime.precisions if each != first.precision and runtime.graph_in(held, DETECTOR, each)]
+    options.pop("precision", None)
+    return [first, *(benchmark(bundle, frames, precision=each, **options) for each in others)]
+
+
+def _generated_frame(size: tuple[int, int]) -> Frame:
+    return as_frame(probe_pixels((3, size[1], size[0])).transpose(1, 2, 0).copy())
+
+
+def time_each(detector: Detector, frames: Sequence[Frame]) -> tuple[dict[str, list[float]], int]:
+    times: dict[str, list[float]] = {stage: [] for stage in (*STAGES, "total")}
+    boxes = 0
+    for frame in frames:
+        start, stopwatch = time.perf_counter(), Stopwatch()
+        boxes += len(detector.predict(frame, stopwatch=stopwatch))
+        times["total"].append(1000 * (time.perf_counter() - start))
+        for stage, seconds in stopwatch.seconds.items():
+            times[stage].append(1000 * seconds)
+    return times, boxes
+
+
+def _first_result(bundle: Path, options: Mapping[str, Any], frame: Frame) -> tuple[float, int]:
+    with tempfile.TemporaryDirectory(prefix="edgesdk-") as folder:
+        np.save(Path(folder, "frame.npy"), frame.pixels)
+        command = [sys.executable, "-c", _FIRST_RESULT, os.fspath(bundle.absolute()), json.dumps(options), "frame.npy"]
+        start = time.perf_counter()
+        with subprocess.Popen(command, stdout=subprocess.PIPE, cwd=folder, text=True) as process:
+            assert process.stdout is not None
+            peak_memory = process.stdout.readline()
+            seconds = time.perf_counter() - start
+    if not peak_memory:
+        raise BackendError(f"The process that measures the cold start ended with status {process.returncode}.")
+    return seconds, int(peak_memory)

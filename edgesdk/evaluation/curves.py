@@ -1,0 +1,107 @@
+"""Detections in order of score, each marked right or wrong: precision-recall curves, and what follows from them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from msgspec import Struct
+from numpy.typing import ArrayLike, NDArray
+
+from edgesdk.datasets import Label, LabelledSet, Sample
+from edgesdk.detections import Detections
+from edgesdk.evaluation.scores import IN_CROWD, match_boxes
+
+_RECALL_STEPS = np.linspace(0, 1, 101)  # COCO's
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """One class's detections over a set, best first, matched at IoU 0.5.
+
+    `weights` says how many times each frame counts, for resampling.
+    """
+
+    scores: NDArray[np.float32]
+    hits: NDArray[np.bool_]
+    frames: NDArray[np.int64]
+    boxes_by_frame: NDArray[np.int64]
+
+    @property
+    def boxes(self) -> int:
+        return int(self.boxes_by_frame.sum())
+
+    def found(self, conf: float, weights: NDArray[np.int64]) -> int:
+        return int(weights[self.frames[self.hits & (self.scores > conf)]].sum())
+
+    def curve(self, weights: NDArray[np.int64] | None = None) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """Recall and precision after each detection."""
+        weights = np.ones_like(self.boxes_by_frame) if weights is None else weights
+        counted = weights[self.frames]
+        right = np.cumsum(counted * self.hits)
+        return right / max(int(weights @ self.boxes_by_frame), 1), right / np.maximum(np.cumsum(counted), 1)
+
+    def average_precision(self, weights: NDArray[np.int64] | None = None) -> float:
+        """As `edgesdk eval` reports it, but quick enough to resample hundreds of times."""
+        recall, precision = self.curve(weights)
+        envelope = np.append(np.maximum.accumulate(precision[::-1])[::-1], 0)
+        return float(envelope[np.searchsorted(recall, _RECALL_STEPS)].mean())
+
+    def threshold_for(self, recall: float) -> tuple[float, float, float] | None:
+        """The highest `conf` of three decimals that reaches this recall, with its recall and precision."""
+        recalls, precisions = self.curve()
+        reaching = np.flatnonzero(recalls >= recall - 1e-9)
+        if not self.boxes or not len(reaching):
+            return None
+        conf = max(np.ceil(float(self.scores[reaching[0]]) * 1000 - 1e-3) - 1, 0) / 1000  # a score must exceed it
+        last = np.flatnonzero(self.scores > np.float32(conf))[-1]
+        return float(conf), float(recalls[last]), float(precisions[last])
+
+
+class Suggestion(Struct, frozen=True):
+    """A class's threshold for a wanted recall. The figures are None where it cannot be reached."""
+
+    name: str
+    conf: float | None = None
+    recall: float | None = None
+    precision: float | None = None
+
+
+def suggest_thresholds(results: Sequence[Detections], labelled: LabelledSet, recall: float) -> list[Suggestion]:
+    """For each class that has boxes. `results` must reach down to a low score."""
+    rankings = zip(labelled.names, rank_by_class(results, labelled), strict=True)
+    return [Suggestion(name, *(ranking.threshold_for(recall) or ())) for name, ranking in rankings if ranking.boxes]
+
+
+def rank_by_class(results: Sequence[Detections], labelled: LabelledSet) -> list[Ranking]:
+    matched = np.concatenate(
+        [match_boxes(found, sample, by_class=True) for found, sample in zip(results, labelled.samples, strict=True)]
+    )
+    scores = np.concatenate([found.confidence for found in results])
+    classes = np.concatenate([found.class_id for found in results])
+    frames = np.repeat(np.arange(len(results), dtype=np.int64), [len(found) for found in results])
+    boxes = np.array([np.bincount(s.class_ids[~s.crowd], minlength=len(labelled.names)) for s in labelled.samples])
+    order = np.argsort(-scores, kind="stable")
+    order = order[matched[order] != IN_CROWD]
+    picks = (order[classes[order] == class_id] for class_id in range(len(labelled.names)))
+    return [
+        Ranking(scores[pick], matched[pick] >= 0, frames[pick], boxes[:, index]) for index, pick in enumerate(picks)
+    ]
+
+
+def pseudo_labels(
+    files: Sequence[Path], results: Sequence[Detections], names: Sequence[str], conf: ArrayLike, margin: float
+) -> LabelledSet:
+    """A model's own detections as labels. Those within the margin of the threshold count neither way."""
+    samples, thresholds = [], np.broadcast_to(conf, len(names))
+    for file, found in zip(files, results, strict=True):
+        solid = found[
+            (found.confidence > thresholds[found.class_id] - margin)
+            & (found.xyxy[:, 2:] > found.xyxy[:, :2]).all(axis=1)
+        ]
+        labels = tuple(
+            Label(box.class_id, box.xyxy, crowd=bool(box.confidence <= thresholds[box.class_id] + margin))
+            for box in solid
+        )
+        samples.append(Sample(file, labels))
+    return LabelledSet(list(names), samples)

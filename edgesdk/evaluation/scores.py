@@ -1,0 +1,238 @@
+"""Scoring detections against a labelled set: precision and recall at the working threshold, and COCO's mAP."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from msgspec import Struct
+from numpy.typing import ArrayLike, NDArray
+
+from edgesdk.datasets import LabelledSet, Sample
+from edgesdk.detections import Detections
+from edgesdk.detector import Detector
+from edgesdk.errors import DatasetError, FrameError, MissingExtraError, OptionError
+from edgesdk.evaluation.agreement import pairwise_iou
+from edgesdk.system.concurrency import ordered_map
+
+MAP_CONF = 0.001
+"""mAP needs the whole precision-recall curve, so it takes detections down to this score."""
+MATCH_IOU = 0.5
+SIZES = ("small", "medium", "large")
+"""COCO's: areas under 32x32, up to 96x96, and above, in pixels of the frame."""
+
+FALSE_ALARM, IN_CROWD = -1, -2
+
+
+class ClassScore(Struct, frozen=True):
+    """A figure is None where there is nothing to divide by."""
+
+    name: str
+    boxes: int
+    detections: int
+    precision: float | None
+    recall: float | None
+    map50: float | None
+    map: float | None
+
+
+class SizeScore(Struct, frozen=True):
+    map50: float | None
+    map: float | None
+
+
+class Evaluation(Struct, frozen=True, kw_only=True):
+    """Shares run from 0 to 1."""
+
+    map50: float
+    map: float
+    """mAP50-95. Both are means over the classes that have boxes."""
+    precision: float
+    recall: float
+    """Both over all boxes together, at the working threshold and IoU 0.5."""
+    located: float
+    """Recall when the class is disregarded."""
+    named_correctly: float | None
+    """Of the located boxes, the share whose best detection has the right class."""
+    images: int
+    boxes: int
+    truncated_images: int
+    """Those whose detections for mAP were cut by `max_det`."""
+    classes: list[ClassScore]
+    sizes: dict[str, SizeScore]
+
+
+class Results(NamedTuple):
+    """A detector's results, one for each image."""
+
+    every: list[Detections]
+    """Down to the score that mAP takes."""
+    working: list[Detections]
+    """Those over the threshold among these are what it returns at that threshold. Often `every` itself."""
+
+
+def inspect_images(detector: Detector, images: Sequence[Path], on_image: Callable[[], None] = lambda: None) -> Results:
+    lowest = min(MAP_CONF, float(detector.thresholds.min()))
+    # Merging and joining use whichever boxes pass the threshold, so a lower one moves the survivors.
+    twice = detector.rules.nms == "merge" or detector.tiling is not None
+
+    def inspect(image: Path) -> tuple[Detections, Detections]:
+        frame = detector.read(image)
+        try:
+            found = detector.predict(frame, conf=lowest, bulk=True)
+        except FrameError as error:
+            raise FrameError(f"{image}: {error}") from None
+        return found, detector.predict(frame, bulk=True) if twice else found
+
+    every, working = [], []
+    for found, at_threshold in ordered_map(inspect, images, detector.workers):
+        every.append(found)
+        working.append(at_threshold)
+        on_image()
+    return Results(every, working if twice else every)
+
+
+def evaluate_detector(detector: Detector, labelled: LabelledSet) -> Evaluation:
+    """Run a detector over a set, whose classes are matched to the detector's by name, and score what it returns."""
+    labelled = scorable(labelled, detector.names)
+    every, working = inspect_images(detector, [sample.image for sample in labelled.samples])
+    return evaluate(every, labelled, conf=detector.thresholds, working=working)
+
+
+def scorable(labelled: LabelledSet, names: Sequence[str]) -> LabelledSet:
+    """The set under a model's class ids. Raises if there is nothing to score against."""
+    _check_scorable(labelled)
+    return labelled.in_order_of(names)
+
+
+def evaluate(
+    results: Sequence[Detections],
+    labelled: LabelledSet,
+    *,
+    conf: ArrayLike = 0.25,
+    working: Sequence[Detections] | None = None,
+) -> Evaluation:
+    """Score one result for each sample. Class ids must be the set's: see `LabelledSet.in_order_of`.
+
+    mAP takes every box of `results`. Precision and recall take those of `working` (default: `results`) whose score
+    exceeds `conf`, which is one threshold or one for each class.
+    """
+    samples, names = labelled.samples, labelled.names
+    working = results if working is None else working
+    _check_scorable(labelled)
+    for given in (results, working):
+        _check_results(given, labelled)
+    thresholds = np.broadcast_to(np.asarray(conf, np.float32), len(names))
+    boxes, detections, hits = np.zeros((3, len(names)), np.int64)
+    named = []
+    for result, sample in zip(working, samples, strict=True):
+        found = result[result.confidence > thresholds[result.class_id]]
+        matched = match_boxes(found, sample, by_class=True)
+        np.add.at(boxes, sample.class_ids[~sample.crowd], 1)
+        np.add.at(detections, found.class_id[matched != IN_CROWD], 1)
+        np.add.at(hits, found.class_id[matched >= 0], 1)
+        located = match_boxes(found, sample, by_class=False)
+        named += (found.class_id[located >= 0] == sample.class_ids[located[located >= 0]]).tolist()
+
+    curves = _precision_curves(results, labelled)
+    return Evaluation(
+        map50=_mean(curves[0, ..., 0]) or 0.0,
+        map=_mean(curves[..., 0]) or 0.0,
+        precision=_share(hits.sum(), detections.sum()) or 0.0,
+        recall=float(hits.sum() / boxes.sum()),
+        located=float(len(named) / boxes.sum()),
+        named_correctly=_share(sum(named), len(named)),
+        images=len(samples),
+        boxes=int(boxes.sum()),
+        truncated_images=sum(result.truncated for result in results),
+        classes=[
+            ClassScore(
+                name,
+                boxes=int(boxes[index]),
+                detections=int(detections[index]),
+                precision=_share(hits[index], detections[index]),
+                recall=_share(hits[index], boxes[index]),
+                map50=_mean(curves[0, :, index, 0]),
+                map=_mean(curves[:, :, index, 0]),
+            )
+            for index, name in enumerate(names)
+        ],
+        sizes={
+            size: SizeScore(_mean(curves[0, ..., index]), _mean(curves[..., index]))
+            for index, size in enumerate(SIZES, 1)
+        },
+    )
+
+
+def _check_scorable(labelled: LabelledSet) -> None:
+    if not labelled.has_boxes:
+        raise DatasetError("The set has no boxes to score against. Check that its label files are in place.")
+
+
+def _check_results(results: Sequence[Detections], labelled: LabelledSet) -> None:
+    if len(results) != len(labelled.samples):
+        raise OptionError(
+            f"Got {len(results)} results for {len(labelled.samples)} images. Give one for each, in order."
+        )
+    names = dict(enumerate(labelled.names))
+    for result, sample in zip(results, labelled.samples, strict=True):
+        if result.frame_size != sample.size:
+            raise OptionError(f"The result for {sample.image} is of a {result.frame_size} frame, not of {sample.size}.")
+        for class_id, name in set(zip(result.class_id.tolist(), result.class_name.tolist(), strict=True)):
+            if names.get(class_id) != name:
+                raise OptionError(
+                    f"Class {class_id} is {name!r} in the results, but the set's classes are {labelled.names}. "
+                    "Pass labelled.in_order_of(detector.names)."
+                )
+
+
+def match_boxes(found: Detections, sample: Sample, *, by_class: bool) -> NDArray[np.int64]:
+    """Each detection's box, by COCO's rule: best score first, each takes the free box that it overlaps most."""
+    crowd = sample.crowd
+    eligible = (found.class_id[:, None] == sample.class_ids) | (not by_class)
+    overlap = pairwise_iou(found.xyxy, sample.boxes) * eligible
+    # A crowd is judged by the share of the detection that lies inside it.
+    own, other = (np.prod(boxes[:, 2:] - boxes[:, :2], axis=1) for boxes in (found.xyxy, sample.boxes))
+    inside = overlap / (1 + overlap) * (own[:, None] + other) / np.maximum(own[:, None], 1e-12)
+    matched = np.where((inside[:, crowd] >= MATCH_IOU).any(axis=1), IN_CROWD, FALSE_ALARM)
+    overlap[:, crowd] = 0
+    for index in np.argsort(-found.confidence, kind="stable"):
+        if overlap[index].max(initial=0) >= MATCH_IOU:
+            matched[index] = overlap[index].argmax()
+            overlap[:, matched[index]] = 0
+    return matched
+
+
+def _precision_curves(results: Sequence[Detections], labelled: LabelledSet) -> NDArray[np.float64]:
+    """(IoU threshold, recall, class, all sizes and then each), with -1 where there is no box."""
+    try:
+        from faster_coco_eval import COCO, COCOeval_faster
+    except ImportError as error:
+        raise MissingExtraError.needing("convert", error) from error
+
+    def coco_set(columns: list[tuple[NDArray[Any], ...]]) -> Any:
+        annotations: list[dict[str, Any]] = []
+        for image_id, arrays in enumerate(columns):
+            for (x1, y1, x2, y2), class_id, crowd, score in zip(*(array.tolist() for array in arrays), strict=True):
+                identity = {"id": len(annotations) + 1, "image_id": image_id, "category_id": class_id}
+                shape = {"bbox": [x1, y1, x2 - x1, y2 - y1], "area": (x2 - x1) * (y2 - y1)}
+                annotations.append({**identity, **shape, "iscrowd": int(crowd), "score": score})
+        images, categories = ([{"id": index} for index in range(len(items))] for items in (columns, labelled.names))
+        return COCO({"images": images, "categories": categories, "annotations": annotations})
+
+    truth = coco_set([(s.boxes, s.class_ids, s.crowd, np.ones(len(s.labels))) for s in labelled.samples])
+    found = coco_set([(r.xyxy, r.class_id, np.zeros(len(r)), r.confidence) for r in results])
+    scorer = COCOeval_faster(truth, found, "bbox", print_function=lambda *_: None)
+    scorer.params.maxDets = [max(1, *map(len, results))]  # every box that was returned, not COCO's first 100
+    scorer.evaluate()
+    scorer.accumulate()
+    return np.asarray(scorer.eval["precision"], np.float64)[..., 0]
+
+
+def _mean(precisions: NDArray[np.float64]) -> float | None:
+    defined = precisions[precisions >= 0]
+    return float(defined.mean()) if defined.size else None
+
+
+def _share(part: int, whole: int) -> float | None:
+    return float(part / whole) if whole else None

@@ -1,0 +1,28 @@
+"""The head of YOLOv5 and YOLOv7: for each anchor a box, its objectness and the classes."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from edgesdk import _imaging
+from edgesdk.heads.grid import GridHead, Level
+from edgesdk.heads.rules import Rules
+from edgesdk.system.arrays import Floats
+
+OBJECTNESS = 4
+FIRST_CLASS = 5
+
+
+class AnchorBased(GridHead, frozen=True, tag="anchor-based"):
+    @property
+    def gate(self) -> range:
+        return range(OBJECTNESS, FIRST_CLASS)
+
+    def values(self, level: Level) -> dict[str, int]:
+        return {level.scores: FIRST_CLASS + self.num_classes}
+
+    def decode_level(self, level: Level, outputs: Mapping[str, Floats], rules: Rules, thresholds: Floats) -> bytes:
+        anchors = np.array(level.anchors, np.float32)
+        return _imaging.decode_anchor_based(
+            outputs[level.scores][0], anchors, level.stride, thresholds, rules.multi_label, rules.objectness_only
+        )

@@ -1,0 +1,31 @@
+"""What every kind of head offers.
+
+A candidate is a float32 row of x1, y1, x2, y2, score and class, in pixels of the network's input.
+"""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from edgesdk.heads.rules import Rules
+from edgesdk.options import Count
+from edgesdk.system.arrays import Floats, Shape, Size
+
+
+class Head(Struct, frozen=True, tag_field="kind"):
+    num_classes: Count
+
+    def outputs(self, size: Size) -> dict[str, Shape]:
+        """The outputs of the graph, for an input of this size."""
+        raise NotImplementedError
+
+    def decode(self, outputs: Mapping[str, Floats], rules: Rules, thresholds: Floats) -> Floats:
+        """The candidates whose score exceeds their class's threshold. The caller checks the outputs for NaN."""
+        raise NotImplementedError
+
+    def describe(self) -> str:
+        raise NotImplementedError
+
+    def describe_cell(self, cell: int, size: Size) -> str:
+        """Where the cell lies that `decode` visits in this place."""
+        raise NotImplementedError

@@ -1,0 +1,59 @@
+"""The thresholds and the NMS that turn scores into detections."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+import msgspec
+import numpy as np
+from msgspec import Struct
+
+from edgesdk.errors import OptionError
+from edgesdk.options import Count, Share, checked
+from edgesdk.system.arrays import Floats
+
+NmsKind = Literal["greedy", "soft-linear", "soft-gaussian", "merge", "none"]
+Conf = float | Sequence[float] | Mapping[str, float]
+"""One threshold, one for each class in order, or some by class name."""
+
+
+class Rules(Struct, frozen=True):
+    """How the model's own framework turns scores into detections."""
+
+    conf: Share = 0.25
+    iou: Share = 0.45
+    nms: NmsKind = "greedy"
+    agnostic: bool = False
+    max_det: Count = 300
+    multi_label: bool = False
+    """A cell reports every class over the threshold, as NMS-free heads do, and not only its best."""
+    objectness_only: bool = False
+    """The score ignores the class output, as in a one-class YOLOv7."""
+    box_mapping: Literal["exact", "nominal"] = "exact"
+    """Classic YOLO maps boxes back by the scale and padding it intended, before they were rounded to pixels."""
+
+
+def override_rules(rules: Rules, **options: object) -> Rules:
+    """The rules with each option that is not None in place of its default."""
+    unknown = options.keys() - Rules.__annotations__.keys()
+    if unknown:
+        raise OptionError(f"Unknown detection rules: {', '.join(sorted(unknown))}.")
+    given = {
+        name: checked(name, value, Rules.__annotations__[name]) for name, value in options.items() if value is not None
+    }
+    return msgspec.structs.replace(rules, **given)
+
+
+def class_thresholds(conf: Conf, names: Sequence[str], default: Floats | float) -> Floats:
+    if isinstance(conf, Mapping):
+        thresholds = np.full(len(names), default, np.float32)
+        for name, threshold in conf.items():
+            if name not in names:
+                raise OptionError(f"conf names the class {name!r}, but the classes are {', '.join(names)}.")
+            thresholds[[known == name for known in names]] = checked(f"conf[{name!r}]", threshold, Share)
+        return thresholds
+    if not np.ndim(conf):
+        return np.array([checked("conf", conf, Share)] * len(names), np.float32)
+    each = checked("conf", conf, list[Any])
+    if len(each) != len(names):
+        raise OptionError(f"conf has {len(each)} thresholds for {len(names)} classes.")
+    return np.array([checked("conf", threshold, Share) for threshold in each], np.float32)

@@ -1,0 +1,106 @@
+"""What callers pass as a frame, turned into one checked form without copying."""
+
+import os
+import sys
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Union
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgesdk.errors import FrameError
+from edgesdk.images.files import FRAME_LIMIT, read_image
+from edgesdk.limits import MAX_FRAME_PIXELS, MAX_FRAME_SIDE
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+Color = Literal["bgr", "rgb"]
+_TAKEN = "A frame is an HxW, HxWx1, HxWx3 or HxWx4 array of uint8 or uint16, a PIL image, or a path"
+
+
+class Frame(NamedTuple):
+    pixels: NDArray[Any]
+    """Height x width x 1, 3 or 4, of uint8 or uint16, with any strides."""
+    blue_first: bool
+    bit_depth: int
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.pixels.shape[1], self.pixels.shape[0]
+
+    def crop(self, left: int, top: int, right: int, bottom: int) -> "Frame":
+        return Frame(self.pixels[top:bottom, left:right], self.blue_first, self.bit_depth)
+
+    def copy(self) -> "Frame":
+        return Frame(self.pixels.copy(), self.blue_first, self.bit_depth)
+
+    def to_bgr(self) -> NDArray[np.uint8]:
+        """An 8-bit BGR copy, for display."""
+        pixels = np.broadcast_to(self.pixels[..., :3], (*self.pixels.shape[:2], 3))
+        pixels = pixels if self.blue_first else pixels[..., ::-1]
+        return np.array(pixels >> (self.bit_depth - 8) if self.bit_depth > 8 else pixels, np.uint8, order="C")
+
+
+FrameLike = Union[NDArray[Any], "Image", str, os.PathLike[str], Frame]
+
+
+def as_frame(source: FrameLike, color: Color = "bgr", bit_depth: int | None = None) -> Frame:
+    """`color` describes arrays; files and PIL images know their own order. `bit_depth` describes uint16 samples."""
+    if isinstance(source, Frame):
+        return source
+    if isinstance(source, np.ndarray):
+        return _checked(source, color == "bgr", bit_depth)
+    if isinstance(source, str | os.PathLike):
+        pixels = read_image(source)
+        try:
+            return _checked(pixels, True, bit_depth)
+        except FrameError as error:
+            raise FrameError(f"{source}: {error}") from None
+    if "PIL.Image" in sys.modules and isinstance(source, sys.modules["PIL.Image"].Image):
+        return _checked(_pil_pixels(source), False, bit_depth)
+    if source is None:
+        raise FrameError(f"Got None, which is what a failed camera read or cv2.imread gives. {_TAKEN}.")
+    raise FrameError(f"Got a {type(source).__name__}. {_TAKEN}.")
+
+
+def _checked(array: NDArray[Any], blue_first: bool, bit_depth: int | None) -> Frame:
+    pixels = array[..., None] if array.ndim == 2 else array
+    is_unsigned = array.dtype.kind == "u" and array.dtype.itemsize <= 2
+    if not is_unsigned or pixels.ndim != 3 or pixels.shape[2] not in (1, 3, 4) or not pixels.size:
+        raise FrameError(f"Got a {array.dtype} array of shape {array.shape}{_likely_cause(array)}. {_TAKEN}.")
+    height, width = pixels.shape[:2]
+    _check_size(width, height)
+    if array.dtype.itemsize == 1:
+        return Frame(pixels, blue_first, 8)
+    if bit_depth is None:
+        raise FrameError(
+            "Got uint16 samples. Say how many bits they hold with bit_depth (--bit-depth), such as 10, 12 or 16."
+        )
+    return Frame(pixels.astype(np.uint16, copy=False), blue_first, bit_depth)  # copies only to swap bytes
+
+
+def _check_size(width: int, height: int) -> None:
+    if width * height > MAX_FRAME_PIXELS or max(width, height) > MAX_FRAME_SIDE:
+        raise FrameError(f"A frame of {width}x{height} is beyond {FRAME_LIMIT}. Split it into smaller frames.")
+
+
+def _likely_cause(array: NDArray[Any]) -> str:
+    if not array.size:
+        return ", which is empty"
+    if array.ndim == 3 and array.shape[0] in (1, 3, 4) and array.shape[2] > 5:
+        return ", which looks channels-first"
+    return ", which looks like a batch (see predict_batch)" if array.ndim == 4 else ""
+
+
+def _pil_pixels(image: "Image") -> NDArray[Any]:
+    from PIL import ExifTags, ImageOps
+
+    _check_size(*image.size)
+    try:
+        if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
+            image = ImageOps.exif_transpose(image)
+        # Converting the deep modes would clip them without a word.
+        as_it_is = image.mode in ("L", "RGB", "RGBA", "F") or image.mode.startswith("I")
+        return np.asarray(image if as_it_is else image.convert("RGB"))
+    except (OSError, ValueError) as error:
+        raise FrameError(f"Cannot read the PIL image: {error}.") from error

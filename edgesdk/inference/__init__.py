@@ -1,0 +1,1 @@
+"""From a frame to its boxes: letterbox, network, NMS, tiles and the second stage."""

@@ -1,0 +1,124 @@
+"""The detector's network on a back end: from a placed frame to the candidates on its canvas."""
+
+import contextlib
+import logging
+import threading
+from collections.abc import Iterator
+
+import numpy as np
+
+from edgesdk.bundle import Bundle
+from edgesdk.bundle.manifest import DETECTOR, TRUNK, Precision
+from edgesdk.errors import BundleError, InferenceError
+from edgesdk.heads.grid import GridHead
+from edgesdk.heads.rules import Rules
+from edgesdk.images.frame import Frame
+from edgesdk.inference.letterbox import Placement, write_frame
+from edgesdk.inference.sparse_head import SparseBranch
+from edgesdk.inference.top_cells import TopCells, load_graph
+from edgesdk.runtimes import Executable, Outputs, Runtime
+from edgesdk.runtimes.base import LazyOutputs, check_finite
+from edgesdk.system.arrays import Floats, Size
+from edgesdk.system.stopwatch import Stopwatch
+
+logger = logging.getLogger(__name__)
+
+
+def decode(outputs: Outputs, head: GridHead, size: Size, rules: Rules, thresholds: Floats) -> Floats:
+    """The candidates in a whole detector's outputs. Its top cells serve in their place where they can."""
+    if isinstance(outputs, LazyOutputs):
+        few = TopCells.of(outputs.extras).as_outputs(head, size, float(thresholds.min()))
+        if few is not None:
+            return head.decode_levels([level for level in head.levels if level.scores in few], few, rules, thresholds)
+    check_finite(outputs)
+    return head.decode(outputs, rules, thresholds)
+
+
+class _Graphs:
+    """The whole detector, or its trunk and the branches that run on demand."""
+
+    def __init__(self, runtime: Runtime, bundle: Bundle, precision: Precision) -> None:
+        self._manifest = manifest = bundle.manifest
+        is_sparse = runtime.device == "CPU" and runtime.graph_in(bundle, TRUNK, precision) is not None
+        self._features = {sparse.features for sparse in manifest.sparse}
+        levels = {level.stride: level for level in manifest.head.levels}
+        with contextlib.ExitStack() as opened:
+
+            def load(name: str, precision: Precision = "fp32") -> Executable:
+                return opened.enter_context(contextlib.closing(load_graph(runtime, bundle, name, precision)))
+
+            self._branches = {
+                levels[sparse.stride]: SparseBranch(manifest.head, levels[sparse.stride], sparse, load)
+                for sparse in (manifest.sparse if is_sparse else ())
+            }
+            # Loaded last, so closed first: that waits for the calls that still need the branches.
+            self._main = load(TRUNK if is_sparse else DETECTOR, precision)
+            self.close = opened.pop_all().close
+
+    def candidates(
+        self, frame: Frame, placement: Placement, rules: Rules, thresholds: Floats, stopwatch: Stopwatch
+    ) -> Floats:
+        head = self._manifest.head
+        with self._run(frame, placement, stopwatch) as outputs:
+            if not self._branches:
+                return decode(outputs, head, self._manifest.geometry.size, rules, thresholds)
+            # Features count only through the scores and boxes that are computed from them, which are checked.
+            check_finite({name: values for name, values in outputs.items() if name not in self._features})
+            stopwatch.lap("postprocess")
+            completed, levels = dict(outputs), []
+            for level in head.levels:
+                if branch := self._branches.get(level):
+                    if (boxes := branch.for_candidates(outputs, thresholds)) is None:
+                        continue
+                    completed[level.boxes] = boxes
+                levels.append(level)
+            stopwatch.lap("inference")
+            return head.decode_levels(levels, completed, rules, thresholds)
+
+    def raw_outputs(self, frame: Frame, placement: Placement) -> dict[str, Floats]:
+        with self._run(frame, placement, Stopwatch()) as outputs:
+            every = {**outputs, **{level.boxes: part.for_every_cell(outputs) for level, part in self._branches.items()}}
+            return {name: np.array(every[name]) for name in self._manifest.head.outputs(self._manifest.geometry.size)}
+
+    @contextlib.contextmanager
+    def _run(self, frame: Frame, placement: Placement, stopwatch: Stopwatch) -> Iterator[Outputs]:
+        with self._main.slot() as slot:
+            write_frame(frame, slot.input[0], placement.rectangle, self._manifest.geometry.pad_value)
+            stopwatch.lap("preprocess")
+            outputs = slot.run()
+            stopwatch.lap("inference")
+            yield outputs
+
+
+class Network:
+    """Holds the graphs compiled for latency and, from the first bulk job on, for throughput."""
+
+    def __init__(self, runtime: Runtime, bundle: Bundle, precision: Precision) -> None:
+        self._bundle, self._precision = bundle, precision
+        self._bulk_runtime = runtime.for_throughput()
+        self.workers = self._bulk_runtime.workers
+        self._single = _Graphs(runtime, bundle, precision)
+        self._bulk = self._single if self._bulk_runtime is runtime else None
+        self._closed = False
+        self._lock = threading.Lock()
+
+    def graphs(self, bulk: bool = False) -> _Graphs:
+        """`bulk` is for `workers` concurrent callers who care when the last frame is done, and not the first."""
+        if not bulk:
+            return self._single
+        with self._lock:
+            if self._closed:
+                raise InferenceError("This detector is closed. Open a new one.")
+            try:
+                self._bulk = self._bulk or _Graphs(self._bulk_runtime, self._bundle, self._precision)
+            except BundleError as error:
+                logger.warning("Going on without the set-up for throughput: the bundle has changed. %s", str(error))
+                self._bulk = self._single
+            return self._bulk
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+        self._single.close()
+        if self._bulk:
+            self._bulk.close()

@@ -1,0 +1,76 @@
+"""Where in a frame the network looks: at all of it or at a region, in one pass or in tiles."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Annotated
+
+import numpy as np
+from msgspec import Meta
+
+from edgesdk.bundle.manifest import Manifest
+from edgesdk.detections import Detections
+from edgesdk.errors import FrameError, OptionError
+from edgesdk.heads.rules import Rules
+from edgesdk.images.frame import Frame
+from edgesdk.inference.letterbox import place
+from edgesdk.inference.network import Network
+from edgesdk.inference.nms import to_detections
+from edgesdk.inference.tiling.grid import Window
+from edgesdk.inference.tiling.tiler import Tiler, Tiling
+from edgesdk.options import checked
+from edgesdk.system.arrays import Floats
+from edgesdk.system.stopwatch import Stopwatch
+
+_Pixel = Annotated[int, Meta(ge=0)]
+
+
+def checked_roi(roi: Sequence[int] | None) -> Window | None:
+    if roi is None:
+        return None
+    window: Window = checked("roi", np.asarray(roi), tuple[_Pixel, _Pixel, _Pixel, _Pixel])
+    if window[2] <= window[0] or window[3] <= window[1]:
+        raise OptionError(f"roi={window} is empty: give its left, top, right and bottom, in pixels.")
+    return window
+
+
+class Regions:
+    def __init__(self, network: Network, manifest: Manifest, tiling: Tiling | None, roi: Window | None) -> None:
+        self._network, self._geometry, self._names, self._roi = (
+            network,
+            manifest.geometry,
+            np.array(manifest.names),
+            roi,
+        )
+        self._tiler = Tiler(tiling, network, manifest.geometry) if tiling else None
+
+    def find(self, frame: Frame, rules: Rules, thresholds: Floats, stopwatch: Stopwatch, bulk: bool) -> Detections:
+        region = self._region(frame)
+        if self._tiler:
+            boxes, truncated = self._tiler.find(region, rules, thresholds, stopwatch)
+            class_id = boxes[:, 5].astype(np.int64)
+            found = Detections(
+                boxes[:, :4].copy(), boxes[:, 4].copy(), class_id, self._names[class_id], region.size, truncated
+            )
+        else:
+            placement = place(region.size, self._geometry)
+            candidates = self._network.graphs(bulk).candidates(region, placement, rules, thresholds, stopwatch)
+            found = to_detections(candidates, placement, self._names, rules, thresholds)
+        if self._roi:
+            origin = np.array(self._roi[:2] * 2, np.float32)
+            found = dataclasses.replace(found, xyxy=found.xyxy + origin, frame_size=frame.size)
+        stopwatch.lap("postprocess")
+        return found
+
+    def raw_outputs(self, frame: Frame) -> dict[str, Floats]:
+        region = self._region(frame)
+        if self._tiler:
+            return self._network.graphs(bulk=True).raw_outputs(*self._tiler.central_tile(region))
+        return self._network.graphs().raw_outputs(region, place(region.size, self._geometry))
+
+    def _region(self, frame: Frame) -> Frame:
+        if self._roi is None:
+            return frame
+        width, height = frame.size
+        if self._roi[2] > width or self._roi[3] > height:
+            raise FrameError(f"roi={self._roi} reaches beyond this {width}x{height} frame. Correct it (--roi).")
+        return frame.crop(*self._roi)

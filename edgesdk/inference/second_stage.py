@@ -1,0 +1,78 @@
+"""The second stage of a two-stage bundle: a classifier that names each box from the full-resolution frame."""
+
+import contextlib
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgesdk.bundle import Bundle
+from edgesdk.bundle.manifest import Classifier, Precision
+from edgesdk.images.frame import Frame
+from edgesdk.inference.letterbox import fit, write_frame
+from edgesdk.runtimes import Runtime
+from edgesdk.runtimes.base import check_finite
+from edgesdk.system.arrays import Floats
+from edgesdk.system.stopwatch import Stopwatch
+
+LOGITS = "logits"
+_PAD_VALUE = 114
+
+
+def write_crop(frame: Frame, box: NDArray[np.float32], rules: Classifier, canvas: NDArray[np.uint8]) -> None:
+    x1, y1, x2, y2 = box.tolist()
+    width, height = (x2 - x1) * (1 + 2 * rules.margin), (y2 - y1) * (1 + 2 * rules.margin)
+    if rules.resize == "center":
+        width = height = min(width, height)
+    left, right = _span((x1 + x2) / 2, width, frame.size[0])
+    top, bottom = _span((y1 + y2) / 2, height, frame.size[1])
+    crop, size = frame.crop(left, top, right, bottom), (rules.size, rules.size)
+    write_frame(
+        crop, canvas, fit(crop.size, size).rectangle if rules.resize == "letterbox" else (0, 0, *size), _PAD_VALUE
+    )
+
+
+def _span(centre: float, length: float, limit: int) -> tuple[int, int]:
+    """Rounded outwards, clipped, and never empty."""
+    start = min(max(math.floor(centre - length / 2), 0), limit - 1)
+    return start, max(min(math.ceil(centre + length / 2), limit), start + 1)
+
+
+def softmax(logits: Floats) -> Floats:
+    weights = np.exp(logits - logits.max(axis=1, keepdims=True))
+    return np.asarray(weights / weights.sum(axis=1, keepdims=True), np.float32)
+
+
+class SecondStage:
+    def __init__(self, runtime: Runtime, bundle: Bundle, rules: Classifier, precision: Precision) -> None:
+        self._rules = rules
+        # INT8 is gated on the detector's boxes, so it is not applied to the classifier.
+        precision = runtime.default_precision(bundle, rules.graph_name(1)) if precision == "int8" else precision
+        with contextlib.ExitStack() as opened:
+            self._networks = {
+                batch: opened.enter_context(
+                    contextlib.closing(runtime.load(bundle, rules.graph_name(batch), precision))
+                )
+                for batch in rules.batches
+            }
+            self._opened = opened.pop_all()
+
+    def probabilities(self, frame: Frame, boxes: Floats, stopwatch: Stopwatch) -> Floats:
+        """A row for each box, a column for each class."""
+        logits = np.empty((len(boxes), len(self._rules.names)), np.float32)
+        done = 0
+        while done < len(boxes):
+            batch = max(size for size in self._networks if size <= len(boxes) - done)
+            with self._networks[batch].slot() as slot:
+                for canvas, box in zip(slot.input, boxes[done:], strict=False):
+                    write_crop(frame, box, self._rules, canvas)
+                stopwatch.lap("preprocess")
+                outputs = slot.run()
+                stopwatch.lap("inference")
+                check_finite(outputs)
+                logits[done : done + batch] = outputs[LOGITS]
+            done += batch
+        return softmax(logits)
+
+    def close(self) -> None:
+        self._opened.close()

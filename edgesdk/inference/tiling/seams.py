@@ -1,0 +1,139 @@
+"""Making one box of what several tiles saw of one defect.
+
+Two tiles can be compared only in the strip that both see. There the pieces of one defect have the same footprint,
+however far each runs on outside it, and neighbouring defects have different ones. Boxes are compared only with those
+in that strip, so the work grows with the number of tiles and not with its square.
+
+A box is a row of x1, y1, x2, y2, score and class, in pixels of the frame.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgesdk.inference.tiling.grid import Grid
+from edgesdk.system.arrays import Floats
+
+Indices = NDArray[np.intp]
+Mask = NDArray[np.bool_]
+
+EDGE_MARGIN = 3.0
+"""A box that ends this close to a tile's edge, in pixels of the network's input, may go on beyond it."""
+SAME_IOU = 0.5
+PIECE_INSIDE = 0.5
+"""The share of a cut piece that must lie in another box for it to be a part of that."""
+
+_OUTWARDS = np.array([-1, -1, 1, 1], np.float32)
+
+
+def join(found: Sequence[Floats], grid: Grid, margin: float, agnostic: bool) -> Floats:
+    """One box for each defect, from the boxes that survived NMS in each tile."""
+    pieces = _Pieces(found, grid, margin)
+    links = [pieces.links(first, second, agnostic) for first, second in grid.neighbours()]
+    group = _groups(np.concatenate([np.empty((0, 3)), *links]), pieces.tile)
+
+    # Each group is led by its best whole box, or else by its best piece.
+    is_cut = np.asarray(pieces.cut.any(axis=1))
+    order = np.lexsort((-pieces.boxes[:, 4], is_cut, group))
+    starts = np.unique(group[order], return_index=True)[1]
+    leaders, ordered = order[starts], pieces.boxes[order]
+    extent = np.maximum.reduceat(ordered[:, :4] * _OUTWARDS, starts) * _OUTWARDS
+
+    joined = pieces.boxes[leaders]
+    # A box may stop short of its tile's edge although another tile sees the defect run on past it.
+    partial = is_cut[leaders] | ~_within(extent, pieces.views[pieces.tile[leaders]])
+    joined[partial, :4] = extent[partial]
+    joined[:, 4] = np.maximum.reduceat(ordered[:, 4], starts)
+    # A sliver of one class often looks like another. The tile that saw all of it has the last word.
+    return joined[~np.logical_and.reduceat(pieces.outseen[order], starts)]
+
+
+def add_large(joined: Floats, overall: Floats, least: Sequence[float], agnostic: bool) -> Floats:
+    """Add the boxes of a whole-frame pass that are wider or higher than `least`, and that the tiles did not find."""
+    added = []
+    for box in overall[(overall[:, 2:4] - overall[:, :2] > least).any(axis=1)]:
+        shared = _shared_area(box[:4], joined[:, :4]) * ((joined[:, 5] == box[5]) | agnostic)
+        same = shared > SAME_IOU * (_area(box[:4]) + _area(joined[:, :4]) - shared)
+        if not (same & (joined[:, 4] >= box[4])).any():
+            joined = joined[~same]
+            added.append(box)
+    return np.vstack([joined, *added])
+
+
+class _Pieces:
+    """The boxes of all tiles, and how the tiles' edges bear on them."""
+
+    def __init__(self, found: Sequence[Floats], grid: Grid, margin: float) -> None:
+        self.boxes = np.concatenate(found)
+        counts = [len(boxes) for boxes in found]
+        self.tile = np.repeat(np.arange(len(found)), counts)
+        self._of_tile = np.split(np.arange(len(self.boxes)), np.cumsum(counts)[:-1])
+        windows = np.array(grid.windows, np.float32)
+        is_seam = windows != np.concatenate([windows[0, :2], windows[-1, 2:]])
+        # Grown by the margin, so that even tiles with no overlap share a strip.
+        self.views = windows + margin * _OUTWARDS
+        self._interiors = np.where(is_seam, windows - margin * _OUTWARDS, self.views)
+        self.cut: Mask = (self.boxes[:, :4] - self._interiors[self.tile]) * _OUTWARDS > 0
+        """For each side of each box, whether a seam ends it."""
+        self._reach = np.where(self.cut, self.views[self.tile], self.boxes[:, :4])
+        self.outseen = np.zeros(len(self.boxes), np.bool_)
+        """Cut boxes whose every pixel another tile sees too, and what lies beyond the cut. Set by `links`."""
+
+    def links(self, first: int, second: int, agnostic: bool) -> NDArray[np.float64]:
+        """A row of strength and two indices for each pair of boxes in two tiles that may be one defect."""
+        strip = _intersection(self.views[first], self.views[second])
+        (ours, our_cut), (theirs, their_cut) = (
+            self._in_strip(first, second, strip),
+            self._in_strip(second, first, strip),
+        )
+        if not (len(ours) and len(theirs)):
+            return np.empty((0, 3))
+        own, other = _intersection(self._reach[ours], strip)[:, None], _intersection(self._reach[theirs], strip)
+        shared = _shared_area(own, other) * ((self.boxes[ours, 5, None] == self.boxes[theirs, 5]) | agnostic)
+        iou = shared / (_area(own) + _area(other) - shared)
+        linked = iou > SAME_IOU
+        linked |= our_cut[:, None] & (shared > PIECE_INSIDE * _area(own))
+        linked |= their_cut & (shared > PIECE_INSIDE * _area(other))
+        # Both cross the whole strip. The boxes of a slanting scratch then have only its passage in common.
+        linked |= our_cut[:, None] & their_cut & (shared > 0)
+        rows, columns = np.nonzero(linked)
+        ours, theirs = ours[rows], theirs[columns]
+        return np.column_stack([iou[linked] * np.minimum(self.boxes[ours, 4], self.boxes[theirs, 4]), ours, theirs])
+
+    def _in_strip(self, tile: int, other: int, strip: Floats) -> tuple[Indices, Mask]:
+        """A tile's boxes that the other tile sees some of, and whether it sees beyond where each is cut."""
+        near = self._of_tile[tile]
+        near = near[_shared_area(self._reach[near], strip) > 0]
+        runs_on = (self.cut[near] & ((self.views[other] - self.views[tile]) * _OUTWARDS > 0)).any(axis=1)
+        self.outseen[near] |= runs_on & _within(self._reach[near], self._interiors[other])
+        return near, runs_on
+
+
+def _groups(links: NDArray[np.float64], tile: Indices) -> Indices:
+    """A label for each box. Strong links go first, and two boxes that one tile told apart are never put together."""
+    group = list(range(len(tile)))
+    members = [{home: index} for index, home in enumerate(tile.tolist())]
+    for first, second in links[np.argsort(-links[:, 0], kind="stable"), 1:].astype(np.intp).tolist():
+        small, large = sorted((group[first], group[second]), key=lambda label: len(members[label]))
+        if members[large].keys().isdisjoint(members[small].keys()):
+            members[large].update(members[small])
+            for index in members[small].values():
+                group[index] = large
+    return np.array(group, np.intp)
+
+
+def _intersection(first: Floats, second: Floats) -> Floats:
+    return np.asarray(np.minimum(first * _OUTWARDS, second * _OUTWARDS) * _OUTWARDS, np.float32)
+
+
+def _area(boxes: Floats) -> Floats:
+    return np.asarray(np.maximum(boxes[..., 2] - boxes[..., 0], 0) * np.maximum(boxes[..., 3] - boxes[..., 1], 0))
+
+
+def _shared_area(first: Floats, second: Floats) -> Floats:
+    return _area(_intersection(first, second))
+
+
+def _within(inner: Floats, outer: Floats) -> Mask:
+    return np.asarray(((inner - outer) * _OUTWARDS <= 0).all(axis=-1))

@@ -1,0 +1,104 @@
+"""Running the network over a frame's tiles."""
+
+from typing import Annotated, NamedTuple
+
+import numpy as np
+from msgspec import Meta
+
+from edgesdk.bundle.manifest import Geometry
+from edgesdk.errors import OptionError
+from edgesdk.heads.rules import Rules
+from edgesdk.images.frame import Frame
+from edgesdk.inference.letterbox import Placement, fit
+from edgesdk.inference.network import Network
+from edgesdk.inference.nms import suppress
+from edgesdk.inference.tiling.grid import Grid, Window
+from edgesdk.inference.tiling.seams import EDGE_MARGIN, add_large, join
+from edgesdk.options import checked
+from edgesdk.system.arrays import Floats, Size
+from edgesdk.system.concurrency import ordered_map
+from edgesdk.system.stopwatch import Stopwatch
+
+Overlap = Annotated[float, Meta(ge=0, le=0.75)]
+Scale = Annotated[float, Meta(ge=0.01, le=16)]
+
+
+class Tiling(NamedTuple):
+    overlap: float = 0.2
+    """The least share of a tile's side that its neighbour sees too."""
+    scale: float = 1.0
+    """Pixels of the network's input for each pixel of the frame."""
+    whole: bool = False
+    """Also look at the whole frame, shrunk, for large defects."""
+    max_det: int | None = None
+    """The caller's limit for a frame. The bundle's own limit is for one input of the network, and so for a tile."""
+
+    @classmethod
+    def of(
+        cls, tile: bool, overlap: float | None, scale: float | None, whole: bool, max_det: int | None
+    ) -> "Tiling | None":
+        """From the options of `Detector`."""
+        if not checked("tile", tile, bool):
+            if overlap is not None or scale is not None or whole:
+                raise OptionError("tile_overlap, tile_scale and tile_whole work only with tile=True (--tile).")
+            return None
+        return cls(
+            cls().overlap if overlap is None else checked("tile_overlap", overlap, Overlap),
+            cls().scale if scale is None else checked("tile_scale", scale, Scale),
+            checked("tile_whole", whole, bool),
+            max_det,
+        )
+
+
+class Tiler:
+    def __init__(self, tiling: Tiling, network: Network, geometry: Geometry) -> None:
+        self._tiling, self._workers = tiling, network.workers
+        self._graphs = network.graphs(bulk=True)  # now, so that the first frame does not wait for a compilation
+        self._canvas = geometry.size
+        self._tile = (max(int(geometry.width / tiling.scale), 1), max(int(geometry.height / tiling.scale), 1))
+
+    def find(self, frame: Frame, rules: Rules, thresholds: Floats, stopwatch: Stopwatch) -> tuple[Floats, bool]:
+        """Boxes in pixels of the frame, best first, and whether `max_det` cut any off. A tile that fails raises."""
+        tiling, grid = self._tiling, Grid.covering(frame.size, self._tile, self._tiling.overlap)
+        looks = [(window, self._placement(window)) for window in grid.windows]
+        tiles = len(looks)
+        if tiling.whole and tiles > 1:
+            looks.append(((0, 0, *frame.size), fit(frame.size, self._canvas)))
+
+        def inspect(look: tuple[Window, Placement]) -> tuple[Floats, bool, Stopwatch]:
+            (window, placement), own = look, Stopwatch()
+            candidates = self._graphs.candidates(frame.crop(*window), placement, rules, thresholds, own)
+            kept, _, truncated = suppress(candidates, rules, thresholds)
+            corners = placement.to_frame(kept[:, :4]) + np.array(window[:2] * 2, np.float32)
+            # A box that lies wholly in the padding is clipped flat.
+            boxes = np.hstack([corners, kept[:, 4:]])[(corners[:, 2:] > corners[:, :2]).all(axis=1)]
+            own.lap("postprocess")
+            return boxes, truncated, own
+
+        found, truncated, stopwatches = zip(*ordered_map(inspect, looks, self._workers), strict=True)
+        _share_out(stopwatch, stopwatches)
+        boxes = join(found[:tiles], grid, EDGE_MARGIN / tiling.scale, rules.agnostic)
+        for overall in found[tiles:]:
+            # Whatever fits into the overlap, some tile has seen whole and in more detail.
+            boxes = add_large(boxes, overall, [side * tiling.overlap for side in self._tile], rules.agnostic)
+        kept = boxes[np.argsort(-boxes[:, 4], kind="stable")[: tiling.max_det]]
+        return kept, any(truncated) or len(kept) < len(boxes)
+
+    def central_tile(self, frame: Frame) -> tuple[Frame, Placement]:
+        grid = Grid.covering(frame.size, self._tile, self._tiling.overlap)
+        (left, right), (top, bottom) = (spans[len(spans) // 2] for spans in grid)
+        return frame.crop(left, top, right, bottom), self._placement((left, top, right, bottom))
+
+    def _placement(self, window: Window) -> Placement:
+        size: Size = (window[2] - window[0], window[3] - window[1])
+        return Placement(size, self._canvas, self._tiling.scale)
+
+
+def _share_out(stopwatch: Stopwatch, concurrent: tuple[Stopwatch, ...]) -> None:
+    """Book the time since the last lap in the proportions that the tiles spent, so that the stages still add up."""
+    before = stopwatch.seconds["inference"]
+    stopwatch.lap("inference")
+    elapsed, stopwatch.seconds["inference"] = stopwatch.seconds["inference"] - before, before
+    spent = {stage: sum(each.seconds[stage] for each in concurrent) for stage in stopwatch.seconds}
+    for stage, seconds in spent.items():
+        stopwatch.seconds[stage] += elapsed * seconds / sum(spent.values())

@@ -1,0 +1,71 @@
+"""Whatever the C entry points are given, they answer within their buffers or refuse."""
+
+import contextlib
+from typing import get_args
+
+import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+
+from edgesdk import _imaging
+from edgesdk.heads.rules import NmsKind
+
+fuzz = settings(max_examples=200)
+sides = st.integers(0, 6)
+ints = st.integers(-2, 12) | st.sampled_from([-(2**31), 2**31 - 1])
+numbers = st.floats(width=32)
+
+
+def odd(dtype, *shape):
+    """Mostly the array that is wanted; sometimes of another shape, type or layout."""
+    wanted = arrays(dtype, shape)
+    other = arrays(st.sampled_from(["u1", "u2", "i4", "f4", "f8", ">f4"]), st.lists(sides, max_size=4).map(tuple))
+    return st.one_of(wanted, wanted, wanted, wanted, wanted.map(np.flip), other)
+
+
+@fuzz
+@given(st.data(), sides, st.integers(0, 40), st.integers(0, 5), st.tuples(ints, ints, ints, ints), st.integers(-1, 9))
+def test_letterbox(data, height, width, channels, rectangle, shift):
+    frame = data.draw(odd(data.draw(st.sampled_from(["u1", "u2"])), height, width, channels))
+    before, guarded = frame.copy(), np.full((3, 3, 12, 20), 7, np.uint8)
+    with contextlib.suppress(ValueError):
+        _imaging.letterbox(frame, guarded[1], rectangle, 114, True, shift)
+    assert (guarded[::2] == 7).all()
+    assert frame.tobytes() == before.tobytes()
+
+
+@fuzz
+@given(st.data(), sides, sides, sides, sides, numbers, st.booleans())
+def test_decoding(data, classes, count, height, width, stride, flag):
+    thresholds, scores = data.draw(odd("f4", classes)), data.draw(odd("f4", classes, height, width))
+    with contextlib.suppress(ValueError):
+        boxes = data.draw(odd("f4", 4 * count, height, width))
+        assert len(_imaging.decode_anchor_free(scores, boxes, stride, thresholds, flag)) <= 24 * scores.size
+    with contextlib.suppress(ValueError):
+        assert (np.frombuffer(_imaging.select_cells(scores, thresholds), np.int32) < scores[0].size).all()
+    with contextlib.suppress(ValueError):
+        raw, anchors = data.draw(odd("f4", count * (5 + classes), height, width)), data.draw(odd("f4", count, 2))
+        assert len(_imaging.decode_anchor_based(raw, anchors, stride, thresholds, flag, not flag)) <= 24 * raw.size
+
+
+@fuzz
+@given(st.data(), st.integers(0, 12), st.sampled_from([*get_args(NmsKind), "gentle"]), numbers, ints)
+def test_suppression(data, count, kind, iou, room):
+    candidates = data.draw(odd("f4", count, 6))
+    if candidates.shape == (count, 6) and data.draw(st.integers(0, 9)):
+        candidates[:, 5] = 1
+    with contextlib.suppress(ValueError):
+        kept, _ = _imaging.suppress(candidates, kind, iou, data.draw(odd("f4", 2)), bool(room % 2), room)
+        assert len(kept) <= 24 * min(room, len(candidates))
+
+
+@fuzz
+@given(st.data(), sides, sides, sides, st.integers(-1, 7), st.lists(ints, max_size=4))
+def test_patches(data, height, width, channels, window, cells):
+    guarded = np.full((3, 3, window * window * (channels + 1)), 7, np.float32)
+    with contextlib.suppress(ValueError):
+        _imaging.gather_patches(
+            data.draw(odd("f4", height, width, channels)), np.array(cells, np.int32), window, guarded[1]
+        )
+    assert (guarded[::2] == 7).all()

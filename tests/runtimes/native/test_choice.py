@@ -1,0 +1,108 @@
+"""When `auto` takes the native back end, and how its threads behave in a host program."""
+
+import logging
+import os
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+
+from edgesdk import BackendError, Detector, OptionError, SelfCheckError
+from edgesdk.bundle import read_bundle
+from edgesdk.converters.graph.builder import Builder
+from edgesdk.converters.graph.models import set_outputs
+from edgesdk.converters.packing import add_graph, read_graph
+from edgesdk.runtimes.native import lowering
+from edgesdk.runtimes.native.runtime import NativeSlot
+from tests.support import COLOURS, patch_frame
+
+
+def with_one_more(operator):
+    bundle = read_bundle(COLOURS)
+    model = read_graph(bundle, bundle.graph("detector", "fp32", ""))
+    new, outputs = Builder("/odd/"), {output.name: output for output in model.graph.outputs}
+    outputs["scores8"].name = "before"
+    outputs["scores8"] = new.add(operator, outputs["scores8"], name="scores8")
+    model.graph.extend(new.nodes)
+    return add_graph(bundle, "detector", "fp32", set_outputs(model, outputs))
+
+
+def test_auto_takes_it_for_fp32_on_the_cpu():
+    with Detector(COLOURS, device="cpu") as detector:
+        assert (detector.backend, detector.device, detector.precision) == ("native", "CPU", "fp32")
+
+
+def test_auto_leaves_int8_to_openvino():
+    bundle = read_bundle(COLOURS)
+    model = read_graph(bundle, bundle.graph("detector", "fp32", ""))
+    bundle = add_graph(bundle, "detector", "int8", model).with_manifest(precision="int8")
+    with Detector(bundle, device="CPU") as default, Detector(bundle, device="CPU", precision="fp32") as exact:
+        assert (default.backend, default.precision, exact.backend) == ("openvino", "int8", "native")
+
+
+def test_a_graph_without_a_kernel_goes_to_openvino_and_is_examined_once(cache, monkeypatch, caplog):
+    bundle = with_one_more("Sin")
+    for _ in range(2):
+        with Detector(bundle, device="CPU") as detector:
+            assert detector.backend == "openvino"
+        with pytest.raises(BackendError, match=r"in layer scores8 \(Sin\), there is no kernel"):
+            Detector(bundle, backend="native")
+        monkeypatch.setattr(lowering, "compile_program", lambda *_: pytest.fail("examined again"))
+    assert all(record.levelno < logging.WARNING for record in caplog.records)
+
+
+def test_a_wrong_answer_is_passed_over_aloud(cache, monkeypatch, caplog):
+    run = NativeSlot.run
+    monkeypatch.setattr(NativeSlot, "run", lambda slot: {name: 1.1 * values for name, values in run(slot).items()})
+    with caplog.at_level(logging.WARNING), Detector(COLOURS, device="CPU") as detector:
+        assert detector.backend == "openvino"
+    assert "Passing over native: Self-check failed" in caplog.text
+    with pytest.raises(SelfCheckError):
+        Detector(COLOURS, backend="native")
+
+
+def test_an_unknown_level_is_named(monkeypatch):
+    monkeypatch.setenv("EDGESDK_NATIVE_LEVEL", "abacus")
+    with pytest.raises(OptionError, match="EDGESDK_NATIVE_LEVEL is 'abacus'"):
+        Detector(COLOURS, device="CPU")
+
+
+def test_a_warm_start_does_not_import_openvino(cache):
+    script = "import sys, edgesdk; edgesdk.Detector(sys.argv[1], backend='native'); print('openvino' in sys.modules)"
+    answers = [subprocess.check_output([sys.executable, "-c", script, COLOURS], text=True) for _ in range(2)]
+    assert answers == ["True\n", "False\n"]
+
+
+def test_helpers_sleep_between_frames_and_end_on_close():
+    def threads():
+        return {thread.id for thread in psutil.Process().threads()}
+
+    Detector(COLOURS, backend="native").close()  # compiling starts OpenVINO's threads
+    before = threads()
+    with Detector(COLOURS, backend="native", threads=4) as detector:
+        helpers = threads() - before
+        assert len(helpers) == 3
+        detector.predict(patch_frame())
+        deadline = time.monotonic() + 20
+        while any(psutil.Process(helper).status() != "sleeping" for helper in helpers):
+            assert time.monotonic() < deadline
+    deadline = time.monotonic() + 20
+    while threads() & helpers:  # the system lists a thread for a moment after it is joined
+        assert time.monotonic() < deadline
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_child_gets_the_same_boxes_without_the_helpers():
+    with Detector(COLOURS, backend="native", threads=3) as detector:
+        expected = detector.predict(patch_frame())
+        if not (child := os.fork()):
+            try:
+                is_same = detector.predict(patch_frame()) == expected
+                detector.close()
+                os._exit(0 if is_same else 1)
+            finally:
+                os._exit(2)
+        assert psutil.Process(child).wait(30) == 0
+        assert detector.predict(patch_frame()) == expected

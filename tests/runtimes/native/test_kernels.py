@@ -1,0 +1,154 @@
+"""Each kernel, on each isa, against ONNX Runtime."""
+
+import numpy as np
+import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
+
+from edgesdk.runtimes.native.steps import RECORD, Kind
+from tests.runtimes.native.graphs import ACTIVATIONS, ISAS, Builder, check, compiled, run_native
+
+channel_counts = st.sampled_from([1, 3, 8, 9, 16, 24, 33, 64, 80, 100])
+endings = st.tuples(st.sampled_from(ACTIVATIONS), st.sampled_from([None, "before", "after"]))
+thread_counts = st.integers(1, 5)
+
+
+def pairs(low, high):
+    return st.tuples(st.integers(low, high), st.integers(low, high))
+
+
+@st.composite
+def windows(draw):
+    kernel = draw(st.sampled_from([(1, 1), (2, 2), (3, 3), (5, 5), (7, 7), (6, 6), (1, 3), (4, 1)]))
+    pads = [draw(st.integers(0, side - 1)) for side in kernel * 2]
+    dilations = draw(st.sampled_from([(1, 1), (1, 1), (1, 1), (2, 3)]))
+    return {"kernel": kernel, "pads": pads, "strides": draw(pairs(1, 3)), "dilations": dilations}
+
+
+def fits(size, window):
+    sides = zip(size, window["kernel"], window["dilations"], window["pads"], window["pads"][2:], strict=False)
+    return all(side + before + after > (kernel - 1) * dilation for side, kernel, dilation, before, after in sides)
+
+
+def ended(graph, make, ending):
+    activation, addend = ending
+    other, result = make(), make()
+    result = graph.activate(graph.add("Add", result, other) if addend == "before" else result, activation)
+    return graph.model(graph.add("Add", result, other) if addend == "after" else result)
+
+
+def kinds(model, tensor):
+    with compiled(model, tensor) as network:
+        return set(np.frombuffer(network.program.layout.steps, RECORD)["kind"])
+
+
+def check_bit_for_bit(model, tensor, threads):
+    reference, *others = check(model, tensor, threads).values()
+    for other in others:
+        np.testing.assert_equal(other, reference)
+
+
+@given(
+    st.integers(1, 2), pairs(1, 24), channel_counts, channel_counts, windows(), endings, st.booleans(), thread_counts
+)
+def test_convolutions(batch, size, inputs, outputs, window, ending, channels_last, threads):
+    assume(fits(size, window))
+    graph = Builder((batch, inputs, *size))
+    source = graph.conv(graph.input, inputs) if channels_last else graph.input
+    check_bit_for_bit(ended(graph, lambda: graph.conv(source, outputs, **window), ending), graph.tensor, threads)
+
+
+@given(
+    st.integers(1, 2),
+    pairs(16, 27),
+    st.sampled_from([(1, 8), (1, 13), (1, 48), (2, 32), (2, 41)]),
+    channel_counts,
+    st.lists(st.integers(0, 2), min_size=4, max_size=4),
+    endings,
+    thread_counts,
+)
+def test_winograd(batch, size, stride_and_inputs, outputs, pads, ending, threads):
+    stride, inputs = stride_and_inputs
+    graph = Builder((batch, inputs, size[0] * stride - 1, size[1] * stride))
+    model = ended(graph, lambda: graph.conv(graph.input, outputs, (3, 3), strides=[stride] * 2, pads=pads), ending)
+    assert Kind.WINOGRAD in kinds(model, graph.tensor)
+    check_bit_for_bit(model, graph.tensor, threads)
+
+
+@given(
+    st.integers(1, 2), pairs(1, 45), channel_counts, st.sampled_from([1, 1, 2, 3]), windows(), endings, thread_counts
+)
+def test_depthwise_and_grouped_convolutions(batch, size, groups, per_group, window, ending, threads):
+    assume(fits(size, window) and (per_group == 1 or groups <= 16))
+    graph = Builder((batch, groups * per_group, *size))
+    model = ended(graph, lambda: graph.conv(graph.input, groups * per_group, group=groups, **window), ending)
+    check_bit_for_bit(model, graph.tensor, threads)
+
+
+@given(pairs(7, 45), channel_counts, windows(), st.booleans())
+def test_max_pools(size, channels, window, ceil_mode):
+    assume(fits(size, window) and window["dilations"] == (1, 1))
+    assume(not ceil_mode or (window["kernel"], window["strides"], max(window["pads"])) == ((2, 2), (2, 2), 0))
+    graph = Builder((1, channels, *size))
+    window["kernel_shape"] = window.pop("kernel")
+    check_bit_for_bit(graph.model(graph.add("MaxPool", graph.input, ceil_mode=ceil_mode, **window)), graph.tensor, 2)
+
+
+@given(st.integers(1, 2), pairs(1, 70), channel_counts, windows(), st.sampled_from(["colour", "grey", "speck"]))
+def test_the_stem_takes_its_grey_shortcut_only_where_it_may(batch, size, outputs, window, picture):
+    assume(fits(size, window))
+    graph = Builder((batch, 3, *size), np.uint8)
+    if picture != "colour":
+        graph.tensor[:] = graph.tensor[:, :1]
+    if picture == "speck":
+        graph.tensor[-1, 1 + size[0] % 2, size[0] // 2, -1] ^= 1
+    model = graph.model(graph.conv(graph.input, outputs, **window))
+    assert (Kind.STEM in kinds(model, graph.tensor)) == (window["dilations"] == (1, 1))
+    check_bit_for_bit(model, graph.tensor, 2)
+
+
+@given(
+    st.sampled_from([(), (1,), (3,), (2, 3)]),
+    st.tuples(st.integers(1, 40), st.integers(1, 40), st.integers(1, 90)),
+    st.booleans(),
+    st.booleans(),
+)
+def test_matrix_products(batch, sides, left_is_turned, right_is_constant):
+    rows, depth, columns = sides
+    turn = [*range(len(batch)), len(batch) + 1, len(batch)]
+    graph = Builder((*batch, depth, rows) if left_is_turned else (*batch, rows, depth))
+    left = graph.add("Transpose", graph.input, perm=turn) if left_is_turned else graph.input
+    right = graph.random.normal(size=(depth, columns))
+    if not right_is_constant:
+        right = graph.add("Transpose", graph.add("MatMul", left, graph.random.normal(size=(depth, depth))), perm=turn)
+    check(graph.model(graph.add("MatMul", left, right)), graph.tensor)
+
+
+@pytest.mark.parametrize("kind", ACTIVATIONS)
+def test_activations_hold_far_from_zero_and_keep_nan(kind):
+    graph = Builder((1, 4001))
+    model = graph.model(graph.activate(graph.input, kind))
+    for reach in (1, 12, 200, 1e15):
+        check(model, np.linspace(-reach, reach, 4001, dtype=np.float32)[None])
+    graph.tensor[0, 77] = np.nan
+    for isa in ISAS:
+        (result,) = run_native(model, graph.tensor, isa).values()
+        assert np.flatnonzero(np.isnan(result)).tolist() == [77]
+
+
+def test_softmax_takes_large_logits_and_masks():
+    graph = Builder((3, 5, 37))
+    graph.tensor *= 300
+    graph.tensor[..., ::3] = -np.inf
+    check(graph.model(graph.add("Softmax", graph.input)), graph.tensor)
+
+
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_the_mean_of_a_large_map_does_not_drift(channels_last):
+    graph = Builder((1, 640, 640, 2) if channels_last else (1, 2, 640, 640))
+    graph.tensor = graph.tensor / 100 + np.float32(0.7)
+    axes = [1, 2] if channels_last else [2, 3]
+    expected = graph.tensor.mean(tuple(axes), np.float64, keepdims=True)
+    for isa in ISAS:
+        (mean,) = run_native(graph.model(graph.add("ReduceMean", graph.input, axes=axes)), graph.tensor, isa).values()
+        np.testing.assert_allclose(mean, expected, rtol=1e-5)

@@ -1,0 +1,74 @@
+"""A damaged program is refused, or stays within its buffers. The sanitizers watch in tests/csrc/test_builds.py."""
+
+import contextlib
+import functools
+import re
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from edgesdk import _engine
+from edgesdk.runtimes.native.steps import ACTIVATIONS, ARENA, CONSTANTS, OPERATIONS, RECORD, Kind
+from tests.runtimes.native.graphs import ISAS, Builder, compiled
+from tests.support import ROOT
+
+WORDS = RECORD.itemsize // 8
+
+
+@functools.cache
+def program_of_every_kind(isa):
+    graph = Builder((1, 3, 28, 28), np.uint8)
+    stem = graph.conv(graph.input, 32, (3, 3))
+    small = graph.add("MaxPool", graph.conv(stem, 9, (3, 3), strides=[2, 2]), kernel_shape=[3, 3])
+    mixed = graph.add("Add", graph.conv(graph.conv(small, 9, (3, 3), group=9), 9, (2, 2), pads=[1, 1, 0, 0]), small)
+    means = graph.add("Softmax", graph.add("ReduceMean", graph.input, axes=[2]))
+    with compiled(graph.model(mixed, means, graph.conv(stem, 20, (3, 3))), graph.tensor, isa) as network:
+        assert set(np.frombuffer(network.program.layout.steps, RECORD)["kind"]) == set(Kind)
+        return network.program
+
+
+@settings(max_examples=1500)
+@given(st.sampled_from(ISAS), st.data())
+def test_a_changed_record_touches_nothing_outside_the_arena(isa, data):
+    program = program_of_every_kind(isa)
+    records = np.frombuffer(program.layout.steps, np.int64).reshape(-1, WORDS)
+    record = records[data.draw(st.integers(0, len(records) - 1))].copy()
+    for word in data.draw(st.lists(st.integers(0, WORDS - 1), min_size=1, max_size=2)):
+        near = st.integers(-2, 2).map(lambda change, old=int(record[word]): (old + change) % 2**63)
+        record[word] = data.draw(near | st.sampled_from([-(2**63), -1, 0, 1, 2, 7, 100, 2**31, 2**63 - 1]))
+    size, constants = program.layout.arena_size, program.constants.copy()
+    fenced = np.full(3 * size, 7, np.float32)
+    with contextlib.suppress(ValueError):
+        _engine.run(_engine.new_job(record.tobytes(), fenced[size:-size], constants, isa, 2), _engine.new_pool(1))
+    assert (fenced.reshape(3, -1)[::2] == 7).all()
+    assert np.array_equal(constants, program.constants)
+
+
+def test_short_buffers_and_odd_arguments_are_refused():
+    isa = ISAS[-1]
+    program = program_of_every_kind(isa)
+    steps, arena, constants = program.layout.steps, np.zeros(program.layout.arena_size, np.float32), program.constants
+    for arguments in [
+        (steps, arena[:-32], constants, isa, 1),
+        (steps, arena, constants[:-32], isa, 1),
+        (steps[:-8], arena, constants, isa, 1),
+        (b"", arena, constants, isa, 1),
+        (steps, arena, constants, "abacus", 1),
+        (steps, arena, constants, isa, 0),
+        (steps, arena, constants, isa, 65),
+    ]:
+        with pytest.raises(ValueError, match=r"outside its buffer|a job takes"):
+            _engine.new_job(*arguments)
+
+
+def test_python_numbers_steps_as_the_c_does():
+    header = (ROOT / "edgesdk" / "csrc" / "engine" / "step.h").read_text()
+    enums = (re.findall(r"EDGE_(\w+)", names) for names in re.findall(r"enum \{(.*?)\}", header, re.DOTALL))
+    kinds, operations, activations, spaces = ({name: at for at, name in enumerate(each)} for each in enums if each)
+    spelled = {"Swish": "SILU", "PRelu": "LEAKY", "HSwish": "HARD_SWISH", "Sqrt": "ROOT"}
+    assert kinds == {kind.name: kind.value for kind in Kind}
+    assert operations == {"COPY": 0} | {name.upper(): number for name, number in OPERATIONS.items()}
+    assert activations == {"LINEAR": 0} | {spelled.get(name, name.upper()): at for name, at in ACTIVATIONS.items()}
+    assert spaces == {"ABSENT": 0, "ARENA": ARENA, "CONSTANTS": CONSTANTS}
