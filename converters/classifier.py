@@ -64,13 +64,18 @@ def cut_at_logits(model: ir.Model) -> ir.Model:
 
 
 def verify_classifier(
-    bundle: Bundle, rules: Classifier, source: SourceModel, gives_probabilities: bool, files: Sequence[Path]
+    bundle: Bundle,
+    rules: Classifier,
+    source: SourceModel,
+    gives_probabilities: bool,
+    files: Sequence[Path],
+    notes: list[str],
 ) -> float:
     """The largest difference in a probability, on the frames' own boxes and on some others. Raises past tolerance."""
     worst = 0.0
     with contextlib.ExitStack() as stack:
         detector = stack.enter_context(Detector(bundle, device="CPU", precision="fp32"))
-        opened = on_each_cpu_backend(lambda backend: SecondStage(open_runtime(backend), bundle, rules, "fp32"))
+        opened = on_each_cpu_backend(lambda backend: SecondStage(open_runtime(backend), bundle, rules, "fp32"), notes)
         stages = {backend: stack.enter_context(contextlib.closing(stage)) for backend, stage in opened}
         for label, frame in verification_frames(files, bundle.manifest.geometry):
             boxes, crops = _boxes_and_crops(detector, frame, rules)

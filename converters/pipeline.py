@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from edgesdk.bundle import write_bundle
-from edgesdk.bundle.archive import MODEL_SUFFIXES
+from edgesdk.bundle.archive import MODEL_SUFFIXES, is_bundle
 from edgesdk.bundle.manifest import CropResize, Precision
 from edgesdk.converters.classifier import crop_rules
 from edgesdk.converters.findings import USER_REPLACEMENT, ConversionReport, Findings
@@ -21,7 +21,7 @@ from edgesdk.converters.importers.families import Family
 from edgesdk.converters.importers.names import GivenNames
 from edgesdk.converters.importers.replacement import GivenHook
 from edgesdk.converters.importers.source import check_task
-from edgesdk.converters.inputs.samples import read_data, spread, survey
+from edgesdk.converters.inputs.samples import common_shape, read_data, spread, survey
 from edgesdk.converters.int8.bundling import Budget, MaxDrop, add_int8, measure_speedup
 from edgesdk.converters.int8.splits import split_data
 from edgesdk.converters.stages import add_classifier, choose_geometry, convert_detector, source_results
@@ -30,6 +30,7 @@ from edgesdk.errors import EdgeSDKError, OptionError
 from edgesdk.heads.rules import NmsKind, Rules, override_rules
 from edgesdk.options import BitDepth, Positive, checked, checked_report, checked_size
 from edgesdk.system.arrays import Size
+from edgesdk.system.files import has_content
 
 logger = logging.getLogger(__name__)
 
@@ -104,8 +105,9 @@ def convert(
     given = None if data is None else read_data(Path(data))
     files = given.files if given else []
     splits = split_data(given) if given and precision == "int8" else None
-    common_size, exposure = survey(files, bit_depth)
-    frame_size = common_size if frame is None else checked_size(frame)
+    sizes, exposure = survey(files, bit_depth)
+    frame_size = common_shape(sizes) if frame is None else checked_size(frame)
+    sizes = sorted([*sizes, frame_size] if frame_size else sizes, key=max)
     sample, findings = spread(files, VERIFIED_FRAMES), Findings()
 
     logger.info("Loading the model.")
@@ -125,12 +127,16 @@ def convert(
 
         geometry = choose_geometry(trained, imgsz, frame_size, bit_depth, findings.notes)
         bundle, layout = convert_detector(trained, geometry, names, family, overrides, rewrite, findings)
-        findings.verification = verify_bundle(bundle, trained, layout, sample)
+        findings.verification = verify_bundle(bundle, trained, layout, sample, findings.notes)
         if second_stage is not None:
             bundle = add_classifier(bundle, second_stage, crop, classifier_names, sample, rewrite, findings)
         if replace is not None and not any(record.rule == USER_REPLACEMENT for record in findings.rewrites):
             findings.notes.append("The replace function replaced no layer that the model runs.")
-        bundle = add_fp16(bundle.with_manifest(exposure=exposure), sample, findings, required=precision == "fp16")
+        if exposure is None:
+            findings.notes.append("The exposure check is off, because no frames were given. Pass some as --data.")
+            logger.warning("%s", findings.notes[-1])
+        bundle = bundle.with_manifest(exposure=exposure, frame_sizes=(sizes[0], sizes[-1]) if sizes else None)
+        bundle = add_fp16(bundle, sample, findings, required=precision == "fp16")
         if splits is not None:
             bundle, findings.int8 = add_int8(bundle, splits, budget)
         write_bundle(bundle.with_manifest(report=msgspec.to_builtins(findings)), output)
@@ -157,6 +163,7 @@ def _failure_on_page(page: Path | None, output: Path) -> Iterator[None]:
 
 def _checked_output(output: Path, model: object) -> Path:
     is_the_model = isinstance(model, str | os.PathLike) and output.resolve() == Path(model).resolve()
-    if is_the_model or output.suffix.lower() in MODEL_SUFFIXES or output.is_dir():
+    is_other_file = output.suffix.lower() != ".edge" and has_content(output) and not is_bundle(output)
+    if is_the_model or output.suffix.lower() in MODEL_SUFFIXES or output.is_dir() or is_other_file:
         raise OptionError(f"The bundle cannot be written to {output}. Name a new file, such as model.edge.")
     return output

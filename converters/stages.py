@@ -118,7 +118,9 @@ def add_classifier(
         network, rewrites = rewrite_graph(network) if rewrite else (network, [])
         bundle = add_graph(bundle, rules.graph_name(batch), "fp32", network)
     findings.rewrites += [*trained.substitutions, *rewrites]  # the same for each batch size
-    findings.classifier_error = verify_classifier(bundle, rules, trained, ends_in_softmax(single), sample)
+    findings.classifier_error = verify_classifier(
+        bundle, rules, trained, ends_in_softmax(single), sample, findings.notes
+    )
     return bundle.with_manifest(classifier=rules)
 
 

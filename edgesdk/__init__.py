@@ -1,11 +1,9 @@
 """Verified, fast deployment of YOLO defect detectors."""
 
-import logging
+import importlib
 from typing import TYPE_CHECKING
 
 from edgesdk._version import __version__
-from edgesdk.detections import Detection, Detections
-from edgesdk.detector import Detector
 from edgesdk.errors import (
     BackendError,
     BundleError,
@@ -22,7 +20,6 @@ from edgesdk.errors import (
     SourceError,
     VerificationError,
 )
-from edgesdk.streams.results import StreamResult, Tagged
 
 __all__ = [
     "BackendError",
@@ -47,18 +44,33 @@ __all__ = [
     "__version__",
 ]
 
-logging.getLogger(__name__).addHandler(logging.NullHandler())
+# Imported on first use: the device has no onnx, and the command must take Ctrl-C while NumPy loads.
+_HOMES = {
+    "convert": "converters.pipeline",
+    "Detection": "detections",
+    "Detections": "detections",
+    "Detector": "detector",
+    "StreamResult": "streams.results",
+    "Tagged": "streams.results",
+}
 
 if TYPE_CHECKING:
     from edgesdk.converters.pipeline import convert as convert
+    from edgesdk.detections import Detection, Detections
+    from edgesdk.detector import Detector
+    from edgesdk.streams.results import StreamResult, Tagged
 else:
 
     def __getattr__(name: str) -> object:
-        # The device has no onnx, so `convert` is imported on first use.
-        if name != "convert":
+        if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         try:
-            from edgesdk.converters.pipeline import convert
+            globals()[name] = getattr(importlib.import_module(f"edgesdk.{_HOMES[name]}"), name)
         except ModuleNotFoundError as error:
-            raise MissingExtraError.needing("convert", error) from error
-        return convert
+            if name == "convert":
+                raise MissingExtraError.needing("convert", error) from error
+            raise
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

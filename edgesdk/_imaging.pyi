@@ -5,6 +5,9 @@ from numpy.typing import NDArray
 
 _Floats = NDArray[np.float32]
 
+def measure_exposure(frame: NDArray[Any], shift: int, /) -> tuple[float, float, int, int]:
+    """The mean, deviation, minimum and 99th percentile of the grey levels on a grid."""
+
 def letterbox(
     frame: NDArray[Any],
     canvas: NDArray[np.uint8],

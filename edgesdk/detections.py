@@ -109,5 +109,5 @@ class Detections:
             raise FrameError(f"These boxes are for a frame of {self.frame_size}, not of {checked.size}.")
         picture = checked.to_bgr()
         for box in self[::-1]:  # the best ends up on top
-            draw_box(picture, box.xyxy, f"{box.class_name} {box.confidence:.2f}", box.class_id)
+            draw_box(picture, box.xyxy, box.class_name, box.class_id, box.confidence)
         return picture if color == "bgr" else np.ascontiguousarray(picture[..., ::-1])

@@ -23,11 +23,11 @@ from edgesdk.inference.network import Network
 from edgesdk.inference.regions import Regions, checked_roi
 from edgesdk.inference.second_stage import SecondStage
 from edgesdk.inference.tiling.tiler import Tiling
-from edgesdk.options import BitDepth, Count, checked
+from edgesdk.options import BitDepth, Count, checked, checked_size
 from edgesdk.runtimes import Runtime, load_on_first_able
 from edgesdk.streams.options import DEADLINE, TIMEOUT, OnDrop, OnError, StreamOptions
 from edgesdk.streams.results import Results, Source, is_one_frame
-from edgesdk.system.arrays import Floats
+from edgesdk.system.arrays import Floats, Size
 from edgesdk.system.concurrency import ordered_map
 from edgesdk.system.stopwatch import Stopwatch
 
@@ -67,7 +67,7 @@ class Detector:
         tile_scale: float | None = None,
         tile_whole: bool = False,
         roi: Sequence[int] | None = None,
-        check_exposure: bool = False,
+        check_exposure: bool | None = None,
     ) -> None:
         self.options = {name: value for name, value in locals().items() if name not in ("self", "bundle")}
         """The keyword arguments as they were given, with which to open a detector like this one."""
@@ -84,7 +84,7 @@ class Detector:
         )
         self.tiling = Tiling.of(tile, tile_overlap, tile_scale, tile_whole, None if max_det is None else rules.max_det)
         self.roi = checked_roi(roi)
-        self._exposure = manifest.exposure if checked("check_exposure", check_exposure, bool) else None
+        self._exposure = None if checked("check_exposure", check_exposure, bool | None) is False else manifest.exposure
         if check_exposure and self._exposure is None:
             raise OptionError("check_exposure needs a bundle that knows your frames. Convert again with --data.")
 
@@ -148,6 +148,8 @@ class Detector:
         timeout: float = TIMEOUT,
         deadline: float | None = DEADLINE,
         allow_still: bool = False,
+        harmless: str | None = None,
+        camera_size: Size | str | None = None,
     ) -> Results:
         """Inspect a camera index, URL, GStreamer pipeline, video, folder, or iterable of frames or `Tagged` frames.
 
@@ -156,14 +158,24 @@ class Detector:
         for `timeout` seconds is connected again, and after `deadline` seconds the stream raises. A picture that does
         not change at all counts as frozen, unless `allow_still`.
 
+        Any complaint of the video decoder marks a frame as damaged, unless it matches the pattern `harmless`. A camera
+        runs at `camera_size`; by default at the size of the bundle's frames if it has that mode, or else its largest.
+
         With `on_error="yield"`, a frame that cannot be inspected gives a result with an `error` and the stream goes on.
         """
         from edgesdk.streams.stream import open_stream  # callers with single frames need not wait for it
 
         settings = self._settings(conf, iou)
+        smallest, largest = self.bundle.manifest.frame_sizes or (None, None)
+        sizes = (
+            None if camera_size is None else checked_size(camera_size, "camera_size"),
+            largest if smallest == largest and not (self.tiling or self.roi) else None,
+        )
         return open_stream(
             source,
-            StreamOptions(live, on_drop, on_error, backlog, timeout, deadline, allow_still).validated(),
+            StreamOptions(
+                live, on_drop, on_error, backlog, timeout, deadline, allow_still, harmless, *sizes
+            ).validated(),
             read=self.read,
             predict=lambda frame, bulk: self._predict(frame, settings, Stopwatch(), bulk),
             workers=self.workers,
@@ -175,8 +187,8 @@ class Detector:
         return as_frame(frame, self.color, self.bit_depth)
 
     def raw_outputs(self, frame: FrameLike) -> dict[str, Floats]:
-        """The head's outputs for every cell, before any threshold. Of a tiled frame, those of its central tile."""
-        return self._regions.raw_outputs(self.read(frame))
+        """The head's outputs for every cell, before any threshold. Of a tiled frame, those of its first tile."""
+        return self.regions.network.graphs().raw_outputs(*self.regions.passes(self.read(frame))[0])
 
     def close(self) -> None:
         """Stop streams, let running calls end, then free the back end's memory and threads."""
@@ -209,7 +221,7 @@ class Detector:
                 self._second_stage = SecondStage(runtime, self.bundle, manifest.classifier, self.precision)
                 opened.callback(self._second_stage.close)
             network = opened.enter_context(contextlib.closing(Network(runtime, self.bundle, self.precision)))
-            self._regions = Regions(network, manifest, self.tiling, self.roi)
+            self.regions = Regions(network, manifest, self.tiling, self.roi)
             self._opened = opened.pop_all()
         return runtime, network
 
@@ -225,11 +237,11 @@ class Detector:
         if self._exposure:
             self._exposure.check(frame)
         if self._second_stage is None:
-            found = self._regions.find(frame, *settings, stopwatch, bulk)
+            found = self.regions.find(frame, *settings, stopwatch, bulk)
         else:
             # A box's class, and so its threshold, is known only after the classifier.
             lowest = np.full(self.bundle.manifest.head.num_classes, settings.thresholds.min())
-            found = self._regions.find(frame, settings.rules, lowest, stopwatch, bulk)
+            found = self.regions.find(frame, settings.rules, lowest, stopwatch, bulk)
             probabilities = self._second_stage.probabilities(frame, found.xyxy, stopwatch)
             class_id = probabilities.argmax(axis=1).astype(np.int64)
             found = dataclasses.replace(

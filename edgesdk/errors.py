@@ -17,7 +17,7 @@ class FrameError(EdgeSDKError, ValueError):
 
 
 class ExposureError(FrameError):
-    """A frame is far darker, brighter or flatter than those that the bundle was converted with."""
+    """A frame is black, white or flat, unlike those that the bundle was converted with."""
 
 
 class SourceError(EdgeSDKError):

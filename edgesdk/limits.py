@@ -1,5 +1,7 @@
 """The sizes past which input is refused."""
 
+from edgesdk.errors import FrameError
+
 # OpenCV's decoders stop at the same two figures, from the header alone.
 MAX_FRAME_PIXELS = 1 << 30
 MAX_FRAME_SIDE = 1 << 20
@@ -10,3 +12,11 @@ MAX_MANIFEST_BYTES = 1 << 24
 
 # A bundle refuses a frame that it would show at less than this share of the source model's scale.
 MIN_RELATIVE_SCALE = 0.8
+
+
+def check_frame_size(width: int, height: int) -> None:
+    if width * height > MAX_FRAME_PIXELS or max(width, height) > MAX_FRAME_SIDE:
+        raise FrameError(
+            f"A frame of {width}x{height} is beyond the limit of {MAX_FRAME_PIXELS:,} pixels and {MAX_FRAME_SIDE:,} "
+            "a side. Split it into smaller frames."
+        )

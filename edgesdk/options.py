@@ -29,13 +29,13 @@ def checked(name: str, value: object, kind: Any) -> Any:
         raise OptionError(f"{name}={value!r} is not valid: {reason}.") from None
 
 
-def checked_size(frame: tuple[int, int] | str) -> tuple[int, int]:
+def checked_size(frame: tuple[int, int] | str, name: str = "frame") -> tuple[int, int]:
     if isinstance(frame, str):
         match = re.fullmatch(r"\s*(\d+)\s*[x\u00d7*,]\s*(\d+)\s*", frame, re.IGNORECASE)
         if not match:
-            raise OptionError(f"frame={frame!r} is not valid: give the width and height, as in 2048x1000.")
+            raise OptionError(f"{name}={frame!r} is not valid: give the width and height, as in 2048x1000.")
         frame = int(match[1]), int(match[2])
-    size: tuple[int, int] = checked("frame", frame, tuple[FrameSide, FrameSide])
+    size: tuple[int, int] = checked(name, frame, tuple[FrameSide, FrameSide])
     return size
 
 

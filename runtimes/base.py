@@ -1,9 +1,12 @@
 """The runtime contract. A back end moves tensors; caching, self-checks and the lending of slots are done here."""
 
 import contextlib
+import ctypes
 import io
 import logging
+import os
 import threading
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from typing import ClassVar
@@ -19,6 +22,17 @@ from edgesdk.system.arrays import Array, Floats
 logger = logging.getLogger(__name__)
 
 Outputs = Mapping[str, Floats]
+_executables: "weakref.WeakSet[Executable]" = weakref.WeakSet()
+
+
+def _keep_after_fork() -> None:
+    """To free a compiled model, a library waits for its threads. The child of a fork has none of them."""
+    for executable in _executables:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(executable))
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_keep_after_fork)
 
 
 class LazyOutputs(Outputs):
@@ -70,9 +84,12 @@ class Executable(ABC):
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self._idle: list[Slot] = []
-        self._lent = 0
+        self._borrowers: list[int] = []
+        self._process = os.getpid()
         self._closed = False
+        self._is_freed = False
         self._changed = threading.Condition()
+        _executables.add(self)
 
     @abstractmethod
     def serialize(self) -> bytes:
@@ -87,12 +104,13 @@ class Executable(ABC):
 
     @contextlib.contextmanager
     def slot(self) -> Iterator[Slot]:
-        with self._changed:
-            if self._closed:
-                raise InferenceError("This detector is closed. Open a new one.")
-            self._lent += 1
-            slot = self._idle.pop() if self._idle else None
+        slot, thread = None, threading.get_ident()
+        self._borrowers.append(thread)  # first, so that a signal handler that closes sees it
         try:
+            with self._changed:
+                if self._closed:
+                    raise InferenceError("This detector is closed. Open a new one.")
+                slot = self._idle.pop() if self._idle else None
             if slot is None:
                 with reported_as(InferenceError, "The back end cannot take another request"):
                     slot = self._new_slot()
@@ -107,8 +125,10 @@ class Executable(ABC):
             with self._changed:
                 if slot is not None:
                     self._idle.append(slot)
-                self._lent -= 1
-                self._changed.notify_all()
+                self._borrowers.remove(thread)
+                if self._closed:
+                    self._changed.notify_all()
+                    self._free_if_unused()
 
     @contextlib.contextmanager
     def probed(self, pixels: int | None = None) -> Iterator[Outputs]:
@@ -122,12 +142,21 @@ class Executable(ABC):
             raise
 
     def close(self) -> None:
-        """Wait for the requests of other threads, then free everything."""
-        with self._changed, contextlib.ExitStack() as cleanup:
-            if self._closed:
-                return
-            self._closed = True
-            self._changed.wait_for(lambda: not self._lent)
+        """Wait for the requests of other threads, then free everything.
+
+        A signal handler may call this in the middle of its own thread's request. The last request then frees it.
+        """
+        self._closed = True
+        if self._process == os.getpid() and threading.get_ident() not in self._borrowers:
+            with self._changed:
+                self._changed.wait_for(lambda: not self._borrowers)
+                self._free_if_unused()
+
+    def _free_if_unused(self) -> None:
+        if self._borrowers or self._is_freed or self._process != os.getpid():
+            return
+        self._is_freed = True
+        with contextlib.ExitStack() as cleanup:
             cleanup.callback(self._release)
             while self._idle:
                 cleanup.callback(self._idle.pop().close)

@@ -1,6 +1,7 @@
 """Compiled models on disk. The cache only saves time: whatever is wrong with it, the model is compiled afresh."""
 
 import contextlib
+import functools
 import hashlib
 import io
 import logging
@@ -20,8 +21,14 @@ _SUFFIX = ".compiled"
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
 
-def cache_folder() -> Path:
-    return Path(os.environ.get("EDGESDK_CACHE") or platformdirs.user_cache_dir("edgesdk", appauthor=False))
+def cache_folder() -> Path | None:
+    """None for a user who has no home folder."""
+    if given := os.environ.get("EDGESDK_CACHE"):
+        return Path(given)
+    with contextlib.suppress(RuntimeError, KeyError):
+        if (folder := platformdirs.user_cache_path("edgesdk", appauthor=False)).is_absolute():
+            return folder
+    return None
 
 
 def cache_limit_bytes() -> int:
@@ -32,7 +39,7 @@ def cache_limit_bytes() -> int:
 
 
 def cached_files() -> list[Path]:
-    return list(cache_folder().glob(f"*{_SUFFIX}"))
+    return list(folder.glob(f"*{_SUFFIX}")) if (folder := cache_folder()) else []
 
 
 def clear_cache() -> None:
@@ -44,9 +51,12 @@ class CacheEntry:
     """One cached item, named by everything that it depends on."""
 
     def __init__(self, *key: object) -> None:
-        self.path = cache_folder() / (hashlib.sha256(repr(key).encode()).hexdigest()[:40] + _SUFFIX)
+        folder = cache_folder()
+        self.path = folder and folder / (hashlib.sha256(repr(key).encode()).hexdigest()[:40] + _SUFFIX)
 
     def read(self, read_rest: Callable[[io.FileIO], bytes] = io.FileIO.readall) -> bytes | None:
+        if self.path is None:
+            return None
         try:
             with self.path.open("rb", buffering=0) as file:
                 digest, content = file.read(_DIGEST_BYTES), read_rest(file)
@@ -62,10 +72,12 @@ class CacheEntry:
 
     def write(self, content: bytes) -> None:
         try:
+            if self.path is None:
+                raise OSError("this user has no home folder")
             write_atomically(self.path, hashlib.sha256(content).digest(), content)
             _drop_least_recently_used()
         except OSError as error:
-            logger.warning("Cannot cache the compiled model (%s). Set EDGESDK_CACHE to a writable folder.", error)
+            _warn_once(error.strerror or str(error))
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
@@ -74,9 +86,15 @@ class CacheEntry:
 
         with contextlib.ExitStack() as stack:
             with contextlib.suppress(OSError):
-                self.path.parent.mkdir(parents=True, exist_ok=True)
-                stack.enter_context(filelock.FileLock(self.path.with_suffix(".lock")))
+                if self.path is not None:
+                    self.path.parent.mkdir(parents=True, exist_ok=True)
+                    stack.enter_context(filelock.FileLock(self.path.with_suffix(".lock")))
             yield
+
+
+@functools.cache
+def _warn_once(reason: str) -> None:
+    logger.warning("Cannot cache the compiled model (%s). Set EDGESDK_CACHE to a writable folder.", reason)
 
 
 def _drop_least_recently_used() -> None:

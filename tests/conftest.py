@@ -1,7 +1,9 @@
+import contextlib
 import os
 import tempfile
 import threading
 import time
+from collections import Counter
 
 import psutil
 import pytest
@@ -91,3 +93,22 @@ def _running():
     threads = [thread.name for thread in threading.enumerate() if thread.name.startswith("edgesdk")]
     children = (child.as_dict(["cmdline"])["cmdline"] or [] for child in psutil.Process().children())
     return threads + [command for command in children if "edgesdk.streams.capture_worker" in command]
+
+
+class Outcomes(Counter):
+    @contextlib.contextmanager
+    def of_call(self, name="the call"):
+        try:
+            yield
+        except ValueError:
+            self[name, "refused"] += 1
+        else:
+            self[name, "answered"] += 1
+
+
+@pytest.fixture
+def outcomes():
+    """For a fuzzer, which proves nothing unless many of its inputs are answered and many refused."""
+    yield (counts := Outcomes())
+    assert counts
+    assert all(min(counts[name, "answered"], counts[name, "refused"]) >= 10 for name, _ in list(counts)), counts

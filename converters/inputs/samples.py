@@ -46,8 +46,8 @@ def labels_for(manifest: Manifest, labelled: LabelledSet) -> LabelledSet:
     return LabelledSet(list(manifest.names), samples)
 
 
-def survey(files: Sequence[Path], bit_depth: int | None) -> tuple[Size | None, Exposure | None]:
-    """The size that the frames share, or None if they differ in shape, and their range of exposure."""
+def survey(files: Sequence[Path], bit_depth: int | None) -> tuple[list[Size], Exposure | None]:
+    """The sizes of the frames, and their range of exposure."""
     sizes: list[Size] = []
 
     def frames() -> Iterator[Frame]:
@@ -57,5 +57,10 @@ def survey(files: Sequence[Path], bit_depth: int | None) -> tuple[Size | None, E
             yield frame
 
     exposure = measure_exposure(frames())
+    return sizes, exposure
+
+
+def common_shape(sizes: Sequence[Size]) -> Size | None:
+    """The first size, if all have its shape."""
     is_one_shape = sizes and all(width * sizes[0][1] == height * sizes[0][0] for width, height in sizes)
-    return sizes[0] if is_one_shape else None, exposure
+    return sizes[0] if is_one_shape else None

@@ -26,12 +26,11 @@ from edgesdk.converters.int8.splits import Splits
 from edgesdk.converters.packing import add_graph, read_graph
 from edgesdk.detections import Detections
 from edgesdk.detector import Detector
-from edgesdk.errors import BackendError, ExposureError, SelfCheckError, VerificationError
+from edgesdk.errors import BackendError, SelfCheckError, VerificationError
 from edgesdk.evaluation.benchmark import time_each
 from edgesdk.evaluation.curves import pseudo_labels
 from edgesdk.evaluation.scores import Results, inspect_images
 from edgesdk.evaluation.verify import SCORE_MARGIN, count_changes
-from edgesdk.images.frame import as_frame
 
 logger = logging.getLogger(__name__)
 
@@ -70,14 +69,12 @@ def add_int8(bundle: Bundle, splits: Splits, budget: Budget) -> tuple[Bundle, li
 
 def _check_alike(splits: Splits, bit_depth: int | None) -> None:
     """Ranges from dark or blank frames would clip real ones, in whichever layers the search left in INT8."""
-    exposure, sample = survey(splits.calibration, bit_depth)[1], spread(splits.gate, 32)
-    assert exposure is not None
+    known, sample = survey(splits.calibration, bit_depth)[1], spread(splits.gate, 32)
+    assert known is not None
     unlike = 0
-    for file in sample:
-        try:
-            exposure.check(as_frame(file, bit_depth=bit_depth))
-        except ExposureError:
-            unlike += 1
+    for own in filter(None, (survey([file], bit_depth)[1] for file in sample)):
+        is_as_bright = known.brightness[0] / 2 <= own.brightness[0] <= (255 + known.brightness[1]) / 2
+        unlike += not (is_as_bright and known.contrast[0] / 4 <= own.contrast[0] <= 4 * known.contrast[1])
     if unlike > len(sample) / 2:
         raise VerificationError(
             f"The calibration frames, such as {splits.calibration[0]}, are far from the others in brightness or "

@@ -3,7 +3,7 @@
 import logging
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -30,16 +30,21 @@ logger = logging.getLogger(__name__)
 _TIE_RETRIES = 3
 
 
-def on_each_cpu_backend(load: Callable[[str], Loaded]) -> Iterator[tuple[str, Loaded]]:
+def on_each_cpu_backend(load: Callable[[str], Loaded], notes: list[str]) -> Iterator[tuple[str, Loaded]]:
     """The native back end counts only where a device would use it too: if it loads the model."""
     for backend in installed_cpu_backends():
         yield backend, load(backend)
-    with suppress(BackendError, SelfCheckError):
+    try:
         yield "native", load("native")
+    except SelfCheckError as error:
+        notes.append(f"The native back end computes this model wrongly, so CPUs will run it on OpenVINO. {error}")
+        logger.warning("%s", notes[-1])
+    except BackendError as error:
+        notes.append(f"The native back end was not verified. {error}")
 
 
 def verify_bundle(
-    bundle: Bundle, source: SourceModel, layout: DecodedLayout, files: Sequence[Path]
+    bundle: Bundle, source: SourceModel, layout: DecodedLayout, files: Sequence[Path], notes: list[str]
 ) -> list[Verification]:
     """Compare every cell and then the detections, on each CPU back end. Raises where they diverge."""
     logger.info("Verifying against the source model.")
@@ -47,7 +52,7 @@ def verify_bundle(
     most = min(bundle.manifest.rules.max_det, layout.best_rows or sys.maxsize)
     bundle = bundle.with_manifest(rules=override_rules(bundle.manifest.rules, max_det=most))
     with ExitStack() as stack:
-        opened = on_each_cpu_backend(lambda name: Detector(bundle, backend=name, precision="fp32"))
+        opened = on_each_cpu_backend(lambda name: Detector(bundle, backend=name, precision="fp32"), notes)
         detectors = [stack.enter_context(detector) for _, detector in opened]
         runs = []
         for label, frame in verification_frames(files, bundle.manifest.geometry):

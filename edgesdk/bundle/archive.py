@@ -95,6 +95,13 @@ class _Members(Mapping[str, bytes]):
         return len(self._checksums)
 
 
+def is_bundle(path: Path) -> bool:
+    """Whether it looks like one. Nothing is checked."""
+    with contextlib.suppress(BundleError), _opened(path):
+        return True
+    return False
+
+
 def read_bundle(path: str | os.PathLike[str]) -> Bundle:
     path = Path(path)
     if path.suffix.lower() in MODEL_SUFFIXES:

@@ -120,6 +120,8 @@ class Manifest(Struct, frozen=True, kw_only=True):
     classifier: Classifier | None = None
     exposure: Exposure | None = None
     """The range of the frames that the conversion was given."""
+    frame_sizes: tuple[tuple[Count, Count], tuple[Count, Count]] | None = None
+    """The smallest and the largest of them, or of the frame size that it was given."""
     precision: Precision = "fp32"
     """What the model was converted to. INT8 runs by default only where this says so."""
     int8_changes: Share = 0

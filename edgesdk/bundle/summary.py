@@ -26,6 +26,8 @@ def bundle_rows(manifest: Manifest, report: dict[str, Any]) -> list[tuple[str, s
         ("Converted", describe_cost(manifest.cost)),
         ("Precisions", ", ".join(dict.fromkeys(graph.precision for graph in manifest.graphs))),
     ]
+    unguarded = "off, so a black or white frame reads as a clean part. Convert with --data to turn it on"
+    rows.append(("Exposure check", "on" if manifest.exposure else unguarded))
     if manifest.sparse:
         rows.append(("Sparse head", f"on CPUs, at strides {', '.join(str(level.stride) for level in manifest.sparse)}"))
     if classifier:

@@ -17,7 +17,7 @@ def command(clear: bool, as_json: bool) -> None:
         clear_cache()
     sizes = [file.stat().st_size for file in cached_files()]
     state = {
-        "folder": str(cache_folder()),
+        "folder": str(cache_folder() or "none"),
         "entries": len(sizes),
         "used_mb": round(sum(sizes) / 2**20, 1),
         "limit_mb": cache_limit_bytes() >> 20,

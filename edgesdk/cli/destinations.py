@@ -1,37 +1,80 @@
-"""Where the outputs of `predict` go, so that none overwrites an input or another output."""
+"""Where the outputs of `predict` go, so that none overwrites an input, another output or an earlier result."""
 
 import functools
 import itertools
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
+from edgesdk.bundle.archive import MODEL_SUFFIXES, is_bundle
 from edgesdk.cli.inputs import Input
 from edgesdk.errors import OptionError
+from edgesdk.streams.results import StreamResult
+from edgesdk.system.files import has_content
+
+_NUMBERED = "[0-9]" * 6 + "*"
+
+
+def number_in_source(source: Input, result: StreamResult) -> int | None:
+    """The frame's place in its video, camera or file of several pages."""
+    return result.page if isinstance(source, Path) else result.index
+
+
+class Places(NamedTuple):
+    """The outputs of one kind."""
+
+    files: dict[Input, Path]
+    folders: dict[Input, Path]
+    """For an input with several frames."""
+    suffix: str
+
+    def of(self, source: Input, result: StreamResult) -> Path:
+        number = number_in_source(source, result)
+        return self.files[source] if number is None else self.folders[source] / f"{number:06d}{self.suffix}"
 
 
 class Destinations:
-    def __init__(self, inputs: Sequence[Input], bundle: Path) -> None:
+    def __init__(self, inputs: Sequence[Input], bundle: Path, overwrite: bool) -> None:
         self._files = {each: _file_of(each) for each in inputs}
-        self._bundle = bundle
+        self._bundle, self._overwrite = bundle, overwrite
         self._taken: set[str] = set()
+        self._earlier: list[Path] = []
 
     def file(self, path: Path) -> Path:
         """A file that the user named."""
         if not self._claim(path):
             raise OptionError(f"Two outputs would be written to {path}. Give each its own file.")
+        if has_content(path) and (path.suffix.lower() in MODEL_SUFFIXES or is_bundle(path)):
+            raise OptionError(f"That would overwrite the model {path}. Choose another place for the output.")
         return path
 
-    def in_folder(self, folder: Path, rename: Callable[[Input, Path], Path]) -> dict[Input, Path]:
-        """A place for each input's output. `rename` turns a name of `names` into that of the output."""
-        places = {}
+    def in_folder(self, folder: Path, rename: Callable[[Input, Path], Path], suffix: str) -> "Places":
+        """`rename` turns a name of `names` into that of its output. `suffix` is that of a numbered frame's file."""
+        places, is_used = Places({}, {}, suffix), folder.exists()
         for each, name in self.names.items():
             path = wanted = folder / rename(each, name)
             copies = itertools.count(2)
             while not self._claim(path):  # a.jpg and a.png both want a.txt
                 path = wanted.with_stem(f"{wanted.stem}-{next(copies)}")
-            places[each] = path
+            places.files[each], places.folders[each] = path, folder / f"{name}-frames"
+            if is_used and places.folders[each].is_dir():
+                self._earlier += places.folders[each].glob(_NUMBERED + suffix)
         return places
+
+    def clear(self) -> None:
+        """Delete the earlier results in these places, which would pass for this run's, if the user asked for that."""
+        earlier = next(filter(has_content, self._earlier), None)
+        if earlier and not self._overwrite:
+            raise OptionError(f"{earlier} exists. Choose another place for the output, or pass --overwrite.")
+        missing = (file for file in self._files.values() if file and not os.path.lexists(file))
+        if earlier and (file := next(missing, None)):
+            raise OptionError(f"There is no file or folder {file}. The earlier results were kept.")
+        for path in self._earlier:
+            if path.is_symlink():  # such as /dev/stdout, sent to a file
+                path.write_bytes(b"")
+            else:
+                path.unlink(missing_ok=True)
 
     @functools.cached_property
     def names(self) -> dict[Input, Path]:
@@ -54,6 +97,8 @@ class Destinations:
         # Folded on every system, since the folder may be on a memory stick or a Windows share.
         is_free = resolved.casefold() not in self._taken
         self._taken.add(resolved.casefold())
+        if is_free and path.is_file():
+            self._earlier.append(path)
         return is_free
 
 

@@ -1,5 +1,6 @@
 """Options that several commands share. Their names are those of the library's arguments."""
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, get_args
@@ -31,7 +32,8 @@ class _Conf(click.ParamType):  # type: ignore[type-arg,unused-ignore]
         try:
             if "=" not in value:
                 return float(value)
-            pairs = (pair.rsplit("=", 1) for pair in value.split(","))
+            # Only a comma after a threshold ends a pair, so a name may hold commas.
+            pairs = (pair.rsplit("=", 1) for pair in re.sub(r"(=\s*[\d.eE+-]+\s*),", r"\1\n", value).split("\n"))
             return {name.strip(): float(threshold) for name, threshold in pairs}
         except ValueError:
             self.fail(f"{value!r} is neither a number such as 0.25 nor a list such as pit=0.2,scratch=0.4", param, ctx)
@@ -74,7 +76,11 @@ detector_options = _together(
     click.option("--tile-scale", type=float, help="Resize tiles by this, to the scale of training. Default: 1."),
     click.option("--tile-whole", is_flag=True, help="Also look at the whole frame, for large defects."),
     click.option("--roi", type=_Region(), help="Inspect only this region of each frame."),
-    click.option("--check-exposure", is_flag=True, help="Refuse frames far darker, brighter or flatter than usual."),
+    click.option(
+        "--check-exposure/--no-check-exposure",
+        default=None,
+        help="Refuse black, white and flat frames. Default: on, if the bundle was converted with --data.",
+    ),
 )
 """The keyword arguments of `Detector`."""
 

@@ -4,6 +4,7 @@ import logging
 import signal
 import sys
 import threading
+from collections import Counter
 from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
 from typing import Any, get_args
@@ -24,7 +25,7 @@ from edgesdk.streams.results import StreamResult, Tagged
 
 logger = logging.getLogger(__name__)
 
-_STREAM_OPTIONS = ("live", "on_drop", "backlog", "timeout", "deadline", "allow_still")
+_STREAM_OPTIONS = ("live", "on_drop", "backlog", "timeout", "deadline", "allow_still", "harmless", "camera_size")
 
 
 @click.command("predict")
@@ -35,6 +36,7 @@ _STREAM_OPTIONS = ("live", "on_drop", "backlog", "timeout", "deadline", "allow_s
 @click.option("--csv", type=PATH, metavar="FILE", help="Write a table with a row for each box.")
 @click.option("--coco", type=PATH, metavar="FILE", help="Write a COCO file.")
 @click.option("--yolo", type=PATH, metavar="FOLDER", help="Write a YOLO label file for each frame.")
+@click.option("--overwrite", is_flag=True, help="Replace the outputs of an earlier run.")
 @click.option("--max-frames", type=click.IntRange(1), help="Stop each video or camera after this many frames.")
 @click.option("--live/--recorded", default=None, help="Whether a URL or pipeline runs on unread. Default: a guess.")
 @click.option("--on-drop", type=click.Choice(get_args(OnDrop)), default="count", help="When a live frame is dropped.")
@@ -42,8 +44,12 @@ _STREAM_OPTIONS = ("live", "on_drop", "backlog", "timeout", "deadline", "allow_s
 @click.option("--timeout", default=TIMEOUT, show_default=True, help="Seconds with no good frame before reconnecting.")
 @click.option("--deadline", default=DEADLINE, show_default=True, help="Seconds with none before giving up.")
 @click.option("--allow-still", is_flag=True, help="Do not take a live picture that never changes for a frozen one.")
+@click.option("--harmless", metavar="REGEX", help="Messages of the video decoder that do not mean damage.")
+@click.option("--camera-size", metavar="WxH", help="Default: the size of the bundle's frames, or the camera's largest.")
 @detector_options
-def command(bundle: Path, arguments: tuple[str, ...], as_json: bool, max_frames: int | None, **options: Any) -> None:
+def command(
+    bundle: Path, arguments: tuple[str, ...], as_json: bool, overwrite: bool, max_frames: int | None, **options: Any
+) -> None:
     """Find defects in images, folders, videos and cameras.
 
     A camera is an index such as 0, an RTSP or HTTP URL, or a GStreamer pipeline that ends in appsink.
@@ -53,30 +59,36 @@ def command(bundle: Path, arguments: tuple[str, ...], as_json: bool, max_frames:
         raise OptionError("The bundle comes first, and is a file: edgesdk predict BUNDLE INPUTS...")
     streaming = {name: options.pop(name) for name in _STREAM_OPTIONS}
     outputs = {name: options.pop(name) for name in ("save", "csv", "coco", "yolo")}
-    inputs = named_inputs(arguments)
+    inputs, ignored = named_inputs(arguments)
     if not max_frames and any(isinstance(each, Address) and each.runs_on(streaming["live"]) for each in inputs[:-1]):
         raise OptionError("Inputs are read in turn, and a camera never ends. Put it last, or give --max-frames.")
 
     only_images = all(isinstance(each, Path) for each in inputs)
-    done = failed = dropped = 0
-    with _ending_cleanly_on_sigterm(), Detector(bundle, **options) as detector, contextlib.ExitStack() as opened:
-        writers = _writers(opened, detector, Destinations(inputs, bundle), **outputs)
+    counts: Counter[str] = Counter()
+    with _ending_cleanly_on_signals(), Detector(bundle, **options) as detector, contextlib.ExitStack() as opened:
+        writers = _writers(opened, detector, Destinations(inputs, bundle, overwrite), **outputs)
         writers.append(records.print_json_line if as_json else records.print_summary)
         step = opened.enter_context(progress("Inspecting", len(inputs) if only_images else None))
         results = opened.enter_context(contextlib.closing(_results(detector, inputs, max_frames, streaming)))
+        opened.callback(lambda: _log_counts(counts, ignored))
         for source, result in results:
-            step()
-            done, failed, dropped = done + 1, failed + bool(result.error), dropped + result.dropped
+            if not result.page:
+                step()
             if result.error:
                 place = "" if str(source) in str(result.error) else f"{records.frame_name(source, result)}: "
                 click.echo(f"Error: {place}{result.error}", err=True)
             for write in writers:
                 write(source, result)
-    if dropped:
-        logger.warning("%d live frames were dropped, and so not inspected.", dropped)
-    if failed:
+            counts.update({"failed" if result.error else "inspected": 1, "dropped": result.dropped})
+    if failed := counts["failed"]:
         what = "files were not inspected" if only_images else "results are errors"
-        raise click.ClickException(f"{failed} of {done} {what}.")
+        raise click.ClickException(f"{failed} of {failed + counts['inspected']} {what}.")
+
+
+def _log_counts(counts: Counter[str], ignored: int) -> None:
+    if counts["dropped"]:
+        logger.warning("%d live frames were dropped, and so not inspected.", counts["dropped"])
+    logger.info("%d inspected, %d failed, %d ignored (not images).", counts["inspected"], counts["failed"], ignored)
 
 
 def _results(
@@ -92,12 +104,13 @@ def _results(
         index = 0
         try:
             given: dict[str, Any] = streaming | {"live": address.runs_on(streaming["live"])}
+            given["camera_size"] = given["camera_size"] if address.kind == "camera" else None
             with contextlib.closing(detector.stream(address.target, on_error="yield", **given)) as results:
                 for result in itertools.islice(results, max_frames):
                     index = result.index + 1
                     yield address, result
         except SourceError as error:
-            yield address, StreamResult(index, 0, 0.0, None, str(address), None, None, error)
+            yield address, StreamResult(index, 0, 0.0, None, str(address), None, None, None, error)
 
 
 def _writers(
@@ -111,23 +124,27 @@ def _writers(
     yolo: Path | None,
 ) -> list[records.Writer]:
     """Every destination is checked before any is opened."""
-    files = [
+    labels = yolo and destinations.in_folder(yolo, _label_name, ".txt")
+    writers = [
         csv and records.csv_writer(destinations.file(csv)),
         coco and records.coco_writer(destinations.file(coco), detector.names, destinations),
+        yolo and labels and records.yolo_writer(labels, destinations.file(yolo / records.NOT_INSPECTED)),
         save and picture_writer(picture_places(save, destinations), detector.workers),
     ]
-    labels = [records.yolo_writer(yolo, destinations)] if yolo else []
-    return [*labels, *(opened.enter_context(file) for file in files if file)]
+    destinations.clear()
+    return [opened.enter_context(writer) for writer in writers if writer]
+
+
+def _label_name(source: Input, name: Path) -> Path:
+    return name.with_suffix(".txt") if isinstance(source, Path) else Path(f"{name}-frames")
 
 
 @contextlib.contextmanager
-def _ending_cleanly_on_sigterm() -> Iterator[None]:
-    """As on Ctrl-C, cameras are released, and videos and the COCO file are finished."""
-    if threading.current_thread() is not threading.main_thread():
+def _ending_cleanly_on_signals() -> Iterator[None]:
+    """As on Ctrl-C, cameras are released and videos are finished. A signal that is ignored, as by nohup, stays so."""
+    with contextlib.ExitStack() as handlers:
+        for number in (getattr(signal, name, signal.SIGTERM) for name in ("SIGTERM", "SIGHUP")):
+            if threading.current_thread() is threading.main_thread() and signal.getsignal(number) is signal.SIG_DFL:
+                signal.signal(number, lambda number, _: sys.exit(128 + number))
+                handlers.callback(signal.signal, number, signal.SIG_DFL)
         yield
-        return
-    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, before)

@@ -2,27 +2,30 @@
 
 import contextlib
 import csv
+import functools
 import itertools
-import json
-import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import click
 
-from edgesdk.cli.destinations import Destinations
+from edgesdk.cli.destinations import Destinations, Places, number_in_source
+from edgesdk.cli.growing_json import growing_json
 from edgesdk.cli.inputs import Input
 from edgesdk.cli.output import print_json
 from edgesdk.streams.results import StreamResult
+from edgesdk.system.files import write_atomically
 
 Writer = Callable[[Input, StreamResult], None]
 
+NOT_INSPECTED = "not-inspected.csv"
 _CSV_HEADER = "source,index,status,dropped,truncated,class_id,class_name,confidence,x1,y1,x2,y2,error"
 
 
 def frame_name(source: Input, result: StreamResult) -> str:
-    return str(source) if isinstance(source, Path) else f"{source} frame {result.index}"
+    number = number_in_source(source, result)
+    return str(source) if number is None else f"{source} {'page' if isinstance(source, Path) else 'frame'} {number}"
 
 
 def print_summary(source: Input, result: StreamResult) -> None:
@@ -35,13 +38,15 @@ def print_summary(source: Input, result: StreamResult) -> None:
 
 
 def print_json_line(source: Input, result: StreamResult) -> None:
-    place = {"index": result.index, "dropped": result.dropped, "gap": round(result.gap, 3)}
+    place: dict[str, object] = {"index": result.index, "dropped": result.dropped, "gap": round(result.gap, 3)}
+    if isinstance(source, Path):
+        place = {} if result.page is None else {"page": result.page}
     outcome = {"error": str(result.error)} if result.error else result.detections.to_dict()
-    print_json({"source": str(source), **({} if isinstance(source, Path) else place), **outcome})
+    print_json({"source": str(source), **place, **outcome})
 
 
 @contextlib.contextmanager
-def csv_writer(path: Path) -> Iterator[Writer]:
+def csv_writer(path: Path, boxes: bool = True) -> Iterator[Writer]:
     """A row for each box. A clean frame and a failed one each get a row too, so that no frame is just absent."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
@@ -49,8 +54,8 @@ def csv_writer(path: Path) -> Iterator[Writer]:
         table.writeheader()
 
         def write(source: Input, result: StreamResult) -> None:
-            frame = {"source": source, "index": None if isinstance(source, Path) else result.index}
-            for row in _csv_rows(result):
+            frame = {"source": source, "index": number_in_source(source, result)}
+            for row in itertools.islice(_csv_rows(result), None if boxes else 1):
                 cells = {**frame, "dropped": result.dropped, **row}
                 table.writerow({name: _never_a_formula(value) for name, value in cells.items()})
             file.flush()
@@ -80,46 +85,42 @@ def _never_a_formula(value: object) -> object:
 
 @contextlib.contextmanager
 def coco_writer(path: Path, names: Sequence[str], destinations: Destinations) -> Iterator[Writer]:
-    """Entries wait on disk, so that a week of frames takes no memory. A failed frame is not listed."""
-    path.parent.mkdir(parents=True, exist_ok=True)
+    """A frame that failed is in `not_inspected`, since one in `images` with no annotations is clean."""
     image_ids, box_ids = itertools.count(1), itertools.count(1)
-    with path.open("w") as file, tempfile.TemporaryFile("w+") as images, tempfile.TemporaryFile("w+") as boxes:
+    with growing_json(path, ("categories", "images", "annotations", "not_inspected")) as document:
+        document.add("categories", [{"id": number, "name": name} for number, name in enumerate(names)])
 
         def write(source: Input, result: StreamResult) -> None:
+            number = number_in_source(source, result)
+            name = destinations.names[source].as_posix() + f"#{number}" * (number is not None)
+            if result.dropped:
+                document.add("not_inspected", [{"before": name, "dropped": result.dropped}])
             if result.error:
+                document.add("not_inspected", [{"file_name": name, "error": str(result.error)}])
                 return
             found, image_id = result.detections, next(image_ids)
-            name = destinations.names[source].as_posix() + f"#{result.index}" * (not isinstance(source, Path))
-            size = dict(zip(("width", "height"), found.frame_size, strict=True))
-            images.write(json.dumps({"id": image_id, "file_name": name, **size, "truncated": found.truncated}) + "\n")
-            for entry in found.to_coco(image_id):
-                area = round(entry["bbox"][2] * entry["bbox"][3], 2)
-                boxes.write(json.dumps({"id": next(box_ids), **entry, "area": area, "iscrowd": 0}) + "\n")
+            boxes = [
+                {"id": next(box_ids), **entry, "area": round(entry["bbox"][2] * entry["bbox"][3], 2), "iscrowd": 0}
+                for entry in found.to_coco(image_id)
+            ]
+            document.add("annotations", boxes)  # first, so that a kill cannot leave the frame looking clean
+            width, height = found.frame_size
+            image = {"id": image_id, "file_name": name, "width": width, "height": height, "truncated": found.truncated}
+            document.add("images", [image | {"dropped": result.dropped}])
 
-        try:
-            yield write
-        finally:
-            file.write('{"categories": ' + json.dumps([{"id": i, "name": name} for i, name in enumerate(names)]))
-            for key, entries in (("images", images), ("annotations", boxes)):
-                entries.seek(0)
-                file.write(f',\n"{key}": [\n')
-                file.writelines("," * bool(number) + entry for number, entry in enumerate(entries))
-                file.write("]")
-            file.write("}\n")
+        yield write
 
 
-def yolo_writer(folder: Path, destinations: Destinations) -> Writer:
-    """A label file for each frame. Those of a video or camera go into a folder of its own."""
-    places = destinations.in_folder(
-        folder, lambda source, name: name.with_suffix(".txt") if isinstance(source, Path) else Path(f"{name}-frames")
-    )
+@contextlib.contextmanager
+def yolo_writer(places: Places, log: Path) -> Iterator[Writer]:
+    """A label file for each frame. `log` lists the missing ones, which YOLO's tools take for clean frames."""
+    with contextlib.ExitStack() as opened:
+        open_log = functools.cache(lambda: opened.enter_context(csv_writer(log, boxes=False)))
 
-    def write(source: Input, result: StreamResult) -> None:
-        path = places[source] if isinstance(source, Path) else places[source] / f"{result.index:06d}.txt"
-        if result.error:
-            path.unlink(missing_ok=True)  # an earlier run's file would pass for this run's result
-        else:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(result.detections.to_yolo())
+        def write(source: Input, result: StreamResult) -> None:
+            if result.error or result.dropped or result.detections.truncated:
+                open_log()(source, result)
+            if not result.error:
+                write_atomically(places.of(source, result), result.detections.to_yolo().encode(), durable=False)
 
-    return write
+        yield write

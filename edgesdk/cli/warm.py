@@ -31,7 +31,7 @@ def command(bundle: Path, as_json: bool, **options: Any) -> None:
         "precision": detector.precision,
         "first_load_s": seconds[0],
         "next_load_s": seconds[1],
-        "cache": str(cache_folder()),
+        "cache": str(cache_folder() or "none"),
     }
     if as_json:
         print_json(result)

@@ -80,6 +80,8 @@ def benchmark(
 ) -> Benchmark:
     """With no frames, a generated one of `frame_size` is used. The options are those of `Detector`."""
     checked("runs", runs, Count)
+    if not frames:
+        options["check_exposure"] = False  # a generated frame is like none of the user's
     with Detector(bundle, **options) as detector:
         manifest = detector.bundle.manifest
         input_size = (manifest.geometry.width, manifest.geometry.height)

@@ -73,8 +73,9 @@ class Results(NamedTuple):
 
 def inspect_images(detector: Detector, images: Sequence[Path], on_image: Callable[[], None] = lambda: None) -> Results:
     lowest = min(MAP_CONF, float(detector.thresholds.min()))
-    # Merging and joining use whichever boxes pass the threshold, so a lower one moves the survivors.
-    twice = detector.rules.nms == "merge" or detector.tiling is not None
+    # Merging and joining use whichever boxes pass the threshold, so a lower one moves the survivors. With
+    # thresholds by class, a cell may be reported under its second best class.
+    twice = detector.rules.nms == "merge" or detector.tiling is not None or np.ptp(detector.thresholds) > 0
 
     def inspect(image: Path) -> tuple[Detections, Detections]:
         frame = detector.read(image)

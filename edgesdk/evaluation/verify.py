@@ -1,25 +1,36 @@
 """Holding a back end and precision against the bundle's FP32 graph, on real frames."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec import Struct
 
-from edgesdk.bundle.manifest import Precision
+from edgesdk.bundle.manifest import TRUNK, Precision
 from edgesdk.detections import Detections
 from edgesdk.detector import Detector
 from edgesdk.errors import OptionError
-from edgesdk.evaluation.agreement import Cells, decode_cells, deviation, has_counterpart
-from edgesdk.images.frame import FrameLike
+from edgesdk.evaluation.agreement import (
+    BOX_TOLERANCE,
+    SCORE_TOLERANCE,
+    Cells,
+    Deviation,
+    decode_cells,
+    deviation,
+    has_counterpart,
+)
+from edgesdk.images.frame import Frame, FrameLike
 from edgesdk.runtimes import installed_cpu_backends
 from edgesdk.system.arrays import Floats
+from edgesdk.system.stopwatch import Stopwatch
 
 # A box this close to the threshold may fall on either side of it.
 SCORE_MARGIN: dict[Precision, float] = {"fp32": 0.001, "fp16": 0.02, "int8": 0.05}
 # The share of the other boxes that may be lost, and the share that may be invented.
 BOX_BUDGET = 0.01
+_FEW_CELLS = 8
+_TIE = 1e-4
 
 
 class DeviceCheck(Struct, frozen=True):
@@ -39,11 +50,15 @@ class DeviceCheck(Struct, frozen=True):
 
 
 def open_reference(detector: Detector) -> Detector:
-    """The same bundle and settings in FP32 on the CPU, through another back end where there is one."""
+    """The same bundle and settings in FP32 on the CPU, through another back end where there is one.
+
+    It runs the whole detector graph, so that it shares no fault with a sparse head.
+    """
     installed = reversed(installed_cpu_backends())  # ONNX Runtime first, which shares no code with the others
     backend = min(installed, key=lambda name: name == detector.backend, default=detector.backend)
     options: dict[str, Any] = {**detector.options, "backend": backend, "device": None, "precision": "fp32"}
-    return Detector(detector.bundle, **options)
+    graphs = tuple(graph for graph in detector.bundle.manifest.graphs if graph.name != TRUNK)
+    return Detector(detector.bundle.with_manifest(graphs=graphs), **options)
 
 
 class Changes(NamedTuple):
@@ -68,28 +83,67 @@ def count_changes(pairs: Iterable[tuple[Detections, Detections]], thresholds: Fl
     return Changes(boxes, lost, invented)
 
 
+def _compare_passes(reference: Detector, detector: Detector, frame: Frame) -> Iterator[tuple[Deviation, int]]:
+    """For each tile and each set-up that may run it, the error of its cells.
+
+    In FP32, also how many of the boxes that `predict` works with differ from those cells.
+    """
+    head, rules = detector.bundle.manifest.head, detector.rules
+    whole, conf = reference.regions.network.graphs(), float(detector.thresholds.min())
+    ends = np.cumsum([math.prod(level.grid(detector.bundle.manifest.geometry.size)) for level in head.levels])
+    for view in detector.regions.passes(frame):
+        expected = decode_cells(whole.raw_outputs(*view), head, rules)
+        # Boxes are computed only for the cells that pass, so some of each level must pass, even on a clean part.
+        best = (np.sort(scores)[-_FEW_CELLS:][0] for scores in np.split(expected.scores.max(axis=1), ends[:-1]))
+        lowered = {min(conf, float(score) * (1 - 3 * _TIE)) for score in best}
+        for graphs in dict.fromkeys(detector.regions.network.graphs(bulk) for bulk in (False, True)):
+            outputs = graphs.raw_outputs(*view)
+            actual, different = decode_cells(outputs, head, rules), 0
+            for threshold in {conf, *lowered} if detector.precision == "fp32" else ():
+                thresholds = np.full(head.num_classes, threshold, np.float32)
+                found = graphs.candidates(*view, rules, thresholds, Stopwatch())
+                different += _count_unmatched(head.decode(outputs, rules, thresholds), found, threshold)
+            if detector.precision != "fp32":  # the box of an empty cell means nothing, and may drift freely
+                passing = (expected.scores > conf).any(axis=1, keepdims=True)
+                actual = Cells(np.where(passing, actual.boxes, expected.boxes), actual.scores)
+            yield deviation(expected, actual), different
+
+
+def _count_unmatched(first: Floats, second: Floats, threshold: float) -> int:
+    """The candidates of either that the other lacks. Before NMS, only a tie with the threshold excuses one."""
+    tolerances, count = np.array([BOX_TOLERANCE] * 4 + [SCORE_TOLERANCE]), 0
+    for rows, others in ((first, second), (second, first)):
+        rows, others = rows[rows[:, 4] > threshold * (1 + _TIE), :5], others[others[:, 0].argsort(), :5]
+        spans = np.searchsorted(others[:, 0], rows[:, :1] + np.array([-1, 1]) * BOX_TOLERANCE)
+        for row, (start, end) in zip(rows, spans, strict=True):
+            count += not (np.abs(others[start:end] - row) <= tolerances).all(axis=1).any()
+    return count
+
+
 def check_device(detector: Detector, frames: Iterable[FrameLike]) -> DeviceCheck:
     manifest, thresholds = detector.bundle.manifest, detector.thresholds
-    exact = detector.precision == "fp32"
-    deviations, pairs = [], []
+    deviations, different, pairs, bulk_pairs = [], 0, [], []
     with open_reference(detector) as reference:
         for frame in map(detector.read, frames):
-            expected, actual = (
-                decode_cells(d.raw_outputs(frame), manifest.head, d.rules) for d in (reference, detector)
-            )
-            if not exact:  # the box of an empty cell means nothing, and may drift freely
-                passing = (expected.scores > thresholds.min()).any(axis=1, keepdims=True)
-                actual = Cells(np.where(passing, actual.boxes, expected.boxes), actual.scores)
-            deviations.append(deviation(expected, actual))
-            pairs.append((reference.predict(frame), detector.predict(frame)))
+            for off, count in _compare_passes(reference, detector, frame):
+                deviations.append(off)
+                different += count
+            wanted = reference.predict(frame)
+            pairs.append((wanted, detector.predict(frame)))
+            bulk_pairs.append((wanted, detector.predict(frame, bulk=True)))
     if not pairs:
         raise OptionError("There are no frames to verify on.")
 
-    boxes, lost, invented = changes = count_changes(pairs, thresholds, SCORE_MARGIN[detector.precision])
-    if exact:
-        passed = max(off.excess for off in deviations) <= 1
-        verdict = f"every cell {'agrees' if passed else 'must agree'} within 0.1 px and 0.001"
-    elif not boxes:
+    counts = (count_changes(each, thresholds, SCORE_MARGIN[detector.precision]) for each in (pairs, bulk_pairs))
+    boxes, lost, invented = changes = max(counts, key=lambda each: max(each.lost, each.invented))
+    exact = detector.precision == "fp32"
+    if exact and max(off.excess for off in deviations) > 1:
+        passed, verdict = False, "every cell must agree within 0.1 px and 0.001"
+    elif different:
+        passed, verdict = False, f"the cells agree, but {different} of the boxes that predict takes from them differ"
+    elif exact and max(lost, invented) <= BOX_BUDGET * boxes:  # ties in NMS and at seams
+        passed, verdict = True, "every cell and every box agrees within 0.1 px and 0.001"
+    elif not boxes and not exact:
         passed, verdict = False, "these frames hold no clear detection to compare; add frames with defects"
     else:
         # INT8 moved some boxes at the gate too. As many again, give or take chance, are no fault of this device.

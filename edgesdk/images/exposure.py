@@ -1,21 +1,17 @@
 """How bright and how contrasty frames are, so that a dead lamp or a covered lens does not pass for a clean part."""
 
-import math
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
-import numpy as np
 from msgspec import Struct
 
+from edgesdk import _imaging
 from edgesdk.errors import ExposureError
+from edgesdk.images.frame import Frame
 
-if TYPE_CHECKING:
-    from edgesdk.images.frame import Frame
-
-_SAMPLES_A_SIDE = 64
-_WHITE = 255.0
-_BRIGHTNESS_FACTOR = 2
-# Wider, since the frames given to a conversion mostly hold defects, and clean ones are flatter.
+# A fault must be gross both in itself and beside the known frames, which may be few, and mostly hold defects.
+_WHITE, _FLAT, _NOISY = 224, 3, 64
+_DARK = (40, 64)
+"""The second is for frames of high contrast, such as black and white boards."""
 _CONTRAST_FACTOR = 4
 
 
@@ -27,40 +23,35 @@ class Exposure(Struct, frozen=True):
     contrast: tuple[float, float]
     """A frame's standard deviation."""
 
-    def check(self, frame: "Frame") -> None:
-        """Raise if the frame lies far outside these ranges."""
-        brightness, contrast = _measure(frame)
-        for name, value, (low, high), cause in (
-            ("brightness", brightness, self._brightness_limits(), "the lamp and the exposure time"),
-            ("contrast", contrast, self._contrast_limits(), "the lens and the camera's gain"),
-        ):
-            if not low <= value <= high:
-                raise ExposureError(
-                    f"This frame's {name} is {value:.1f}, outside {low:.1f} to {high:.1f}, so it was not inspected. "
-                    f"Check {cause}. If such frames are normal, convert again with some of them in --data."
-                )
+    def check(self, frame: Frame) -> None:
+        """Raise if the frame is black, white, flat or noise, and no known frame comes near it."""
+        mean, contrast, darkest, highlight = _measure(frame)
+        if highlight < min(0.9 * self.brightness[0], max(_DARK[0], 1.5 * self.contrast[0]), _DARK[1]):
+            depth = f", and whether it really holds {frame.bit_depth} bits (--bit-depth)" * (frame.bit_depth > 8)
+            fault, cause = "too dark", f"the lamp and the exposure time{depth}"
+        elif darkest > max(self.brightness[1], _WHITE):
+            fault, cause = "too bright", "the lamp and the exposure time"
+        elif contrast < min(self.contrast[0] / _CONTRAST_FACTOR, _FLAT):
+            fault, cause = "too flat", "the lens"
+        elif contrast > max(self.contrast[1] * _CONTRAST_FACTOR, _NOISY):
+            fault, cause = "too noisy", "the cable and the camera's gain"
+        else:
+            return
+        raise ExposureError(
+            f"This frame is {fault}, so it was not inspected: its brightness is {mean:.1f} and its contrast is "
+            f"{contrast:.1f}. Check {cause}. If such frames are normal, convert again with some of them in --data, "
+            "or pass check_exposure=False (--no-check-exposure)."
+        )
 
-    def _brightness_limits(self) -> tuple[float, float]:
-        darkest, brightest = self.brightness
-        return darkest / _BRIGHTNESS_FACTOR, _WHITE - (_WHITE - brightest) / _BRIGHTNESS_FACTOR
 
-    def _contrast_limits(self) -> tuple[float, float]:
-        return self.contrast[0] / _CONTRAST_FACTOR, self.contrast[1] * _CONTRAST_FACTOR
-
-
-def measure_exposure(frames: Iterable["Frame"]) -> Exposure | None:
+def measure_exposure(frames: Iterable[Frame]) -> Exposure | None:
     """The ranges that these frames span, or None if there are no frames."""
-    figures = [_measure(frame) for frame in frames]
+    figures = [_measure(frame)[:2] for frame in frames]
     if not figures:
         return None
     brightness, contrast = ((round(min(each), 2), round(max(each), 2)) for each in zip(*figures, strict=True))
     return Exposure(brightness, contrast)
 
 
-def _measure(frame: "Frame") -> tuple[float, float]:
-    """From a grid of samples, so that the cost does not grow with the frame."""
-    # Odd steps, so as not to land on one phase of a sensor's or a product's pattern.
-    across, down = (math.ceil(side / _SAMPLES_A_SIDE) | 1 for side in frame.size)
-    samples = frame.pixels[down // 2 :: down, across // 2 :: across, :3] >> (frame.bit_depth - 8)
-    grey = samples.sum(axis=2, dtype=np.float32) / samples.shape[2]
-    return float(grey.mean()), float(grey.std())
+def _measure(frame: Frame) -> tuple[float, float, int, int]:
+    return _imaging.measure_exposure(frame.pixels, frame.bit_depth - 8)

@@ -1,57 +1,119 @@
 """Image files: finding, reading and writing them."""
 
+import contextlib
+import io
+import logging
 import os
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
+from edgesdk.errors import DatasetError, FrameError
+from edgesdk.system.arrays import Array
+from edgesdk.system.files import is_hidden, walk, write_atomically
 
-from edgesdk.errors import FrameError
-from edgesdk.limits import MAX_FRAME_PIXELS, MAX_FRAME_SIDE
-from edgesdk.system.files import visible_files, write_atomically
+if TYPE_CHECKING:
+    from edgesdk.images.decoding import Page
 
-IMAGE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"})
-FRAME_LIMIT = f"the limit of {MAX_FRAME_PIXELS:,} pixels and {MAX_FRAME_SIDE:,} a side"
+logger = logging.getLogger(__name__)
+
+IMAGE_SUFFIXES = frozenset(
+    {".apng", ".bmp", ".dib", ".gif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".pnm", ".ppm"}
+    | {".tif", ".tiff", ".webp"}
+)
+# What lies beside images in any data set. Another kind of file may be a frame that the user expects to be inspected.
+_NEVER_FRAMES = frozenset({".cache", ".csv", ".db", ".ini", ".json", ".log", ".md", ".txt", ".xml", ".yaml", ".yml"})
+_ONE_PAGE_ONLY = (b"\xff\xd8", b"BM")
+
+
+class Listing(NamedTuple):
+    images: list[Path]
+    """With any subfolder that cannot be read and any link that leads nowhere, so that reading them reports them."""
+    ignored: list[Path]
+
+
+def scan_folder(folder: Path) -> Listing:
+    """The files in a folder and below it, sorted."""
+    listing = Listing([], [])
+    for path in walk(folder):
+        is_wanted = not is_hidden(path) and (path.suffix.lower() in IMAGE_SUFFIXES or not os.path.isfile(path))  # noqa: PTH113
+        (listing.images if is_wanted else listing.ignored).append(path)
+    if unusual := [
+        path for path in listing.ignored if not is_hidden(path) and path.suffix.lower() not in _NEVER_FRAMES
+    ]:
+        logger.warning(
+            "Ignoring %d files in %s that are not images, such as %s.", len(unusual), folder, unusual[0].name
+        )
+    return listing
 
 
 def list_images(folder: Path) -> list[Path]:
-    return [path for path in visible_files(folder, IMAGE_SUFFIXES) if not path.is_dir()]
+    """The images in a folder and below it, sorted. Raises if a part of the folder cannot be read."""
+    paths = [path for path in walk(folder) if not is_hidden(path)] if folder.is_dir() else []
+    for path in paths:
+        if path.suffix.lower() not in IMAGE_SUFFIXES and not os.path.isfile(path):  # noqa: PTH113
+            raise DatasetError(f"Cannot read {path}. Check its permissions, and where it leads if it is a link.")
+    return [path for path in paths if path.suffix.lower() in IMAGE_SUFFIXES]
 
 
-def read_image(path: str | os.PathLike[str]) -> NDArray[Any]:
+def read_image(path: str | os.PathLike[str]) -> Array:
     """Decode a file to an upright grey or BGR array, at the file's own depth."""
-    import cv2  # costs start-up time and memory that callers with arrays never need
+    with _opened(path) as pages:
+        if len(pages) == 1:
+            return pages[0]()
+    raise FrameError(f"{path} holds {len(pages)} pages. Pass it to stream() or `edgesdk predict`, which inspect each.")
+
+
+def has_several_pages(path: str | os.PathLike[str]) -> bool:
+    """False too for a file that cannot be read, which `read_image` then reports."""
+    with contextlib.suppress(OSError, ValueError), Path(path).open("rb") as file:
+        if file.read(2) not in _ONE_PAGE_ONLY:
+            with _opened(path) as pages:
+                return len(pages) > 1
+    return False
+
+
+def read_pages(path: str | os.PathLike[str]) -> Iterator[Array | FrameError]:
+    """Each page of a TIFF, or frame of an animation, or why it cannot be decoded."""
+    try:
+        with _opened(path) as pages:
+            for number, page in enumerate(pages):
+                try:
+                    with _reported(f"{path} page {number}"):
+                        result: Array | FrameError = page()
+                except FrameError as error:
+                    result = error
+                yield result
+    except FrameError as error:
+        yield error
+
+
+@contextlib.contextmanager
+def _opened(path: str | os.PathLike[str]) -> Iterator[list["Page"]]:
+    from edgesdk.images.decoding import pages_of  # costs start-up time that callers with arrays never need
 
     try:
-        content = Path(path).read_bytes()
+        file = Path(path).open("rb")  # noqa: SIM115
     except (OSError, ValueError) as error:
         raise FrameError(f"Cannot read {path}: {getattr(error, 'strerror', error)}.") from error
-    image = None
+    with file, _reported(path):
+        yield pages_of(file if file.seekable() else io.BytesIO(file.read()))
+
+
+@contextlib.contextmanager
+def _reported(what: object) -> Iterator[None]:
     try:
-        if content and not _is_unfinished_jpeg(content):
-            image = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_ANYCOLOR | cv2.IMREAD_ANYDEPTH)
-    except cv2.error as error:
-        if "CV_IO_MAX_IMAGE" in str(error):
-            raise FrameError(f"{path} claims a size beyond {FRAME_LIMIT}. Split it into smaller frames.") from error
-        raise FrameError(f"Cannot decode {path}: {error.err}.") from error
-    if image is None:
-        raise FrameError(f"Cannot decode {path}: the file is empty, truncated or not an image.")
-    return image
+        yield
+    except FrameError as error:
+        raise FrameError(f"Cannot decode {what}: {str(error).rstrip('.')}.") from None
+    except MemoryError:
+        raise FrameError(f"Cannot decode {what}: there is not enough memory.") from None
+    except Exception as error:  # each decoder has errors of its own
+        reason = getattr(error, "err", error)
+        raise FrameError(f"Cannot decode {what}: the file is truncated or damaged ({reason}).") from error
 
 
-def _is_unfinished_jpeg(content: bytes) -> bool:
-    """libjpeg fills in what is missing, and that would pass for a clean surface."""
-    if not content.startswith(b"\xff\xd8"):
-        return False
-    position = 2
-    # Step over the header's segments, since a thumbnail in one has an end marker of its own.
-    while content[position : position + 1] == b"\xff" and content[position + 1 : position + 2] not in b"\xda\xff":
-        position += 2 + int.from_bytes(content[position + 2 : position + 4], "big")
-    return content.find(b"\xff\xd9", position) < 0
-
-
-def write_image(path: Path, image: NDArray[Any]) -> None:
+def write_image(path: Path, image: Array) -> None:
     """Encode a grey or BGR array in the format that the suffix names."""
     import cv2
 

@@ -2,14 +2,15 @@
 
 import os
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Union
 
 import numpy as np
 from numpy.typing import NDArray
 
 from edgesdk.errors import FrameError
-from edgesdk.images.files import FRAME_LIMIT, read_image
-from edgesdk.limits import MAX_FRAME_PIXELS, MAX_FRAME_SIDE
+from edgesdk.images.files import read_image
+from edgesdk.limits import check_frame_size
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -41,13 +42,21 @@ class Frame(NamedTuple):
         return np.array(pixels >> (self.bit_depth - 8) if self.bit_depth > 8 else pixels, np.uint8, order="C")
 
 
-FrameLike = Union[NDArray[Any], "Image", str, os.PathLike[str], Frame]
+class Decoded(NamedTuple):
+    """Pixels from a file or a camera: grey or BGR, whatever order the caller's own arrays have."""
+
+    pixels: NDArray[Any]
+
+
+FrameLike = Union[NDArray[Any], "Image", str, os.PathLike[str], Frame, Decoded]
 
 
 def as_frame(source: FrameLike, color: Color = "bgr", bit_depth: int | None = None) -> Frame:
     """`color` describes arrays; files and PIL images know their own order. `bit_depth` describes uint16 samples."""
     if isinstance(source, Frame):
         return source
+    if isinstance(source, Decoded):
+        return _checked(source.pixels, True, bit_depth)
     if isinstance(source, np.ndarray):
         return _checked(source, color == "bgr", bit_depth)
     if isinstance(source, str | os.PathLike):
@@ -57,6 +66,8 @@ def as_frame(source: FrameLike, color: Color = "bgr", bit_depth: int | None = No
         except FrameError as error:
             raise FrameError(f"{source}: {error}") from None
     if "PIL.Image" in sys.modules and isinstance(source, sys.modules["PIL.Image"].Image):
+        if _is_unread_jpeg(source):  # Pillow would paint over its damage
+            return as_frame(vars(source)["filename"], color, bit_depth)
         return _checked(_pil_pixels(source), False, bit_depth)
     if source is None:
         raise FrameError(f"Got None, which is what a failed camera read or cv2.imread gives. {_TAKEN}.")
@@ -69,7 +80,7 @@ def _checked(array: NDArray[Any], blue_first: bool, bit_depth: int | None) -> Fr
     if not is_unsigned or pixels.ndim != 3 or pixels.shape[2] not in (1, 3, 4) or not pixels.size:
         raise FrameError(f"Got a {array.dtype} array of shape {array.shape}{_likely_cause(array)}. {_TAKEN}.")
     height, width = pixels.shape[:2]
-    _check_size(width, height)
+    check_frame_size(width, height)
     if array.dtype.itemsize == 1:
         return Frame(pixels, blue_first, 8)
     if bit_depth is None:
@@ -77,11 +88,6 @@ def _checked(array: NDArray[Any], blue_first: bool, bit_depth: int | None) -> Fr
             "Got uint16 samples. Say how many bits they hold with bit_depth (--bit-depth), such as 10, 12 or 16."
         )
     return Frame(pixels.astype(np.uint16, copy=False), blue_first, bit_depth)  # copies only to swap bytes
-
-
-def _check_size(width: int, height: int) -> None:
-    if width * height > MAX_FRAME_PIXELS or max(width, height) > MAX_FRAME_SIDE:
-        raise FrameError(f"A frame of {width}x{height} is beyond {FRAME_LIMIT}. Split it into smaller frames.")
 
 
 def _likely_cause(array: NDArray[Any]) -> str:
@@ -92,15 +98,16 @@ def _likely_cause(array: NDArray[Any]) -> str:
     return ", which looks like a batch (see predict_batch)" if array.ndim == 4 else ""
 
 
-def _pil_pixels(image: "Image") -> NDArray[Any]:
-    from PIL import ExifTags, ImageOps
+def _is_unread_jpeg(image: Any) -> bool:
+    is_as_opened = image.format == "JPEG" and image.tile and not image.decoderconfig
+    return bool(is_as_opened and image.filename and Path(image.filename).is_file())
 
-    _check_size(*image.size)
+
+def _pil_pixels(image: "Image") -> NDArray[Any]:
+    from edgesdk.images.decoding import pillow_pixels
+
+    check_frame_size(*image.size)
     try:
-        if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
-            image = ImageOps.exif_transpose(image)
-        # Converting the deep modes would clip them without a word.
-        as_it_is = image.mode in ("L", "RGB", "RGBA", "F") or image.mode.startswith("I")
-        return np.asarray(image if as_it_is else image.convert("RGB"))
+        return pillow_pixels(image)
     except (OSError, ValueError) as error:
         raise FrameError(f"Cannot read the PIL image: {error}.") from error

@@ -56,6 +56,11 @@ def place(frame: Size, geometry: Geometry) -> Placement:
     """Scale the frame as the source model would, or a little less if that is what fits."""
     canvas = geometry.size
     as_source = Placement(frame, canvas, geometry.imgsz / max(frame))
+    if min(frame) * as_source.scale < 1:
+        raise FrameError(
+            f"A {frame[0]}x{frame[1]} frame would be shrunk to less than one pixel across, so it was not inspected. "
+            "Use tiling: tile=True (--tile)."
+        )
     if min(as_source.rectangle[:2]) >= 0:
         return as_source
     shrunk = fit(frame, canvas)

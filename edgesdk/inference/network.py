@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import os
 import threading
 from collections.abc import Iterator
 
@@ -100,11 +101,12 @@ class Network:
         self._single = _Graphs(runtime, bundle, precision)
         self._bulk = self._single if self._bulk_runtime is runtime else None
         self._closed = False
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # a signal handler may close it while this thread compiles
+        self._process = os.getpid()
 
     def graphs(self, bulk: bool = False) -> _Graphs:
         """`bulk` is for `workers` concurrent callers who care when the last frame is done, and not the first."""
-        if not bulk:
+        if not bulk or self._process != os.getpid():  # a fork leaves the threads of the streams behind
             return self._single
         with self._lock:
             if self._closed:
@@ -114,11 +116,14 @@ class Network:
             except BundleError as error:
                 logger.warning("Going on without the set-up for throughput: the bundle has changed. %s", str(error))
                 self._bulk = self._single
+            if self._closed:
+                self._bulk.close()
             return self._bulk
 
     def close(self) -> None:
-        with self._lock:
-            self._closed = True
+        self._closed = True
         self._single.close()
-        if self._bulk:
-            self._bulk.close()
+        with self._lock if self._process == os.getpid() else contextlib.nullcontext():
+            bulk = self._bulk
+        if bulk:
+            bulk.close()

@@ -1,6 +1,7 @@
 """Where in a frame the network looks: at all of it or at a region, in one pass or in tiles."""
 
 import dataclasses
+import logging
 from collections.abc import Sequence
 from typing import Annotated
 
@@ -12,15 +13,20 @@ from edgesdk.detections import Detections
 from edgesdk.errors import FrameError, OptionError
 from edgesdk.heads.rules import Rules
 from edgesdk.images.frame import Frame
-from edgesdk.inference.letterbox import place
+from edgesdk.inference.letterbox import Placement, place
 from edgesdk.inference.network import Network
 from edgesdk.inference.nms import to_detections
 from edgesdk.inference.tiling.grid import Window
 from edgesdk.inference.tiling.tiler import Tiler, Tiling
 from edgesdk.options import checked
-from edgesdk.system.arrays import Floats
+from edgesdk.system.arrays import Floats, Size
 from edgesdk.system.stopwatch import Stopwatch
 
+logger = logging.getLogger(__name__)
+
+_SIZE_FACTOR = 2
+# For a bundle that does not know the size of its frames.
+_MOST_SHRINKING = 6
 _Pixel = Annotated[int, Meta(ge=0)]
 
 
@@ -35,13 +41,14 @@ def checked_roi(roi: Sequence[int] | None) -> Window | None:
 
 class Regions:
     def __init__(self, network: Network, manifest: Manifest, tiling: Tiling | None, roi: Window | None) -> None:
-        self._network, self._geometry, self._names, self._roi = (
+        self.network, self._geometry, self._names, self._roi = (
             network,
             manifest.geometry,
             np.array(manifest.names),
             roi,
         )
         self._tiler = Tiler(tiling, network, manifest.geometry) if tiling else None
+        self._known_sizes, self._has_warned = manifest.frame_sizes, False
 
     def find(self, frame: Frame, rules: Rules, thresholds: Floats, stopwatch: Stopwatch, bulk: bool) -> Detections:
         region = self._region(frame)
@@ -53,7 +60,9 @@ class Regions:
             )
         else:
             placement = place(region.size, self._geometry)
-            candidates = self._network.graphs(bulk).candidates(region, placement, rules, thresholds, stopwatch)
+            if not self._has_warned:
+                self._warn_of_scale(region.size)
+            candidates = self.network.graphs(bulk).candidates(region, placement, rules, thresholds, stopwatch)
             found = to_detections(candidates, placement, self._names, rules, thresholds)
         if self._roi:
             origin = np.array(self._roi[:2] * 2, np.float32)
@@ -61,11 +70,29 @@ class Regions:
         stopwatch.lap("postprocess")
         return found
 
-    def raw_outputs(self, frame: Frame) -> dict[str, Floats]:
+    def passes(self, frame: Frame) -> list[tuple[Frame, Placement]]:
+        """What the network sees of a frame, in each of its passes."""
         region = self._region(frame)
         if self._tiler:
-            return self._network.graphs(bulk=True).raw_outputs(*self._tiler.central_tile(region))
-        return self._network.graphs().raw_outputs(region, place(region.size, self._geometry))
+            return [(region.crop(*window), placement) for window, placement in self._tiler.plan(region.size)[1]]
+        return [(region, place(region.size, self._geometry))]
+
+    def _warn_of_scale(self, size: Size) -> None:
+        """Defects are found only near the size, in pixels of the network, that they had in training."""
+        if self._known_sizes is None:
+            is_odd, known = max(size) > _MOST_SHRINKING * self._geometry.imgsz, f"an input of {self._geometry.imgsz}"
+        else:
+            smallest, largest = self._known_sizes
+            is_small = self._roi is None and max(size) * _SIZE_FACTOR < max(smallest)
+            is_odd = is_small or max(size) > _SIZE_FACTOR * max(largest)
+            known = "frames of {}x{}".format(*smallest if is_small else largest)
+        if is_odd:
+            self._has_warned = True
+            logger.warning(
+                "This bundle was made for %s, and is given %dx%d. At that scale it may miss defects. Use tiling "
+                "(tile=True, --tile) for large frames, or convert again with --data or --frame for this size.",
+                *(known, *size),
+            )
 
     def _region(self, frame: Frame) -> Frame:
         if self._roi is None:

@@ -18,44 +18,51 @@ import numpy as np
 
 from edgesdk.images.frame import Frame
 from edgesdk.streams.addresses import Address
-from edgesdk.streams.messages import Damaged, Ended, Message, Request, send
+from edgesdk.streams.messages import Ended, Message, Request, Withheld, send
+from edgesdk.streams.options import StreamOptions
 
 POLL_SECONDS = 0.05
 _EXIT_SECONDS = 1
 # These would change what FFmpeg logs, by which the worker knows a damaged frame.
-_WITHHELD = ("OPENCV_FFMPEG_DEBUG", "OPENCV_FFMPEG_LOGLEVEL", "OPENCV_LOG_LEVEL", "OPENCV_VIDEOIO_DEBUG")
+_WITHHELD = ("OPENCV_FFMPEG_DEBUG", "OPENCV_FFMPEG_SKIP_LOG_CALLBACK", "OPENCV_LOG_LEVEL", "OPENCV_VIDEOIO_DEBUG")
+_SETTINGS = {
+    "OPENCV_FFMPEG_LOGLEVEL": "24",  # warnings too, which is how the loss of a packet is logged
+    "OPENCV_VIDEOIO_V4L_SELECT_TIMEOUT": "2000000",  # in seconds; at OpenCV's 10 it would override the caller's
+}
 # With this process's import path. `-m` would put the working folder first, whatever it holds.
 _LAUNCH = "import sys; sys.path[:] = sys.argv[2:]; import runpy; runpy.run_module(sys.argv[1], run_name='__main__')"
 _DECODER = msgspec.json.Decoder(Message)
 
 
 class Capture:
-    def __init__(self, address: Address, live: bool, stopped: Callable[[], bool]) -> None:
+    def __init__(self, address: Address, live: bool, options: StreamOptions, stopped: Callable[[], bool]) -> None:
         self.fps: float | None = None
         self.due = math.inf
         """The time, on the monotonic clock, at which the connection is given up."""
         self._closing = threading.Event()
         self._process = subprocess.Popen(
-            [sys.executable, "-c", _LAUNCH, "edgesdk.streams.capture_worker", *sys.path],
+            # -u, or C would hold the log back.
+            [sys.executable, "-u", "-c", _LAUNCH, "edgesdk.streams.capture_worker", *sys.path],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            env={name: value for name, value in os.environ.items() if name not in _WITHHELD},
+            env={name: value for name, value in os.environ.items() if name not in _WITHHELD} | _SETTINGS,
         )
         assert self._process.stdin is not None
         assert self._process.stdout is not None
         self._requests, self._answers = self._process.stdin, self._process.stdout
         _widen(self._answers.fileno())
         with contextlib.suppress(OSError):  # `read` reports a worker that has died
-            send(self._requests, Request(*address, live))  # not as an argument, which any user could see
+            # Not as an argument, which any user could see.
+            send(self._requests, Request(*address, live, options.harmless, options.camera_size, options.bundle_size))
         self._watchdog = threading.Thread(target=self._watch, args=(stopped,), name="edgesdk-watchdog", daemon=True)
         self._watchdog.start()
 
-    def read(self) -> Frame | Damaged | Ended:
+    def read(self) -> Frame | Withheld | Ended:
         line = self._answers.readline()
         if line.endswith(b"\n"):
             message: Message = _DECODER.decode(line)
-            if isinstance(message, Damaged | Ended):
+            if isinstance(message, Withheld | Ended):
                 return message
             pixels, self.fps = np.empty(message.shape, message.dtype), message.fps
             if self._answers.readinto(pixels.data) == pixels.nbytes:  # type: ignore[attr-defined]

@@ -4,7 +4,6 @@ import os
 import re
 import signal
 import sys
-import tempfile
 import threading
 import time
 from pathlib import Path
@@ -13,15 +12,10 @@ from typing import IO
 import cv2
 import msgspec
 
-from edgesdk.streams.messages import Damaged, Ended, Picture, Request, send
+from edgesdk.streams.damage import Damage, NativeLog, complaint_in
+from edgesdk.streams.messages import Ended, Picture, Request, Withheld, send
 
-# FFmpeg paints over what it cannot decode, and OpenCV hands the frame on as good. Only the log tells.
-_DAMAGE = re.compile(
-    r"error while decoding|concealing|corrupt|damaged|partial file|prematurely|invalid nal|overread|truncat"
-    r"|could not find ref|error [xy]=|error dc|error at mb|eoi missing",
-    re.IGNORECASE,
-)
-# What a failure is put down to. The log itself is never passed on, since it may quote the address.
+# What a failure is put down to. The log of an opening is never passed on, since it may quote the address.
 _CAUSES = {
     r"\b40[13]\b.*(Unauthorized|Forbidden)": "the user name or password was refused",
     r"\b404\b.*Not Found": "the server has no such stream",
@@ -33,84 +27,113 @@ _CAUSES = {
     r"moov atom|Invalid data": "it is truncated or not a video",
 }
 _PREDICTED_FRAMES = (ord("P"), ord("B"))
+_IF_HARMLESS = "If the pictures are good, give that message as harmless (--harmless)"
 _RELEASE_SECONDS = 0.5
 _CATCH_UP_SECONDS = 2
-
-
-class _Log:
-    """All that native code in this process prints."""
-
-    def __init__(self) -> None:
-        self._file = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115, it lasts as long as the process
-        for descriptor in (1, 2):
-            os.dup2(self._file.fileno(), descriptor)
-
-    def take(self) -> str:
-        self._file.seek(0)
-        if text := self._file.read():
-            self._file.truncate(0)
-        return text.decode(errors="replace")
+_PROBED_SECONDS = 5  # the most of a stream that FFmpeg reads as it opens it
+_USUAL_FPS = 25
+_OPTIONS = "OPENCV_FFMPEG_CAPTURE_OPTIONS"
+_NEVER_MS = 2**31 - 1
+_LARGER_THAN_ANY = (16384, 16384)
 
 
 def _open(request: Request) -> cv2.VideoCapture:
     if request.kind == "camera":
         return cv2.VideoCapture(request.target, cv2.CAP_V4L2 if sys.platform == "linux" else cv2.CAP_ANY)
+    # The parent keeps the time. OpenCV would give up after 30 s, whatever the caller's timeout.
+    options = [cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, _NEVER_MS, cv2.CAP_PROP_READ_TIMEOUT_MSEC, _NEVER_MS]
     if request.kind == "pipeline":
-        return cv2.VideoCapture(request.target, cv2.CAP_GSTREAMER)
+        return cv2.VideoCapture(request.target, cv2.CAP_GSTREAMER, options)
     # Absolute, so that FFmpeg takes no part of a file's name for a protocol.
     target = str(Path(str(request.target)).absolute()) if request.kind == "video" else request.target
     if not cv2.videoio_registry.hasBackend(cv2.CAP_FFMPEG):
         return cv2.VideoCapture(target)
+    given = os.environ.get(_OPTIONS) or "rtsp_flags;prefer_tcp"  # OpenCV's choice, which any options replace
+    if str(target).lower().startswith("rtsp") and "udp" not in given:
+        # Over TCP, FFmpeg reports missing packets only if it has a queue, and only once that is full.
+        os.environ[_OPTIONS] = f"reorder_queue_size;2|{given}"
     # Each decoding thread holds back a frame, and logs its damage that much early.
     one_thread = request.live and hasattr(cv2, "CAP_PROP_N_THREADS")
-    return cv2.VideoCapture(target, cv2.CAP_FFMPEG, [cv2.CAP_PROP_N_THREADS, 1] if one_thread else [])
+    return cv2.VideoCapture(target, cv2.CAP_FFMPEG, options + ([cv2.CAP_PROP_N_THREADS, 1] if one_thread else []))
+
+
+def set_camera_size(camera: cv2.VideoCapture, request: Request) -> str | None:
+    """Left alone, OpenCV asks any camera for 640x480. Returns why the size that the caller named is not there."""
+
+    def nearest_to(size: tuple[int, int]) -> tuple[int, int]:
+        camera.set(cv2.CAP_PROP_FRAME_WIDTH, size[0])
+        camera.set(cv2.CAP_PROP_FRAME_HEIGHT, size[1])
+        return round(camera.get(cv2.CAP_PROP_FRAME_WIDTH)), round(camera.get(cv2.CAP_PROP_FRAME_HEIGHT))
+
+    if wanted := request.camera_size:
+        given = nearest_to(wanted)
+        return None if given == wanted else "it has no mode of {}x{}; the nearest is {}x{}".format(*wanted, *given)
+    if not request.bundle_size or nearest_to(request.bundle_size) != request.bundle_size:
+        nearest_to(_LARGER_THAN_ANY)
+    return None
 
 
 def _cause(log: str, otherwise: str) -> str:
     return next((cause for pattern, cause in _CAUSES.items() if re.search(pattern, log)), otherwise)
 
 
-def _catch_up(capture: cv2.VideoCapture, fps: float) -> None:
-    """Pass over the frames that piled up while FFmpeg probed the stream. They would come at once, and be dropped."""
-    start = last = time.monotonic()
-    while capture.grab() and time.monotonic() - last < 0.5 / fps and last - start < _CATCH_UP_SECONDS:
-        last = time.monotonic()
+def _complaint(log: str, request: Request) -> str | None:
+    if request.kind == "pipeline":  # GStreamer's elements print notices of their own
+        log = "\n".join(line for line in log.splitlines() if line.startswith(("[ WARN", "[ERROR")))
+    return complaint_in(log, request.harmless)
 
 
-def _relay(capture: cv2.VideoCapture, request: Request, log: _Log, pipe: IO[bytes], stop: threading.Event) -> Ended:
+def _relay(
+    capture: cv2.VideoCapture, request: Request, log: NativeLog, pipe: IO[bytes], stop: threading.Event, opening: float
+) -> Ended:
+    """`opening` is the seconds that it took to open."""
     rate = capture.get(cv2.CAP_PROP_FPS)
     fps = rate if 0 < rate < 10_000 else None  # with no rate to go by, FFmpeg gives that of the 90 kHz clock
-    if request.live and fps and str(request.target).lower().startswith("rtsp"):
-        _catch_up(capture, fps)
-    count, seconds, damaged = 0, 0.0, False
+    at_opening, pace = _complaint(log.take(), request), fps or _USUAL_FPS
+    is_rtsp = request.live and str(request.target).lower().startswith("rtsp")
+    count, seconds, damage, is_piled_up, start = 0, 0.0, Damage(), True, time.monotonic()
     while not stop.is_set():
-        good, pixels = capture.read()
+        asked = time.monotonic()
+        good = capture.grab()
+        is_piled_up = is_piled_up and time.monotonic() - asked < 0.5 / pace
         said = log.take()
+        if good:
+            good, pixels = capture.retrieve()
+            is_predicted = capture.get(getattr(cv2, "CAP_PROP_FRAME_TYPE", -1)) in _PREDICTED_FRAMES
+            seconds = capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
+            # Only a camera's JPEG is decoded this late. The rest is about the conversion of colours.
+            said += log.take() * (request.kind == "camera")
+        complaint = _complaint(said, request)
+        if not good and request.live:
+            return Ended(_cause(said, "it stopped sending"))
+        if not request.live and complaint:
+            return Ended(f"it is truncated or damaged ({complaint}). {_IF_HARMLESS}")
         if not good:
-            if request.live:
-                return Ended(_cause(said, "it stopped sending"))
-            return Ended(_why_incomplete(capture, request, said, count, seconds))
-        # Damage lives on in each frame that is predicted from a damaged one.
-        inherited = damaged and capture.get(getattr(cv2, "CAP_PROP_FRAME_TYPE", -1)) in _PREDICTED_FRAMES
-        damaged = inherited or bool(_DAMAGE.search(said))
-        if not damaged:
-            send(pipe, Picture(pixels.shape, pixels.dtype.str, fps), pixels.data)
-        elif request.live:
-            send(pipe, Damaged())
+            return Ended(_why_incomplete(capture, request, bool(at_opening), count, seconds))
+        # A live stream is read once. What was logged at its opening may be about any frame that was probed then.
+        was_probed = count < pace * (_PROBED_SECONDS if is_piled_up else min(opening, _PROBED_SECONDS))
+        if request.live and request.kind == "url" and was_probed:
+            complaint = complaint or at_opening
+        if complaint := damage.of_next_frame(complaint, is_predicted):
+            send(pipe, Withheld(f"its frames are damaged ({complaint}). {_IF_HARMLESS}"))
+        elif is_rtsp and is_piled_up and asked - start < _CATCH_UP_SECONDS:
+            send(pipe, Withheld("it sends only old frames"))  # they would come at once, and be dropped
         else:
-            return Ended("it is truncated or damaged")
-        count, seconds = count + 1, capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
+            send(pipe, Picture(pixels.shape, pixels.dtype.str, fps), pixels.data)
+        count += 1
     return Ended("it was closed")
 
 
-def _why_incomplete(capture: cv2.VideoCapture, request: Request, said: str, count: int, seconds: float) -> str | None:
+def _why_incomplete(
+    capture: cv2.VideoCapture, request: Request, doubted: bool, count: int, seconds: float
+) -> str | None:
     """OpenCV reports the end of a recording, a cut in it and a packet that it cannot decode in the same way."""
-    if _DAMAGE.search(said) or capture.grab():
+    if capture.grab():
         return "it is truncated or damaged"
     stated, fps = capture.get(cv2.CAP_PROP_FRAME_COUNT), capture.get(cv2.CAP_PROP_FPS)
-    is_short = max(count, round(seconds * fps) + 1) < stated
     # Other containers state an estimate, or count frames that an edit list hides. FFmpeg logs a cut in those.
-    if is_short and (said or str(request.target).lower().endswith(".avi")):
+    is_stated = doubted or str(request.target).lower().endswith(".avi")
+    if is_stated and max(count, round(seconds * fps) + 1) < stated:
         return f"it is truncated, and should hold {stated:.0f} frames"
     return None if count else "it holds no frames"
 
@@ -125,18 +148,21 @@ def _end_with_the_parent(stop: threading.Event) -> None:
 
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole process group, and is the parent's to take
-    pipe, log, stop = os.fdopen(os.dup(1), "wb"), _Log(), threading.Event()
+    pipe, log, stop = os.fdopen(os.dup(1), "wb"), NativeLog(), threading.Event()
     request = msgspec.json.decode(sys.stdin.buffer.readline(), type=Request)
     threading.Thread(target=_end_with_the_parent, args=(stop,), daemon=True).start()
     if request.kind == "pipeline" and not cv2.videoio_registry.hasBackend(cv2.CAP_GSTREAMER):
         send(pipe, Ended("this OpenCV was built without GStreamer, unlike that of JetPack, Debian and Ubuntu"))
         return
+    start = time.monotonic()
     capture = _open(request)
     try:
-        if capture.isOpened():
-            send(pipe, _relay(capture, request, log, pipe, stop))
-        else:
+        if not capture.isOpened():
             send(pipe, Ended(_cause(log.take(), "OpenCV cannot open it")))
+        elif request.kind == "camera" and (failure := set_camera_size(capture, request)):
+            send(pipe, Ended(failure))
+        else:
+            send(pipe, _relay(capture, request, log, pipe, stop, time.monotonic() - start))
     finally:
         capture.release()
 

@@ -1,6 +1,7 @@
 """Each kind of source as a sequence of arrivals."""
 
 import contextlib
+import itertools
 import logging
 import math
 import os
@@ -11,10 +12,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from edgesdk.errors import DroppedFrameError, FrameError, SourceError
-from edgesdk.images.frame import Frame, FrameLike
+from edgesdk.images.files import has_several_pages, read_pages
+from edgesdk.images.frame import Decoded, Frame, FrameLike
 from edgesdk.streams.addresses import Address
 from edgesdk.streams.capture import POLL_SECONDS, Capture
-from edgesdk.streams.messages import Damaged, Ended
+from edgesdk.streams.messages import Ended, Withheld
 from edgesdk.streams.options import StreamOptions
 from edgesdk.streams.results import Tagged
 
@@ -35,6 +37,7 @@ class Arrival(NamedTuple):
     dropped: int = 0
     gap: float = 0.0
     fps: float | None = None
+    page: int | None = None
 
     def after_dropping(self, earlier: "Arrival") -> "Arrival":
         return self._replace(dropped=self.dropped + earlier.dropped + 1, gap=self.gap + earlier.gap)
@@ -44,19 +47,28 @@ Feed = Generator[Arrival, None, None]
 
 
 def from_iterable(items: Iterable[FrameLike | Tagged], read: Callable[[FrameLike], Frame]) -> Feed:
-    iterator = iter(items)
+    iterator, indices = iter(items), itertools.count()
     try:
-        for index, item in enumerate(iterator):
+        for item in iterator:
             frame, tag = item if isinstance(item, Tagged) else (item, None)
-            if isinstance(frame, str | os.PathLike):
-                yield Arrival(frame, index, os.fspath(frame), tag)  # decoded later, by several threads
-                continue
-            try:
-                # A camera fills the same buffer again as soon as it is asked for the next frame.
-                taken: Frame | FrameError = read(frame).copy()
-            except FrameError as error:
-                taken = error
-            yield Arrival(taken, index, tag=tag)
+            if not isinstance(frame, str | os.PathLike):
+                try:
+                    # A camera fills the same buffer again as soon as it is asked for the next frame.
+                    taken: Frame | FrameError = read(frame).copy()
+                except FrameError as error:
+                    taken = error
+                yield Arrival(taken, next(indices), tag=tag)
+            elif has_several_pages(frame):
+                for page, pixels in enumerate(read_pages(frame)):
+                    yield Arrival(
+                        pixels if isinstance(pixels, FrameError) else Decoded(pixels),
+                        next(indices),
+                        os.fspath(frame),
+                        tag,
+                        page=page,
+                    )
+            else:
+                yield Arrival(frame, next(indices), os.fspath(frame), tag)  # decoded later, by several threads
     finally:
         if isinstance(iterator, Generator):
             iterator.close()
@@ -64,7 +76,7 @@ def from_iterable(items: Iterable[FrameLike | Tagged], read: Callable[[FrameLike
 
 def from_recording(address: Address, options: StreamOptions, stopped: Callable[[], bool]) -> Feed:
     patience = math.inf if address.kind == "video" else options.timeout + _CONNECT_SECONDS
-    with contextlib.closing(Capture(address, False, stopped)) as capture:
+    with contextlib.closing(Capture(address, False, options, stopped)) as capture:
         index = 0
         while True:
             capture.due = time.monotonic() + patience
@@ -72,7 +84,7 @@ def from_recording(address: Address, options: StreamOptions, stopped: Callable[[
             if not isinstance(frame, Frame):
                 break
             capture.due = math.inf  # the caller may take as long as it likes
-            yield Arrival(_at_its_depth(frame), index, str(address), fps=capture.fps)
+            yield Arrival(Decoded(frame.pixels), index, str(address), fps=capture.fps)
             index += 1
         assert isinstance(frame, Ended)
         if frame.failure:
@@ -87,12 +99,13 @@ def from_camera(address: Address, options: StreamOptions, stopped: Callable[[], 
     index = withheld = 0
     seen, was_away = math.inf, False  # when the last good frame came, and whether the connection has broken since
     while not stopped():
-        with contextlib.closing(Capture(address, True, stopped)) as capture:
+        with contextlib.closing(Capture(address, True, options, stopped)) as capture:
             capture.due = min(time.monotonic() + options.timeout + _CONNECT_SECONDS, seen + deadline)
             flaw = None
             while not isinstance(frame := capture.read(), Ended):
                 if flaw := _flaw(frame, previous, options.allow_still):
-                    withheld += previous is not None  # a camera's first frames are often blank, and nothing is lost
+                    # A camera's first frames are often blank, and nothing is lost.
+                    withheld += previous is not None or isinstance(frame, Withheld)
                     continue
                 assert isinstance(frame, Frame)
                 now = time.monotonic()
@@ -104,7 +117,7 @@ def from_camera(address: Address, options: StreamOptions, stopped: Callable[[], 
                 previous = frame if options.allow_still else frame.copy()
                 index, withheld, seen, was_away = index + dropped + 1, 0, now, False
                 capture.due = now + min(options.timeout, deadline)
-                yield Arrival(_at_its_depth(frame), index - 1, name, None, dropped, gap, capture.fps)
+                yield Arrival(Decoded(frame.pixels), index - 1, name, None, dropped, gap, capture.fps)
             reason = (flaw or "it sends nothing") if time.monotonic() > capture.due else frame.failure
         if stopped():
             return
@@ -121,14 +134,9 @@ def from_camera(address: Address, options: StreamOptions, stopped: Callable[[], 
             time.sleep(POLL_SECONDS)
 
 
-def _at_its_depth(frame: Frame) -> FrameLike:
-    """Only the detector's `bit_depth` can say how many bits a 16-bit grey pipeline fills."""
-    return frame if frame.bit_depth == 8 else frame.pixels
-
-
-def _flaw(frame: Frame | Damaged, previous: Frame | None, allow_still: bool) -> str | None:
-    if isinstance(frame, Damaged):
-        return "its frames are damaged"
+def _flaw(frame: Frame | Withheld, previous: Frame | None, allow_still: bool) -> str | None:
+    if isinstance(frame, Withheld):
+        return frame.reason
     if _same(frame.pixels, np.broadcast_to(frame.pixels[0, 0], frame.pixels.shape)):
         return "its frames are blank"
     if previous is not None and not allow_still and _same(frame.pixels, previous.pixels):

@@ -12,6 +12,9 @@ class Request(Struct):
     kind: Kind
     target: int | str
     live: bool
+    harmless: str | None = None
+    camera_size: tuple[int, int] | None = None
+    bundle_size: tuple[int, int] | None = None
 
 
 class Picture(Struct, tag=True):
@@ -20,15 +23,17 @@ class Picture(Struct, tag=True):
     fps: float | None
 
 
-class Damaged(Struct, tag=True):
-    """A frame of a live source that the decoder had to patch up."""
+class Withheld(Struct, tag=True):
+    """A frame of a live source that is not passed on."""
+
+    reason: str
 
 
 class Ended(Struct, tag=True):
     failure: str | None = None
 
 
-Message = Picture | Damaged | Ended
+Message = Picture | Withheld | Ended
 
 
 def send(pipe: IO[bytes], message: Request | Message, pixels: bytes | memoryview = b"") -> None:

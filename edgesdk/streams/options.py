@@ -1,7 +1,9 @@
 """The options of a stream."""
 
+import re
 from typing import Literal, NamedTuple
 
+from edgesdk.errors import OptionError
 from edgesdk.options import Count, Positive, checked
 
 OnDrop = Literal["count", "raise"]
@@ -19,7 +21,15 @@ class StreamOptions(NamedTuple):
     timeout: Positive
     deadline: Positive | None
     allow_still: bool
+    harmless: str | None
+    camera_size: tuple[Count, Count] | None
+    bundle_size: tuple[Count, Count] | None
+    """The one size of the frames that the bundle was converted with."""
 
     def validated(self) -> "StreamOptions":
+        try:
+            re.compile(self.harmless or "")
+        except (re.error, TypeError) as error:
+            raise OptionError(f"harmless={self.harmless!r} is not a regular expression: {error}.") from None
         kinds = StreamOptions.__annotations__
         return StreamOptions(*(checked(name, value, kinds[name]) for name, value in self._asdict().items()))

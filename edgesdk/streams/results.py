@@ -35,6 +35,8 @@ class StreamResult:
     """The file, or the camera's address without its secrets. Empty for the arrays of an iterable."""
     fps: float | None
     """The frame rate that a video or camera states."""
+    page: int | None
+    """The place of the frame, from 0, in an image file that has several."""
     _frame: Frame | None = dataclasses.field(repr=False)
     _outcome: Detections | EdgeSDKError
 

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from edgesdk.detections import Detections
 from edgesdk.errors import DroppedFrameError, FrameError, InferenceError, OptionError, SourceError
-from edgesdk.images import IMAGE_SUFFIXES, list_images
+from edgesdk.images import IMAGE_SUFFIXES
+from edgesdk.images.files import scan_folder
 from edgesdk.images.frame import Frame, FrameLike
 from edgesdk.streams import feeds
 from edgesdk.streams.addresses import Address, address_of
@@ -28,6 +29,8 @@ def open_stream(
 ) -> Results:
     """Checks the source now, and starts to read it when the first result is asked for. `predict` takes `bulk`."""
     origin, live = _resolved(source, options.live)
+    if options.camera_size and not (isinstance(origin, Address) and origin.kind == "camera"):
+        raise OptionError("camera_size is for a camera that is given by its index or device, such as 0.")
     bulk = not live and not (isinstance(origin, Sized) and not isinstance(origin, Address) and len(origin) <= workers)
 
     def inspect(arrival: feeds.Arrival) -> StreamResult:
@@ -43,7 +46,7 @@ def open_stream(
                 raise type(error)(f"{where}: {error}") from error.__cause__
             # Its traceback would hold this frame in a cycle until the garbage collector came by.
             outcome = error.with_traceback(None)
-        facts = (arrival.index, arrival.dropped, arrival.gap, arrival.tag, arrival.source, arrival.fps)
+        facts = (arrival.index, arrival.dropped, arrival.gap, arrival.tag, arrival.source, arrival.fps, arrival.page)
         return StreamResult(*facts, frame, outcome)
 
     pipeline = Pipeline(inspect, workers, options.backlog if live else None, closed)
@@ -72,15 +75,15 @@ def _resolved(source: Source, live: bool | None) -> tuple[Address | Iterable[Fra
         raise SourceError(f"There is no file or folder {path}.")
     if not path.is_dir():
         return [path] if path.suffix.lower() in IMAGE_SUFFIXES else Address("video", str(path)), False
-    if not (images := list_images(path)):
+    if not (images := scan_folder(path).images):
         raise SourceError(f"{path} holds no images ({', '.join(sorted(IMAGE_SUFFIXES))}).")
     return images, False
 
 
 def _without_drops(results: Results) -> Results:
     with contextlib.closing(results):
-        for result in results:
-            if result.dropped:
+        for number, result in enumerate(results):
+            if result.dropped and number:  # what a camera sent while it was being connected is only counted
                 raise DroppedFrameError(
                     f"{result.dropped} frames before frame {result.index} were not inspected. If the model is too slow "
                     "for the source, lower the frame rate; to ride out bursts, raise backlog."

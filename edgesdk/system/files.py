@@ -1,28 +1,63 @@
 """Finding files, and writing them so that a crash or a second writer never leaves half of one."""
 
+import contextlib
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 
-def write_atomically(path: Path, *parts: bytes) -> None:
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A hidden file to write. It takes the place of `path` if the block ends well, and is deleted otherwise."""
     path.parent.mkdir(parents=True, exist_ok=True)
     # Not tempfile: its files are private to the user, and bundles are read by service accounts.
     partial = path.with_name(f".{os.urandom(8).hex()}.partial")
     try:
-        with partial.open("wb") as file:
-            file.writelines(parts)
-            file.flush()
-            os.fsync(file.fileno())
+        yield partial
         partial.replace(path)
+    except OSError as error:
+        error.filename, error.filename2 = str(path), None
+        raise
     finally:
         partial.unlink(missing_ok=True)
 
 
+def write_atomically(path: Path, *parts: bytes, durable: bool = True) -> None:
+    """`durable` waits for the disk, so that the file also survives a loss of power."""
+    with replacing(path) as partial, partial.open("wb") as file:
+        file.writelines(parts)
+        file.flush()
+        if durable:
+            os.fsync(file.fileno())
+
+
+def has_content(path: Path) -> bool:
+    return path.is_file() and path.stat().st_size > 0
+
+
+def is_hidden(path: Path) -> bool:
+    """Such as macOS's `._` copies."""
+    return path.name.startswith(".")
+
+
+def walk(folder: Path) -> list[Path]:
+    """All in a folder and below it, sorted and through links. A subfolder is listed if it is hidden or unreadable."""
+    found: list[str] = []
+    visited = set()
+
+    def list_unreadable(error: OSError) -> None:
+        found.append(error.filename)
+
+    for parent, folders, files in os.walk(folder, onerror=list_unreadable, followlinks=True):
+        if (real := os.path.realpath(parent)) in visited:
+            folders.clear()
+            continue
+        visited.add(real)
+        found += [os.path.join(parent, name) for name in (*files, *(name for name in folders if name[0] == "."))]  # noqa: PTH118
+        folders[:] = sorted(name for name in folders if name[0] != ".")
+    return sorted(map(Path, found))
+
+
 def visible_files(folder: Path, suffixes: Collection[str], *, recursive: bool = True) -> list[Path]:
-    """Sorted. Hidden files, such as macOS's `._` copies, are left out."""
-    return sorted(
-        path
-        for path in folder.glob("**/*" if recursive else "*")
-        if path.suffix.lower() in suffixes and not any(part.startswith(".") for part in path.relative_to(folder).parts)
-    )
+    paths = walk(folder) if recursive and folder.is_dir() else sorted(folder.glob("*"))
+    return [path for path in paths if path.suffix.lower() in suffixes and not is_hidden(path)]

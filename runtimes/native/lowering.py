@@ -221,6 +221,10 @@ class _Lowering:
             index[axis] = slice(*bounds)
         self._views[operator.outputs[0]] = source[tuple(index)]
 
+    def broadcast(self, operator: Operator) -> None:
+        source = np.broadcast_to(self._view(operator.inputs[0]), operator.outputs[0].shape)
+        self.steps.copy(self._new_output(operator, CHANNELS_LAST if source.ndim == 4 else range(source.ndim)), source)
+
     def transpose(self, operator: Operator) -> None:
         order = operator.inputs[1].fixed.tolist() or None
         self._views[operator.outputs[0]] = self._view(operator.inputs[0]).transpose(order)
@@ -245,6 +249,7 @@ _LOWERINGS: dict[str, Callable[[_Lowering, Operator], None]] = {
     "Interpolate": _Lowering.upsample,
     "Concat": _Lowering.concatenation,
     "Slice": _Lowering.slice,
+    "Broadcast": _Lowering.broadcast,
     "Transpose": _Lowering.transpose,
     **dict.fromkeys(CONVOLUTIONS, _Lowering.convolution),
     **dict.fromkeys((*OPERATIONS, *ACTIVATIONS), _Lowering.arithmetic),

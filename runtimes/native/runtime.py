@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from edgesdk._version import __version__
 from edgesdk.bundle import Bundle
 from edgesdk.bundle.manifest import Graph, Precision
-from edgesdk.errors import BackendError, OptionError, UnsupportedGraphError
+from edgesdk.errors import BackendError, OptionError, SelfCheckError, UnsupportedGraphError
 from edgesdk.runtimes.base import Executable, Outputs, Runtime, Slot
 from edgesdk.runtimes.cache import CacheEntry
 from edgesdk.runtimes.native.program import FLOAT_BYTES, REVISION, InstructionSet, Program, aligned_floats
@@ -23,6 +23,7 @@ from edgesdk.system.machine import physical_cores
 
 try:
     from edgesdk import _engine
+    from edgesdk.runtimes.native.grey_stem import is_grey_stem_right
 except ImportError as error:
     raise BackendError("The native back end was not built: it needs Linux on x86-64, and GCC or Clang.") from error
 
@@ -132,6 +133,15 @@ class NativeRuntime(Runtime):
         assert isinstance(executable, NativeExecutable)
         self._programs[checksum] = executable.program
         return executable
+
+    def _checked(self, bundle: Bundle, executable: Executable) -> Executable:
+        assert isinstance(executable, NativeExecutable)
+        if executable.graph.input_type == "uint8" and not is_grey_stem_right(
+            executable.program, executable.graph.input.shape, self.isa
+        ):
+            executable.close()
+            raise SelfCheckError("Self-check failed on native (CPU): the first layer is wrong for grey frames.")
+        return super()._checked(bundle, executable)
 
     def compile(self, graph: Graph, model: bytes) -> Executable:
         from edgesdk.runtimes.native.lowering import compile_program  # a warm start needs no compiler

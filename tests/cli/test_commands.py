@@ -10,6 +10,7 @@ import pytest
 from edgesdk import Detector
 from edgesdk.cli import COMMANDS
 from edgesdk.images import read_image, write_image
+from edgesdk.inference.network import _Graphs
 from tests.support import COLOURS, patch_frame, run_cli
 
 
@@ -86,13 +87,13 @@ def test_verify_passes_and_fails(frames, monkeypatch):
     assert (check["passed"], check["frames"], check["lost"]) == (True, 3, 0)
     assert check["boxes"] > 0
 
-    honest, calls = Detector.raw_outputs, iter(range(99))
+    honest, calls = _Graphs.raw_outputs, iter(range(99))
 
-    def drifting(detector, frame):
+    def drifting(*given):
         drift = 0.02 * (next(calls) % 2)
-        return {name: output + np.float32(drift) for name, output in honest(detector, frame).items()}
+        return {name: output + np.float32(drift) for name, output in honest(*given).items()}
 
-    monkeypatch.setattr(Detector, "raw_outputs", drifting)
+    monkeypatch.setattr(_Graphs, "raw_outputs", drifting)
     assert "FAILED" in run_cli("verify", COLOURS, frames, status=1).stdout
 
 

@@ -8,8 +8,11 @@ import cv2
 import numpy as np
 import psutil
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from edgesdk.bundle import read_bundle, write_bundle
+from edgesdk.cli.growing_json import growing_json
 from edgesdk.images import write_image
 from tests.streams.sources import PASSWORD, http_camera, numbered_jpegs, write_video
 from tests.support import COLOURS, patch_frame, run_cli
@@ -45,6 +48,7 @@ def test_every_format_tells_the_same_story(tmp_path, default_detector):
     assert [category["name"] for category in coco["categories"]] == ["red", "green", "blue"]
     assert [{key: box[key] for key in found.to_coco()[0]} for box in coco["annotations"]] == found.to_coco(1)
     labels = {path.name: path.read_text() for path in (tmp_path / "labels").iterdir()}
+    assert "in/empty.png,,error" in labels.pop("not-inspected.csv")
     assert labels == {"a.txt": found.to_yolo(), "clean.txt": ""}
 
 
@@ -104,12 +108,13 @@ def test_a_url_in_the_bundles_place_is_not_quoted():
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
-@pytest.mark.parametrize(("name", "status"), [("SIGTERM", 143), ("SIGINT", 1), ("SIGKILL", -9)])
+@pytest.mark.parametrize(("name", "status"), [("SIGTERM", 143), ("SIGHUP", 129), ("SIGINT", 1), ("SIGKILL", -9)])
 @pytest.mark.slow
 def test_a_signal_releases_a_stalled_camera_and_finishes_the_files(tmp_path, name, status):
     with http_camera(numbered_jpegs(range(40)), stall=True) as url:
         # A suite started in the background ignores SIGINT, and its children would inherit that.
-        as_in_a_terminal = "import signal; signal.signal(2, signal.default_int_handler); import edgesdk.__main__"
+        as_in_a_terminal = "import signal; signal.signal(2, signal.default_int_handler); "
+        as_in_a_terminal += "signal.signal(1, signal.SIG_DFL); import edgesdk.__main__ as m; m.run()"
         command = [sys.executable, "-c", as_in_a_terminal, "predict", COLOURS, url, "--json", "--backlog", "99"]
         command += ["--timeout", "99", "--deadline", "99", "--save", ".", "--coco", "c.json", "--csv", "t.csv"]
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
@@ -121,5 +126,89 @@ def test_a_signal_releases_a_stalled_camera_and_finishes_the_files(tmp_path, nam
         assert all(each.status() == psutil.STATUS_ZOMBIE for each in alive)
     assert (process.returncode, "Traceback" in errors) == (status, False)
     assert PASSWORD not in "".join([*printed, errors, *(p.name + p.read_text("latin1") for p in tmp_path.iterdir())])
-    if name != "SIGKILL":
-        assert len(json.loads((tmp_path / "c.json").read_text())["images"]) == frame_count("stream-1.mp4") == 40
+    assert len(json.loads((tmp_path / "c.json").read_text())["images"]) == 40
+    assert frame_count("stream-1.mp4") == 40 if name != "SIGKILL" else not (tmp_path / "stream-1.mp4").exists()
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize("output", [("--csv", "t.csv"), ("--coco", "c.json"), ("--yolo", "out"), ("--save", "out")])
+@pytest.mark.parametrize("source", ["a.png", "a.avi"])
+def test_earlier_results_are_replaced_only_if_asked(tmp_path, output, source):
+    write_image(tmp_path / "a.png", patch_frame())
+    write_video(tmp_path / "a.avi", 3)
+    run_cli("predict", COLOURS, source, *output)
+    before = contents(tmp_path)
+    assert "--overwrite" in run_cli("predict", COLOURS, source, *output, "--conf", 1, status=1).stderr
+    for asked in ([], ["--overwrite"]):
+        run_cli("predict", COLOURS, "mistyped.png", *output, *asked, status=1)
+    assert before.items() <= contents(tmp_path).items()
+    (tmp_path / "out" / "not-inspected.csv").unlink(missing_ok=True)
+    run_cli("predict", COLOURS, source, *output, "--conf", 1, "--overwrite")
+    assert contents(tmp_path) != before
+
+
+def test_a_shorter_run_leaves_no_label_of_a_longer_one(tmp_path):
+    write_video(tmp_path / "a.avi", 3)
+    run_cli("predict", COLOURS, "a.avi", "--yolo", "out")
+    run_cli("predict", COLOURS, "a.avi", "--yolo", "out", "--overwrite", "--max-frames", 1)
+    assert [path.name for path in contents(tmp_path / "out")] == ["000000.txt"]
+
+
+def test_no_output_replaces_a_bundle(tmp_path):
+    write_image(tmp_path / "a.png", patch_frame())
+    (tmp_path / "other.edge").write_bytes(COLOURS.read_bytes())
+    for asked in ([], ["--overwrite"]):
+        run_cli("predict", COLOURS, "a.png", "--csv", "other.edge", *asked, status=1)
+    assert (tmp_path / "other.edge").read_bytes() == COLOURS.read_bytes()
+
+
+def test_dropped_frames_are_recorded_in_each_output(tmp_path):
+    pictures = [*numbered_jpegs(range(40)), *numbered_jpegs([39, 39]), *numbered_jpegs(range(40, 99))]
+    outputs = ("--csv", "t.csv", "--coco", "c.json", "--yolo", "out", "--save", "out", "--json")
+    with http_camera(pictures) as url:
+        printed = run_cli("predict", COLOURS, url, *outputs, "--backlog", 99, "--max-frames", 42).stdout
+    assert [json.loads(line)["dropped"] for line in printed.splitlines()] == [0] * 40 + [2, 0]
+    for table in ("t.csv", "out/not-inspected.csv"):
+        lines = csv.DictReader((tmp_path / table).read_text().splitlines())
+        assert {(row["index"], row["dropped"]) for row in lines if row["dropped"] != "0"} == {("42", "2")}
+    assert json.loads((tmp_path / "c.json").read_text())["not_inspected"] == [{"before": "stream-1#42", "dropped": 2}]
+    video = cv2.VideoCapture("out/stream-1.mp4")
+    redness = [np.ptp(video.read()[1][:8, :99].mean(axis=(0, 1))) for _ in range(42)]
+    assert np.flatnonzero(np.array(redness) > 99).tolist() == [40]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="limits the size of files")
+@pytest.mark.parametrize(("option", "limit"), [("--save", 20_000), ("--yolo", 0), ("--coco", 20_000)])
+def test_a_full_disk_is_a_failure_and_leaves_no_broken_file(tmp_path, option, limit):
+    write_video(tmp_path / "a.avi", 200)
+    (tmp_path / "out").mkdir()
+    command = ["prlimit", f"--fsize={limit}", sys.executable, "-B", "-m", "edgesdk", "predict", COLOURS, "a.avi"]
+    result = subprocess.run([*command, option, "out/x"], capture_output=True, text=True)
+    assert (result.returncode, "Traceback" in result.stderr) == (1, False), result.stderr
+    if option == "--coco":
+        assert json.loads((tmp_path / "out/x").read_text())["images"]
+    else:
+        assert not contents(tmp_path / "out")
+
+
+@given(
+    st.lists(st.tuples(st.sampled_from("ab"), st.lists(st.text(max_size=9).map(lambda text: 400 * text), max_size=3)))
+)
+def test_a_growing_json_file_is_whole_after_every_step(tmp_path, steps):
+    expected = {"a": [], "b": []}
+    with growing_json(tmp_path / "c.json", list(expected)) as document:
+        for key, entries in steps:
+            document.add(key, entries)
+            expected[key] += entries
+            assert json.loads((tmp_path / "c.json").read_text()) == expected
+    assert json.loads((tmp_path / "c.json").read_text()) == expected
+
+
+def test_a_threshold_can_be_given_for_a_name_with_a_comma(tmp_path):
+    write_bundle(read_bundle(COLOURS).with_manifest(names=("pit, deep", "划痕", "a=b")), tmp_path / "odd.edge")
+    write_image(tmp_path / "a.png", patch_frame())
+    printed = run_cli("predict", "odd.edge", "a.png", "--json", "--conf", "pit, deep=1, 划痕=0.3,a=b=1").stdout
+    assert {box["class_name"] for box in json.loads(printed)["detections"]} == {"划痕"}

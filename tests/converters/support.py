@@ -56,3 +56,9 @@ def assert_same_answers(bundle, files, own_rows, **options):
             total += max(len(own), len(found))
     assert total >= 5, "too few boxes to prove anything"
     assert matched >= 0.97 * total, "ties should be rare"
+
+
+def assert_native_takes(report):
+    """Where it is built."""
+    if importlib.util.find_spec("edgesdk._engine"):
+        assert "native" in [check.backend for check in report.verification], report.notes

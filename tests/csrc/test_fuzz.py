@@ -1,6 +1,5 @@
 """Whatever the C entry points are given, they answer within their buffers or refuse."""
 
-import contextlib
 from typing import get_args
 
 import numpy as np
@@ -12,8 +11,9 @@ from edgesdk import _imaging
 from edgesdk.heads.rules import NmsKind
 
 fuzz = settings(max_examples=200)
-sides = st.integers(0, 6)
+sides = st.sampled_from([3, 1, 2, 4, 5, 6, 0])
 ints = st.integers(-2, 12) | st.sampled_from([-(2**31), 2**31 - 1])
+rectangles = st.tuples(ints, ints, ints, ints) | st.tuples(*[st.integers(1, 6)] * 4)
 numbers = st.floats(width=32)
 
 
@@ -25,46 +25,57 @@ def odd(dtype, *shape):
 
 
 @fuzz
-@given(st.data(), sides, st.integers(0, 40), st.integers(0, 5), st.tuples(ints, ints, ints, ints), st.integers(-1, 9))
-def test_letterbox(data, height, width, channels, rectangle, shift):
+@given(
+    st.data(), sides, st.integers(0, 40), st.sampled_from([3, 1, 4, 3, 1, 4, 0, 2, 5]), rectangles, st.integers(-1, 9)
+)
+def test_letterbox(outcomes, data, height, width, channels, rectangle, shift):
     frame = data.draw(odd(data.draw(st.sampled_from(["u1", "u2"])), height, width, channels))
     before, guarded = frame.copy(), np.full((3, 3, 12, 20), 7, np.uint8)
-    with contextlib.suppress(ValueError):
+    with outcomes.of_call():
         _imaging.letterbox(frame, guarded[1], rectangle, 114, True, shift)
+    with outcomes.of_call("exposure"):
+        assert 0 <= _imaging.measure_exposure(frame, shift)[0] <= 255
     assert (guarded[::2] == 7).all()
     assert frame.tobytes() == before.tobytes()
 
 
 @fuzz
 @given(st.data(), sides, sides, sides, sides, numbers, st.booleans())
-def test_decoding(data, classes, count, height, width, stride, flag):
+def test_decoding(outcomes, data, classes, count, height, width, stride, flag):
     thresholds, scores = data.draw(odd("f4", classes)), data.draw(odd("f4", classes, height, width))
-    with contextlib.suppress(ValueError):
+    with outcomes.of_call("anchor-free"):
         boxes = data.draw(odd("f4", 4 * count, height, width))
         assert len(_imaging.decode_anchor_free(scores, boxes, stride, thresholds, flag)) <= 24 * scores.size
-    with contextlib.suppress(ValueError):
+    with outcomes.of_call():
         assert (np.frombuffer(_imaging.select_cells(scores, thresholds), np.int32) < scores[0].size).all()
-    with contextlib.suppress(ValueError):
+    with outcomes.of_call("anchor-based"):
         raw, anchors = data.draw(odd("f4", count * (5 + classes), height, width)), data.draw(odd("f4", count, 2))
         assert len(_imaging.decode_anchor_based(raw, anchors, stride, thresholds, flag, not flag)) <= 24 * raw.size
 
 
 @fuzz
 @given(st.data(), st.integers(0, 12), st.sampled_from([*get_args(NmsKind), "gentle"]), numbers, ints)
-def test_suppression(data, count, kind, iou, room):
+def test_suppression(outcomes, data, count, kind, iou, room):
     candidates = data.draw(odd("f4", count, 6))
     if candidates.shape == (count, 6) and data.draw(st.integers(0, 9)):
         candidates[:, 5] = 1
-    with contextlib.suppress(ValueError):
+    with outcomes.of_call():
         kept, _ = _imaging.suppress(candidates, kind, iou, data.draw(odd("f4", 2)), bool(room % 2), room)
         assert len(kept) <= 24 * min(room, len(candidates))
 
 
 @fuzz
-@given(st.data(), sides, sides, sides, st.integers(-1, 7), st.lists(ints, max_size=4))
-def test_patches(data, height, width, channels, window, cells):
+@given(
+    st.data(),
+    sides,
+    sides,
+    sides,
+    st.integers(-1, 7),
+    st.lists(ints, max_size=4) | st.lists(st.integers(0, 1), max_size=3),
+)
+def test_patches(outcomes, data, height, width, channels, window, cells):
     guarded = np.full((3, 3, window * window * (channels + 1)), 7, np.float32)
-    with contextlib.suppress(ValueError):
+    with outcomes.of_call():
         _imaging.gather_patches(
             data.draw(odd("f4", height, width, channels)), np.array(cells, np.int32), window, guarded[1]
         )

@@ -21,8 +21,8 @@ def sigmoid(logits):
 
 
 def passing(box, scores, thresholds, multi_label):
-    labels = range(len(scores)) if multi_label else [scores.argmax()]
-    return [[*box, scores[label], label] for label in labels if scores[label] > thresholds[label]]
+    rows = [[*box, scores[label], label] for label in range(len(scores)) if scores[label] > thresholds[label]]
+    return rows if multi_label else sorted(rows, key=lambda row: -row[4])[:1]
 
 
 def assert_rows(actual, expected):
@@ -53,7 +53,7 @@ def test_anchor_based_decoding(simd, seed, grid, classes, count, objectness_only
     for anchor, row, column in np.ndindex(count, *grid):
         values = sigmoid(raw[anchor, :, row, column])
         centre, size = (2 * values[:2] - 0.5 + [column, row]) * 16, (2 * values[2:4]) ** 2 * anchors[anchor]
-        scores = values[4] * (values[5:] == values[5:].max() if objectness_only else values[5:])
+        scores = values[4] * (1 + 1e-6 * values[5:].astype(float) if objectness_only else values[5:])
         expected += passing([*(centre - size / 2), *(centre + size / 2)], scores, thresholds, False)
     head = AnchorBased(classes, (Level(16, "m", "m", tuple(map(tuple, anchors))),))
     rules = Rules(objectness_only=objectness_only)
@@ -74,3 +74,9 @@ def test_one_bad_value_anywhere_is_found(simd, size, data, value):
     values[data.draw(st.integers(0, size - 1))] = value
     with pytest.raises(InferenceError, match="'scores'"):
         check_finite({"scores": values})
+
+
+def test_a_class_under_its_own_threshold_does_not_hide_one_that_passes():
+    outputs = {"s": np.array([2, 1, 0], np.float32).reshape(1, 3, 1, 1), "b": np.ones((1, 4, 1, 1), np.float32)}
+    found = AnchorFree(3, (Level(8, "s", "b"),)).decode(outputs, Rules(), np.array([0.95, 0.2, 0.1], np.float32))
+    assert found[:, 5].tolist() == [1]

@@ -93,6 +93,10 @@ def test_one_sample_beyond_the_bit_depth_is_an_error_wherever_it_is(simd, row, c
 
 @given(st.integers(1, 9000), st.integers(1, 9000), st.sampled_from([224, 640, 1280]))
 def test_a_frame_fills_its_rectangle_and_maps_back_onto_itself(width, height, side):
+    if min(width, height) * side < max(width, height):
+        with pytest.raises(FrameError, match="--tile"):
+            place((width, height), Geometry(side, side, side))
+        return
     placement = place((width, height), Geometry(side, side, side))
     left, top, filled_width, filled_height = placement.rectangle
     assert min(filled_width, filled_height) >= 1
@@ -102,7 +106,7 @@ def test_a_frame_fills_its_rectangle_and_maps_back_onto_itself(width, height, si
     np.testing.assert_allclose(placement.to_frame(corners), [[0, 0, width, height]] * 2, atol=1e-3)
 
 
-@pytest.mark.parametrize("size", [(3775, 1571), (1571, 3775), (1281, 719), (333, 777), (8192, 4), (1, 1)])
+@pytest.mark.parametrize("size", [(3775, 1571), (1571, 3775), (1281, 719), (333, 777), (8192, 7), (1, 1)])
 def test_a_marker_maps_in_and_back_within_half_a_pixel(size):
     width, height = size
     centre = np.array([width * 0.7 if width > 9 else width / 2, height * 0.3 if height > 9 else height / 2])

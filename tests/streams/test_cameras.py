@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import time
 import traceback
 from pathlib import Path
 
@@ -12,6 +13,8 @@ import pytest
 
 from edgesdk import DroppedFrameError, OptionError, SourceError
 from edgesdk.streams.addresses import address_of
+from edgesdk.streams.capture_worker import set_camera_size
+from edgesdk.streams.messages import Request
 from tests.streams.sources import (
     PASSWORD,
     RtspCamera,
@@ -165,3 +168,45 @@ def test_a_real_rtsp_server_killed_and_restarted(detector, tmp_path):
     assert all(later - earlier == 1 + result.dropped for (earlier, later), result in steps if not result.gap)
     assert all(set(result.detections.class_name) == {"red"} for result in results + last)
     assert "deadline of 12 s" in message
+
+
+@pytest.mark.slow
+def test_the_callers_timeout_outlasts_opencvs_own(detector):
+    def pausing():
+        yield from numbered_jpegs(range(40))
+        time.sleep(32)
+        yield from numbered_jpegs(range(40, 99))
+
+    with http_camera(pausing()) as url:
+        results = up_to(45, detector.stream(url, timeout=60, deadline=None, on_drop="raise", **KEEP_ALL))
+    assert len(results) == 46
+
+
+class CameraDouble:
+    """Takes the nearest of its modes, as a V4L2 driver does. It proves our choice, and not OpenCV's."""
+
+    MODES = ((640, 480), (1920, 1080), (2592, 1944))
+
+    def __init__(self):
+        self.asked = {cv2.CAP_PROP_FRAME_WIDTH: 640, cv2.CAP_PROP_FRAME_HEIGHT: 480}
+        self.set = self.asked.__setitem__
+
+    def get(self, key):
+        mode = min(self.MODES, key=lambda mode: np.abs(np.subtract(mode, list(self.asked.values()))).sum())
+        return float(mode[key == cv2.CAP_PROP_FRAME_HEIGHT])
+
+
+@pytest.mark.parametrize(
+    ("named", "bundle", "width", "failure"),
+    [
+        (None, None, 2592, None),
+        (None, (1920, 1080), 1920, None),
+        (None, (200, 200), 2592, None),
+        ((640, 480), (1920, 1080), 640, None),
+        ((800, 600), None, 640, "it has no mode of 800x600; the nearest is 640x480"),
+    ],
+)
+def test_a_camera_runs_at_the_size_named_or_the_bundles_or_its_largest(named, bundle, width, failure):
+    camera = CameraDouble()
+    assert set_camera_size(camera, Request("camera", 0, True, None, named, bundle)) == failure
+    assert camera.get(cv2.CAP_PROP_FRAME_WIDTH) == width

@@ -1,5 +1,6 @@
 /* A convolution of the 8-bit planes. The floats of a few rows go to scratch, and never to a map of their own.
- * Where those rows are the same in every plane, one plane serves, with the weights summed over the planes. */
+ * Where those rows are the same in every plane, one plane serves, with the weights summed over the planes.
+ * Any operation but EDGE_COPY turns that off, for the self-check. */
 
 INLINE bool are_planes_equal(const edge_view *in, const uint8_t *image, int64_t top, int64_t bottom) {
     for (int64_t y = edge_max(top, 0); y < edge_min(bottom, in->shape[ROWS]); y++)
@@ -22,7 +23,7 @@ TARGET static void convolve_pixels(const edge_step *step, int64_t block, int64_t
     for (int64_t row = block * step->block; row < edge_min((block + 1) * step->block, out[BATCH] * out[ROWS]); row++) {
         const uint8_t *image = (const uint8_t *)in->data + row / out[ROWS] * in->strides[BATCH];
         const int64_t top = row % out[ROWS] * is->stride[0] - is->pad[0];
-        const bool is_grey = are_planes_equal(in, image, top, top + is->kernel[0]);
+        const bool is_grey = is->operation == EDGE_COPY && are_planes_equal(in, image, top, top + is->kernel[0]);
         const int64_t used = is_grey ? 1 : planes;
         for (int64_t plane = 0; plane < used; plane++)
             for (int64_t i = 0, y = top; i < is->kernel[0]; i++, y++) {

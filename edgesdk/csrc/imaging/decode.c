@@ -28,22 +28,25 @@ static bool append(edge_candidates *found, edge_candidate candidate) {
     return true;
 }
 
-/* Appends the box under its best class, or under every class, where the score passes. */
+/* Appends the box under the best of the classes whose score passes, or under each of them. */
 static bool append_classes(const edge_level *level, const edge_scoring *scoring, const float *logits, float objectness,
                            edge_candidate box, edge_candidates *found) {
     size_t step = cell_count(level);
-    int first = 0, last = level->classes - 1;
-    if (!scoring->multi_label) {
-        for (int label = 1; label < level->classes; label++)
-            if (logits[label * step] > logits[first * step]) first = label;
-        last = first;
-    }
-    for (int label = first; label <= last; label++) {
+    const float *thresholds = scoring->thresholds;
+    int best = 0;
+    for (int label = 1; label < level->classes; label++)
+        if (logits[label * step] > logits[best * step]) best = label;
+    edge_candidate chosen = {.label = -1};
+    for (int label = 0; label < level->classes; label++) {
+        /* A class can pass in place of the best one only if its threshold is lower. */
+        if (!scoring->multi_label && label != best && !(thresholds[label] < thresholds[best])) continue;
         box.score = scoring->objectness_only ? objectness : objectness * sigmoid(logits[label * step]);
         box.label = (float)label;
-        if (box.score > scoring->thresholds[label] && !append(found, box)) return false;
+        if (!(box.score > thresholds[label])) continue;
+        if (scoring->multi_label && !append(found, box)) return false;
+        if (chosen.label < 0 || logits[label * step] > logits[(int)chosen.label * step]) chosen = box;
     }
-    return true;
+    return scoring->multi_label || chosen.label < 0 || append(found, chosen);
 }
 
 /* The distance from a cell's centre to one side, in cells: the mean of a softmax over the bins. */

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "decode.h"
+#include "exposure.h"
 #include "letterbox.h"
 #include "nms.h"
 #include "patches.h"
@@ -51,6 +52,28 @@ static bool has_sane_shape(const Py_buffer *view) {
     return true;
 }
 
+#define FRAME_RULE "the frame must be HxWx1, 3 or 4, of uint8 or uint16, with a shift of 0 to 8"
+
+/* Fills in the rest of a frame whose `shift` is set. */
+static bool hold_frame(held_buffers *held, PyObject *object, edge_frame *frame) {
+    Py_buffer *in = hold(held, object, PyBUF_STRIDES, 3, "BH");
+    if (!in || !has_sane_shape(in) || in->shape[2] == 2 || in->shape[2] > 4) return false;
+    frame->data = in->buf, frame->sample_bytes = (int)in->itemsize;
+    frame->height = (int)in->shape[0], frame->width = (int)in->shape[1], frame->channels = (int)in->shape[2];
+    frame->row_stride = in->strides[0], frame->pixel_stride = in->strides[1], frame->channel_stride = in->strides[2];
+    return frame->shift >= 0 && frame->shift <= 8;
+}
+
+static PyObject *measure_exposure(PyObject *self, PyObject *args) {
+    PyObject *frame_object;
+    edge_frame frame = {0};
+    if (!PyArg_ParseTuple(args, "Oi", &frame_object, &frame.shift)) return NULL;
+    held_buffers held = {0};
+    if (!hold_frame(&held, frame_object, &frame)) return refuse(&held, FRAME_RULE);
+    edge_exposure is = edge_measure_exposure(&frame);
+    return release(&held, Py_BuildValue("ddii", is.mean, is.deviation, is.darkest, is.highlight));
+}
+
 static PyObject *letterbox(PyObject *self, PyObject *args) {
     PyObject *frame_object, *canvas_object;
     edge_canvas canvas;
@@ -59,21 +82,14 @@ static PyObject *letterbox(PyObject *self, PyObject *args) {
                           &canvas.fill_width, &canvas.fill_height, &canvas.pad, &blue_first, &shift))
         return NULL;
     held_buffers held = {0};
-    Py_buffer *in = hold(&held, frame_object, PyBUF_STRIDES, 3, "BH");
+    edge_frame frame = {.shift = shift, .blue_first = blue_first};
+    if (!hold_frame(&held, frame_object, &frame)) return refuse(&held, FRAME_RULE);
     Py_buffer *out = hold(&held, canvas_object, PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE, 3, "B");
-    if (!in || !has_sane_shape(in) || in->shape[2] == 2 || in->shape[2] > 4 || shift < 0 || shift > 8)
-        return refuse(&held, "the frame must be HxWx1, 3 or 4, of uint8 or uint16, with a shift of 0 to 8");
     if (!out || !has_sane_shape(out) || out->shape[0] != 3) return refuse(&held, "the canvas must be 3xHxW, of uint8");
     canvas.data = out->buf, canvas.height = (int)out->shape[1], canvas.width = (int)out->shape[2];
     if (canvas.left < 0 || canvas.top < 0 || canvas.fill_width < 1 || canvas.fill_height < 1 ||
         canvas.fill_width > canvas.width - canvas.left || canvas.fill_height > canvas.height - canvas.top)
         return refuse(&held, "the rectangle must lie within the canvas");
-    edge_frame frame = {
-        .data = in->buf,
-        .height = (int)in->shape[0], .width = (int)in->shape[1], .channels = (int)in->shape[2],
-        .row_stride = in->strides[0], .pixel_stride = in->strides[1], .channel_stride = in->strides[2],
-        .sample_bytes = (int)in->itemsize, .shift = shift, .blue_first = blue_first,
-    };
     edge_status status;
     Py_BEGIN_ALLOW_THREADS
     status = edge_letterbox(kernels, &frame, &canvas);
@@ -258,6 +274,7 @@ static PyObject *use_instruction_set(PyObject *self, PyObject *args) {
 }
 
 static PyMethodDef methods[] = {
+    {"measure_exposure", measure_exposure, METH_VARARGS, NULL},
     {"letterbox", letterbox, METH_VARARGS, NULL},
     {"decode_anchor_free", decode_anchor_free, METH_VARARGS, NULL},
     {"decode_anchor_based", decode_anchor_based, METH_VARARGS, NULL},

@@ -45,8 +45,12 @@ def join(found: Sequence[Floats], grid: Grid, margin: float, agnostic: bool) -> 
     partial = is_cut[leaders] | ~_within(extent, pieces.views[pieces.tile[leaders]])
     joined[partial, :4] = extent[partial]
     joined[:, 4] = np.maximum.reduceat(ordered[:, 4], starts)
-    # A sliver of one class often looks like another. The tile that saw all of it has the last word.
-    return joined[~np.logical_and.reduceat(pieces.outseen[order], starts)]
+    # A sliver of one class often looks like another. The tile that saw all of it has the last word. But what two
+    # tiles found survives, in its own box unless another of its class holds it.
+    meets_outseen, is_held = pieces.overlaps()
+    is_seen_twice = (np.diff(starts, append=len(order)) > 1) | meets_outseen[leaders]
+    is_spare = ~is_seen_twice | np.logical_or.reduceat(is_held[order], starts)
+    return joined[~(np.logical_and.reduceat(pieces.outseen[order], starts) & is_spare)]
 
 
 def add_large(joined: Floats, overall: Floats, least: Sequence[float], agnostic: bool) -> Floats:
@@ -79,6 +83,16 @@ class _Pieces:
         self._reach = np.where(self.cut, self.views[self.tile], self.boxes[:, :4])
         self.outseen = np.zeros(len(self.boxes), np.bool_)
         """Cut boxes whose every pixel another tile sees too, and what lies beyond the cut. Set by `links`."""
+        self._meetings = [np.empty((2, 0), np.intp)]
+
+    def overlaps(self) -> tuple[Mask, Mask]:
+        """Which boxes overlap an outseen one of another tile, and which lie mostly in a lasting one of their class."""
+        pairs = np.hstack(self._meetings)
+        ours, theirs = np.hstack([pairs, pairs[::-1]])
+        own, other = self.boxes[ours], self.boxes[theirs]
+        is_inside = (_shared_area(own[:, :4], other[:, :4]) > PIECE_INSIDE * _area(own)) & (own[:, 5] == other[:, 5])
+        numbers, is_outseen = np.arange(len(self.boxes)), self.outseen[theirs]
+        return np.isin(numbers, ours[is_outseen]), np.isin(numbers, ours[is_inside & ~is_outseen])
 
     def links(self, first: int, second: int, agnostic: bool) -> NDArray[np.float64]:
         """A row of strength and two indices for each pair of boxes in two tiles that may be one defect."""
@@ -90,7 +104,10 @@ class _Pieces:
         if not (len(ours) and len(theirs)):
             return np.empty((0, 3))
         own, other = _intersection(self._reach[ours], strip)[:, None], _intersection(self._reach[theirs], strip)
-        shared = _shared_area(own, other) * ((self.boxes[ours, 5, None] == self.boxes[theirs, 5]) | agnostic)
+        shared = _shared_area(own, other)
+        rows, columns = np.nonzero(shared)
+        self._meetings.append(np.stack([ours[rows], theirs[columns]]))
+        shared *= (self.boxes[ours, 5, None] == self.boxes[theirs, 5]) | agnostic
         iou = shared / (_area(own) + _area(other) - shared)
         linked = iou > SAME_IOU
         linked |= our_cut[:, None] & (shared > PIECE_INSIDE * _area(own))

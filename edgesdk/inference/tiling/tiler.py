@@ -52,22 +52,19 @@ class Tiling(NamedTuple):
 
 class Tiler:
     def __init__(self, tiling: Tiling, network: Network, geometry: Geometry) -> None:
-        self._tiling, self._workers = tiling, network.workers
-        self._graphs = network.graphs(bulk=True)  # now, so that the first frame does not wait for a compilation
+        self._tiling, self._network = tiling, network
+        network.graphs(bulk=True)  # now, so that the first frame does not wait for a compilation
         self._canvas = geometry.size
         self._tile = (max(int(geometry.width / tiling.scale), 1), max(int(geometry.height / tiling.scale), 1))
 
     def find(self, frame: Frame, rules: Rules, thresholds: Floats, stopwatch: Stopwatch) -> tuple[Floats, bool]:
         """Boxes in pixels of the frame, best first, and whether `max_det` cut any off. A tile that fails raises."""
-        tiling, grid = self._tiling, Grid.covering(frame.size, self._tile, self._tiling.overlap)
-        looks = [(window, self._placement(window)) for window in grid.windows]
-        tiles = len(looks)
-        if tiling.whole and tiles > 1:
-            looks.append(((0, 0, *frame.size), fit(frame.size, self._canvas)))
+        tiling, (grid, looks) = self._tiling, self.plan(frame.size)
+        tiles, graphs = len(grid.rows) * len(grid.columns), self._network.graphs(bulk=True)
 
         def inspect(look: tuple[Window, Placement]) -> tuple[Floats, bool, Stopwatch]:
             (window, placement), own = look, Stopwatch()
-            candidates = self._graphs.candidates(frame.crop(*window), placement, rules, thresholds, own)
+            candidates = graphs.candidates(frame.crop(*window), placement, rules, thresholds, own)
             kept, _, truncated = suppress(candidates, rules, thresholds)
             corners = placement.to_frame(kept[:, :4]) + np.array(window[:2] * 2, np.float32)
             # A box that lies wholly in the padding is clipped flat.
@@ -75,7 +72,7 @@ class Tiler:
             own.lap("postprocess")
             return boxes, truncated, own
 
-        found, truncated, stopwatches = zip(*ordered_map(inspect, looks, self._workers), strict=True)
+        found, truncated, stopwatches = zip(*ordered_map(inspect, looks, self._network.workers), strict=True)
         _share_out(stopwatch, stopwatches)
         boxes = join(found[:tiles], grid, EDGE_MARGIN / tiling.scale, rules.agnostic)
         for overall in found[tiles:]:
@@ -84,10 +81,13 @@ class Tiler:
         kept = boxes[np.argsort(-boxes[:, 4], kind="stable")[: tiling.max_det]]
         return kept, any(truncated) or len(kept) < len(boxes)
 
-    def central_tile(self, frame: Frame) -> tuple[Frame, Placement]:
-        grid = Grid.covering(frame.size, self._tile, self._tiling.overlap)
-        (left, right), (top, bottom) = (spans[len(spans) // 2] for spans in grid)
-        return frame.crop(left, top, right, bottom), self._placement((left, top, right, bottom))
+    def plan(self, frame: Size) -> tuple[Grid, list[tuple[Window, Placement]]]:
+        """The grid, and each pass of the network: the tiles, and then the whole frame if that was asked for."""
+        grid = Grid.covering(frame, self._tile, self._tiling.overlap)
+        looks = [(window, self._placement(window)) for window in grid.windows]
+        if self._tiling.whole and len(looks) > 1:
+            looks.append(((0, 0, *frame), fit(frame, self._canvas)))
+        return grid, looks
 
     def _placement(self, window: Window) -> Placement:
         size: Size = (window[2] - window[0], window[3] - window[1])

@@ -132,7 +132,7 @@ def test_fp16_that_was_asked_for_and_fails_is_an_error_that_names_the_layer(frag
 def test_by_default_such_a_model_gets_an_fp32_bundle_and_a_note(fragile, tmp_path):
     report = edgesdk.convert(fragile, tmp_path / "model.edge")
     assert {graph.precision for graph in read_bundle(tmp_path / "model.edge").manifest.graphs} == {"fp32"}
-    assert "no FP16 graph" in report.notes[0]
+    assert "no FP16 graph" in report.notes[-1]
 
 
 def test_the_detector_and_each_classifier_graph_get_an_fp16_form(tmp_path):

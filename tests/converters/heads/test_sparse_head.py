@@ -11,7 +11,9 @@ import edgesdk
 from edgesdk import Detector, InferenceError
 from edgesdk.bundle import read_bundle
 from edgesdk.evaluation.agreement import matches
+from edgesdk.images import write_image
 from edgesdk.inference.sparse_head import SparseBranch
+from tests.support import run_cli
 
 torch = pytest.importorskip("torch")
 nn = torch.nn
@@ -101,3 +103,13 @@ def test_an_open_detector_outlives_its_file(tmp_path, cache):
     with Detector(tmp_path / "line" / "m.edge", conf=0.5) as detector:
         shutil.rmtree(tmp_path / "line")
         assert detector.predict_batch([noise(0)] * 3) == [detector.predict(noise(0))] * 3
+
+
+@pytest.mark.parametrize("conf", [0.999, 1], ids=["few boxes", "no boxes"])
+def test_verify_fails_on_a_broken_sparse_branch(tmp_path, monkeypatch, conf):
+    edgesdk.convert(anchor_free(), tmp_path / "m.edge", imgsz=384, frame=(384, 288), conf=0.999)
+    write_image(tmp_path / "a.png", noise(0))
+    arguments = ("verify", tmp_path / "m.edge", tmp_path / "a.png", "--conf", conf)
+    run_cli(*arguments)
+    monkeypatch.setattr("edgesdk._imaging.gather_patches", lambda *given: given[3].fill(0))
+    assert "FAILED" in run_cli(*arguments, status=1).stdout

@@ -17,7 +17,13 @@ ultralytics = pytest.importorskip("ultralytics")
 
 from ultralytics.nn.tasks import DetectionModel  # noqa: E402
 
-from tests.converters.support import assert_same_answers, assert_tensorrt_builds, enliven, strip_frames  # noqa: E402
+from tests.converters.support import (  # noqa: E402
+    assert_native_takes,
+    assert_same_answers,
+    assert_tensorrt_builds,
+    enliven,
+    strip_frames,
+)
 
 
 def own_predictions(model, files, **options):
@@ -50,6 +56,7 @@ def test_trained_ultralytics_checkpoints(tmp_path, checkpoint, frames, imgsz):
     files = list_images(shared(frames))
     files = files[:: len(files) // 10]
     report = edgesdk.convert(shared(f"models/{checkpoint}"), tmp_path / "m.edge", data=shared(frames), imgsz=imgsz)
+    assert_native_takes(report)
     assert all(check.frames == 8 and check.detections for check in report.verification)
     own = own_predictions(shared(f"models/{checkpoint}"), files, **({"imgsz": imgsz} if imgsz else {}))
     for backend in ("openvino", "onnxruntime"):
@@ -72,6 +79,7 @@ def test_ultralytics_heads(tmp_path, architecture, nms_free):
     network = ultralytics.YOLO(checkpoint)
     report = edgesdk.convert(network, tmp_path / "m.edge", data=tmp_path, nms="none" if nms_free else None)
     assert report.manifest.rules.multi_label == nms_free
+    assert_native_takes(report)
     assert (report.manifest.geometry.width, report.manifest.geometry.height) == (128, 64)
     assert_same_answers(tmp_path / "m.edge", files, own_predictions(checkpoint, files, nms=False if nms_free else None))
     assert_tensorrt_builds(tmp_path / "m.edge")

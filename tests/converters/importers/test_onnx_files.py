@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import edgesdk
+import edgesdk.demo
 from edgesdk import ConversionError, Detector, FrameError, OptionError
 from edgesdk.converters.graph.models import parse
 from edgesdk.images import write_image
@@ -119,3 +120,9 @@ def test_newer_operators_come_down_to_opset_17():
     model.graph.node[4].attribute[1].i = 1
     with pytest.raises(ConversionError, match="antialias"):
         to_opset(parse(model))
+
+
+def test_a_bundle_does_not_replace_another_kind_of_file(tmp_path):
+    (tmp_path / "data.yaml").write_text("names: [pit]")
+    with pytest.raises(edgesdk.OptionError, match="Name a new file"):
+        edgesdk.convert(edgesdk.demo.ONNX_MODEL, tmp_path / "data.yaml")

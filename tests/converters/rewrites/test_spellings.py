@@ -25,6 +25,7 @@ from tests.converters.rewrites.models import (
     small_detector,
 )
 from tests.converters.rewrites.spellings import SPELLINGS, conv
+from tests.converters.support import assert_native_takes
 from tests.runtimes.tensorrt.real_builds import RTX, build
 from tests.support import patch_frame
 
@@ -75,7 +76,9 @@ def test_the_block_alone_is_rewritten_to_the_same_numbers(name):
 @pytest.mark.parametrize("name", SPELLINGS)
 def test_a_detector_with_the_block_converts(name, tmp_path):
     model = small_detector(SPELLINGS[name])
-    edgesdk.convert(model, tmp_path / "model.edge", precision="fp16")
+    report = edgesdk.convert(model, tmp_path / "model.edge", precision="fp16")
+    if not name.startswith(("drconv", "eca")) and "FFT" not in name:
+        assert_native_takes(report)
     bundle = read_bundle(tmp_path / "model.edge")
     assert not awkward_nodes(bundled(bundle))
 

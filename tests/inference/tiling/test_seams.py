@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from edgesdk.inference.tiling import seams
@@ -117,3 +117,25 @@ def test_comparisons_grow_in_proportion_to_boxes(monkeypatch):
         return sum(compared) / len(defects)
 
     assert comparisons_for_each_box(128 + 512 * 15) < 1.5 * comparisons_for_each_box(128 + 512 * 5)
+
+
+@pytest.mark.parametrize("other_class", [0, 1])
+def test_two_tiles_do_not_each_defer_to_the_other(other_class):
+    found = joined([rows([520, 100, 640, 120, 0.75, 0]), rows([512, 100, 630, 120, 0.5, other_class])])
+    assert [box[:4] for box in found] in ([[512, 100, 640, 120]], [[512, 100, 630, 120], [520, 100, 640, 120]])
+
+
+@settings(max_examples=300)
+@given(st.integers(0, 10_000), st.sampled_from([0.05, 0.2, 0.5]), st.sampled_from([2, 6, 12]))
+def test_no_defect_vanishes_under_a_detector_that_jitters(seed, overlap, jitter):
+    random, grid = np.random.default_rng(seed), Grid.covering((288, 230), (160, 128), overlap)
+    # About as wide as a strip that two tiles share, which is where each may take its own piece for the cut one.
+    (left, _), (_, right) = grid.columns[1], grid.columns[0]
+    top = random.integers(0, 200)
+    defect = rows([left + random.integers(-12, 8), top, right + random.integers(-8, 12), top + 30, 0.5, 0])
+    seen = as_tiles_see(defect, grid)
+    for boxes, window in zip(seen, grid.windows, strict=True):
+        boxes[:, :4] = (boxes[:, :4] + random.uniform(-jitter, jitter, 4)).clip(window[:2] * 2, window[2:] * 2)
+    seen = [boxes[(boxes[:, 2:4] > boxes[:, :2]).all(axis=1)] for boxes in seen]
+    if sum(map(len, seen)) == sum(map(len, as_tiles_see(defect, grid))):
+        assert joined(seen, grid)

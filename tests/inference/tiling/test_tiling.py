@@ -103,7 +103,7 @@ def test_the_whole_frame_pass_finds_a_defect_too_large_for_tiles():
 
 def test_tiles_are_read_in_place():
     frame = np.full((3000, 4000), 110, np.uint8)
-    with Detector(demo.BUNDLE, tile=True, tile_scale=DEMO_SCALE) as detector:
+    with Detector(demo.BUNDLE, tile=True, tile_scale=DEMO_SCALE, check_exposure=False) as detector:
         stopwatch = Stopwatch()
         tracemalloc.start()
         detector.predict(frame, stopwatch=stopwatch)

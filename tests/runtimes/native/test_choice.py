@@ -9,7 +9,8 @@ import time
 import psutil
 import pytest
 
-from edgesdk import BackendError, Detector, OptionError, SelfCheckError
+import edgesdk
+from edgesdk import BackendError, Detector, OptionError, SelfCheckError, demo
 from edgesdk.bundle import read_bundle
 from edgesdk.converters.graph.builder import Builder
 from edgesdk.converters.graph.models import set_outputs
@@ -106,3 +107,24 @@ def test_a_forked_child_gets_the_same_boxes_without_the_helpers():
                 os._exit(2)
         assert psutil.Process(child).wait(30) == 0
         assert detector.predict(patch_frame()) == expected
+
+
+def test_a_fault_in_the_path_for_grey_frames_fails_the_self_check(cache, monkeypatch):
+    honest = lowering.stem_panels
+
+    def wrong_for_grey(weights, isa):
+        panels = honest(weights, isa)
+        panels[:, :, -weights[0, 0].size :] *= 2
+        return panels
+
+    monkeypatch.setattr(lowering, "stem_panels", wrong_for_grey)
+    with pytest.raises(SelfCheckError, match="grey"):
+        Detector(demo.BUNDLE, backend="native")
+
+
+def test_a_conversion_reports_a_failed_check(cache, tmp_path, monkeypatch, caplog):
+    run = NativeSlot.run
+    monkeypatch.setattr(NativeSlot, "run", lambda slot: {name: 1.1 * values for name, values in run(slot).items()})
+    report = edgesdk.convert(demo.ONNX_MODEL, tmp_path / "m.edge")
+    assert any("native back end computes this model wrongly" in note for note in report.notes)
+    assert "computes this model wrongly" in caplog.text

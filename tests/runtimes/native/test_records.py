@@ -1,6 +1,5 @@
 """A damaged program is refused, or stays within its buffers. The sanitizers watch in tests/csrc/test_builds.py."""
 
-import contextlib
 import functools
 import re
 
@@ -31,7 +30,7 @@ def program_of_every_kind(isa):
 
 @settings(max_examples=1500)
 @given(st.sampled_from(ISAS), st.data())
-def test_a_changed_record_touches_nothing_outside_the_arena(isa, data):
+def test_a_changed_record_touches_nothing_outside_the_arena(outcomes, isa, data):
     program = program_of_every_kind(isa)
     records = np.frombuffer(program.layout.steps, np.int64).reshape(-1, WORDS)
     record = records[data.draw(st.integers(0, len(records) - 1))].copy()
@@ -40,7 +39,7 @@ def test_a_changed_record_touches_nothing_outside_the_arena(isa, data):
         record[word] = data.draw(near | st.sampled_from([-(2**63), -1, 0, 1, 2, 7, 100, 2**31, 2**63 - 1]))
     size, constants = program.layout.arena_size, program.constants.copy()
     fenced = np.full(3 * size, 7, np.float32)
-    with contextlib.suppress(ValueError):
+    with outcomes.of_call():
         _engine.run(_engine.new_job(record.tobytes(), fenced[size:-size], constants, isa, 2), _engine.new_pool(1))
     assert (fenced.reshape(3, -1)[::2] == 7).all()
     assert np.array_equal(constants, program.constants)
