@@ -16,8 +16,7 @@ def replacing(path: Path) -> Iterator[Path]:
         yield partial
         partial.replace(path)
     except OSError as error:
-        error.filename, error.filename2 = str(path), None
-        raise
+        raise OSError(error.errno, error.strerror, str(path)) from None  # which names no hidden file
     finally:
         partial.unlink(missing_ok=True)
 

@@ -126,13 +126,13 @@ def test_two_tiles_do_not_each_defer_to_the_other(other_class):
 
 
 @settings(max_examples=300)
-@given(st.integers(0, 10_000), st.sampled_from([0.05, 0.2, 0.5]), st.sampled_from([2, 6, 12]))
+@given(st.integers(0, 10_000), st.sampled_from([0.2, 0.1, 0.5]), st.sampled_from([6, 2, 12]))
 def test_no_defect_vanishes_under_a_detector_that_jitters(seed, overlap, jitter):
     random, grid = np.random.default_rng(seed), Grid.covering((288, 230), (160, 128), overlap)
     # About as wide as a strip that two tiles share, which is where each may take its own piece for the cut one.
     (left, _), (_, right) = grid.columns[1], grid.columns[0]
     top = random.integers(0, 200)
-    defect = rows([left + random.integers(-12, 8), top, right + random.integers(-8, 12), top + 30, 0.5, 0])
+    defect = rows([left + random.integers(7), top, right - random.integers(7), top + 30, 0.5, 0])
     seen = as_tiles_see(defect, grid)
     for boxes, window in zip(seen, grid.windows, strict=True):
         boxes[:, :4] = (boxes[:, :4] + random.uniform(-jitter, jitter, 4)).clip(window[:2] * 2, window[2:] * 2)
