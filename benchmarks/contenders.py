@@ -16,7 +16,9 @@ from numpy.typing import NDArray
 import edgesdk
 from benchmarks.workloads import YOLOV5_SOURCE, Workload
 from edgesdk.bundle.manifest import Manifest
+from edgesdk.converters.graph.models import serialize
 from edgesdk.converters.importers import open_model
+from edgesdk.heads.anchor_free import AnchorFree
 from edgesdk.runtimes.onnxruntime import ort
 from edgesdk.runtimes.openvino import ov
 
@@ -154,7 +156,7 @@ def _plain_export(workload: Workload, manifest: Manifest) -> Path:
     exported = workload.folder / "plain.onnx"
     if not exported.exists():
         with contextlib.closing(open_model(workload.checkpoint, YOLOV5_SOURCE)) as model:
-            exported.write_bytes(model.export(manifest.geometry.width, manifest.geometry.height).SerializeToString())
+            exported.write_bytes(serialize(model.export(*manifest.geometry.size)))
     return exported
 
 
@@ -188,7 +190,7 @@ def _plain(name: str, network: Callable[[Rows], Rows], manifest: Manifest, *comp
     def predict(frame: NDArray[np.uint8], conf: float) -> Rows:
         tensor, scale, left, top = opencv_tensor(frame, geometry.width, geometry.height)
         output = network(tensor)[0]
-        if manifest.head.kind == "anchor-free":
+        if isinstance(manifest.head, AnchorFree):
             rows = output[:, output[4:].max(axis=0) > conf].T
             scores = rows[:, 4:]
         else:

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from edgesdk.bundle import Bundle
-from edgesdk.bundle.manifest import Classifier
+from edgesdk.bundle.manifest import Classifier, PixelFormat
 from edgesdk.converters.graph.models import set_outputs
 from edgesdk.converters.graph.nodes import dims, maker, operands
 from edgesdk.converters.importers.names import GivenNames, choose_names
@@ -72,23 +72,21 @@ def verify_classifier(
     notes: list[str],
 ) -> float:
     """The largest difference in a probability, on the frames' own boxes and on some others. Raises past tolerance."""
-    worst = 0.0
+    worst, form = 0.0, PixelFormat(mean=rules.mean, std=rules.std)
     with contextlib.ExitStack() as stack:
         detector = stack.enter_context(Detector(bundle, device="CPU", precision="fp32"))
         opened = on_each_cpu_backend(lambda backend: SecondStage(open_runtime(backend), bundle, rules, "fp32"), notes)
         stages = {backend: stack.enter_context(contextlib.closing(stage)) for backend, stage in opened}
         for label, frame in verification_frames(files, bundle.manifest.geometry):
             boxes, crops = _boxes_and_crops(detector, frame, rules)
-            rows = [
-                source.run(source_tensor(crop[None], source.facts.channels, rules.mean, rules.std)) for crop in crops
-            ]
+            rows = [source.run(source_tensor(crop[None], source.facts.channels, form))[0] for crop in crops]
             expected = np.vstack(rows) if gives_probabilities else softmax(np.vstack(rows))
             for backend, stage in stages.items():
                 errors = np.abs(stage.probabilities(frame, boxes, Stopwatch()) - expected).max(axis=1)
                 error = float(errors.max())
                 if not error <= SCORE_TOLERANCE:
                     crop = crops[errors.argmax()][None]
-                    cause = explain(bundle, rules.graph_name(1), source, backend, crop, rules.mean, rules.std)
+                    cause = explain(bundle, rules.graph_name(1), source, backend, crop, form)
                     raise VerificationError(
                         f"On {backend}, for crops of {label}, the classifier's probabilities differ from its "
                         f"source's by {error:.4g} (limit {SCORE_TOLERANCE:g}). {cause}"

@@ -1,5 +1,7 @@
 """What a conversion did and measured."""
 
+from collections.abc import Sequence
+
 from msgspec import Struct, field
 
 from edgesdk.bundle.manifest import Manifest
@@ -17,6 +19,15 @@ class Verification(Struct, frozen=True):
     box_error: float
     """The largest over every cell, in pixels of the network's input."""
     score_error: float
+
+
+class Accuracy(Struct, frozen=True):
+    """The detector in FP32 against the user's labels. Recall is at the bundle's threshold."""
+
+    map50: float
+    recall: float
+    frames: int
+    boxes: int
 
 
 class Rewrite(Struct, frozen=True):
@@ -88,6 +99,7 @@ class Findings(Struct, kw_only=True):
     """The part of the report that the bundle keeps."""
 
     verification: list[Verification] = field(default_factory=list)
+    accuracy: Accuracy | None = None
     classifier_error: float | None = None
     """The largest difference in a second stage's probabilities."""
     rewrites: list[Rewrite] = field(default_factory=list)
@@ -100,3 +112,7 @@ class ConversionReport(Findings, kw_only=True):
     manifest: Manifest
     int8_speedup: float | None = None
     """Of `predict` over FP32, on this machine. The bundle keeps no timing."""
+
+
+def some_of(names: Sequence[str], most: int = 12) -> str:
+    return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)

@@ -2,10 +2,11 @@
 
 from typing import Any
 
+import msgspec
 import onnx_ir as ir
 
 from edgesdk.bundle import Bundle
-from edgesdk.bundle.manifest import Graph, Precision, Tensor
+from edgesdk.bundle.manifest import DETECTOR, Graph, Precision, Tensor
 from edgesdk.bundle.probe import probe_input, record_probe
 from edgesdk.converters.graph.models import parse
 from edgesdk.converters.graph.nodes import dims, name_of
@@ -17,6 +18,7 @@ def add_graph(
 ) -> Bundle:
     """A copy of the bundle with this graph, and the graph's outputs for the probe."""
     graph = describe_graph(name, precision, model, backends)
+    graph = msgspec.structs.replace(graph, unordered=name == DETECTOR and not bundle.manifest.head.keeps_order)
     probe = record_probe(graph, Reference(model)(probe_input(graph)))
     return bundle.with_graph(graph, _anonymous(model), probe)
 

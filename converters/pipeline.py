@@ -11,23 +11,28 @@ import msgspec
 
 from edgesdk.bundle import write_bundle
 from edgesdk.bundle.archive import MODEL_SUFFIXES, is_bundle
-from edgesdk.bundle.manifest import CropResize, Precision
+from edgesdk.bundle.manifest import CropResize, Precision, Resize
 from edgesdk.converters.classifier import crop_rules
 from edgesdk.converters.findings import USER_REPLACEMENT, ConversionReport, Findings
 from edgesdk.converters.fp16.bundling import add_fp16
+from edgesdk.converters.heads.rows import Layout
 from edgesdk.converters.html_report.commands import write_conversion_page, write_failure_page
 from edgesdk.converters.importers import open_model
 from edgesdk.converters.importers.families import Family
 from edgesdk.converters.importers.names import GivenNames
 from edgesdk.converters.importers.replacement import GivenHook
+from edgesdk.converters.importers.sizing import choose_imgsz
 from edgesdk.converters.importers.source import check_task
-from edgesdk.converters.inputs.samples import common_shape, read_data, spread, survey
+from edgesdk.converters.inputs.convention import checked_inputs
+from edgesdk.converters.inputs.samples import common_shape, labels_for, read_data, spread, survey
 from edgesdk.converters.int8.bundling import Budget, MaxDrop, add_int8, measure_speedup
 from edgesdk.converters.int8.splits import split_data
-from edgesdk.converters.stages import add_classifier, choose_geometry, convert_detector, source_results
+from edgesdk.converters.stages import Given, add_classifier, choose_geometry, convert_detector, source_results
 from edgesdk.converters.verify.compare import verify_bundle
-from edgesdk.errors import EdgeSDKError, OptionError
+from edgesdk.converters.verify.labels import measure_accuracy
+from edgesdk.errors import DatasetError, EdgeSDKError, OptionError
 from edgesdk.heads.rules import NmsKind, Rules, override_rules
+from edgesdk.images.frame import Color
 from edgesdk.options import BitDepth, Positive, checked, checked_report, checked_size
 from edgesdk.system.arrays import Size
 from edgesdk.system.files import has_content
@@ -55,6 +60,13 @@ def convert(
     rewrite: bool = True,
     replace: GivenHook = None,
     family: Family | None = None,
+    layout: str | None = None,
+    resize: Resize | None = None,
+    antialias: bool | None = None,
+    channels: Color | None = None,
+    input_range: float | None = None,
+    mean: Sequence[float] | None = None,
+    std: Sequence[float] | None = None,
     conf: float | None = None,
     iou: float | None = None,
     nms: NmsKind | None = None,
@@ -86,6 +98,9 @@ def convert(
     replace:   a function, or a Python file that defines `replace`, which takes each module of the model and returns
                an exportable one to stand for it, or None.
     family:    whose rules apply, for a model that does not tell.
+    layout:    the form of the outputs of a model of no known family, such as "cxcywh,normalized,logits".
+    resize, antialias, channels, input_range, mean, std: how frames were prepared in training, in place of the family's
+               way. The model gets (pixels from 0 to input_range - mean) / std, all in the order of `channels`.
     conf, iou, nms, agnostic, max_det: the bundle's defaults, in place of the family's.
     classifier: a second stage that names each box, in any form that `model` takes. Zoo and timm models record the
                crop options, and zoo models the names; for any other they are required.
@@ -97,25 +112,33 @@ def convert(
     family = family and checked("family", family, Family)
     overrides = {"conf": conf, "iou": iou, "nms": nms, "agnostic": agnostic, "max_det": max_det}
     override_rules(Rules(), **overrides)  # a mistake should not wait for the export
+    inputs = {
+        "resize": resize,
+        "antialias": antialias,
+        "channels": channels,
+        "input_range": input_range,
+        "mean": mean,
+        "std": std,
+    }
+    stated = Given(names, family, Layout.parse(layout) if layout else None, checked_inputs(inputs), overrides, rewrite)
     budget = Budget(checked("max_drop", max_drop, MaxDrop), checked("time_limit", time_limit, Positive))
     crop = {"size": crop_size, "margin": crop_margin, "resize": crop_resize, "mean": crop_mean, "std": crop_std}
     if precision == "int8" and data is None:
         raise OptionError("INT8 is calibrated and judged on your frames. Pass a folder or a labelled set as --data.")
 
-    given = None if data is None else read_data(Path(data))
-    files = given.files if given else []
-    splits = split_data(given) if given and precision == "int8" else None
-    sizes, exposure = survey(files, bit_depth)
-    frame_size = common_shape(sizes) if frame is None else checked_size(frame)
-    sizes = sorted([*sizes, frame_size] if frame_size else sizes, key=max)
-    sample, findings = spread(files, VERIFIED_FRAMES), Findings()
+    if data is not None and not Path(data).exists():
+        raise DatasetError(f"{data} does not exist. Give a folder of frames or a labelled set.")
+    camera = None if frame is None else checked_size(frame)
 
     logger.info("Loading the model.")
     with contextlib.ExitStack() as opened:
         opened.enter_context(_failure_on_page(page, output))
         source_folder = Path(source) if source else None
-        trained = opened.enter_context(contextlib.closing(open_model(model, source_folder, nms == "none", replace)))
+        trained = opened.enter_context(
+            contextlib.closing(open_model(model, source_folder, nms == "none", replace, family))
+        )
         check_task(trained.facts.task)
+        imgsz = choose_imgsz(trained.facts, imgsz)
         second_stage = trained.second_stage
         if classifier is not None:
             second_stage = open_model(classifier, source_folder, replace=replace)
@@ -125,11 +148,27 @@ def convert(
         elif classifier_names is not None or any(value is not None for value in crop.values()):
             raise OptionError("The crop options and classifier_names describe a classifier. Pass it as --classifier.")
 
-        geometry = choose_geometry(trained, imgsz, frame_size, bit_depth, findings.notes)
-        bundle, layout = convert_detector(trained, geometry, names, family, overrides, rewrite, findings)
-        findings.verification = verify_bundle(bundle, trained, layout, sample, findings.notes)
+        given = None if data is None else read_data(Path(data))
+        files = given.files if given else []
+        splits = split_data(given) if given and precision == "int8" else None
+        sizes, exposure = survey(files, bit_depth)
+        frame_size = camera or common_shape(sizes)
+        sizes = sorted([*sizes, frame_size] if frame_size else sizes, key=max)
+        sample, findings = spread(files, VERIFIED_FRAMES), Findings()
+
+        geometry = choose_geometry(trained, stated, imgsz, frame_size, bit_depth, findings.notes)
+        bundle, decoded = convert_detector(trained, stated, geometry, given.labelled if given else None, findings)
+        findings.verification = verify_bundle(bundle, trained, decoded, sample, findings.notes)
         if second_stage is not None:
             bundle = add_classifier(bundle, second_stage, crop, classifier_names, sample, rewrite, findings)
+        if given and given.labelled:
+            try:
+                findings.accuracy = measure_accuracy(
+                    bundle, labels_for(bundle.manifest, given.labelled), findings.notes
+                )
+            except DatasetError as error:
+                findings.notes.append(f"The model and its input were not checked against your labels. {error}")
+                logger.warning("%s", findings.notes[-1])
         if replace is not None and not any(record.rule == USER_REPLACEMENT for record in findings.rewrites):
             findings.notes.append("The replace function replaced no layer that the model runs.")
         if exposure is None:
@@ -144,7 +183,7 @@ def convert(
         if page is not None:
             logger.info("Writing the report.")
             labelled = splits.labelled if splits else given.labelled if given else None
-            find = functools.partial(source_results, trained, layout, bundle.manifest)
+            find = functools.partial(source_results, trained, decoded, bundle.manifest)
             write_conversion_page(page, output, splits.gate if splits else files, labelled, find)
     speedup = measure_speedup(bundle, sample) if splits else None
     return ConversionReport(**msgspec.structs.asdict(findings), manifest=bundle.manifest, int8_speedup=speedup)

@@ -1,35 +1,42 @@
 """From a source model to its FP32 graphs in a bundle, for the detector and for a second stage."""
 
+import contextlib
 import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from edgesdk._version import __version__
 from edgesdk.bundle import Bundle
-from edgesdk.bundle.manifest import DETECTOR, Geometry, Manifest
+from edgesdk.bundle.manifest import DETECTOR, Geometry, Manifest, PixelFormat
 from edgesdk.converters.classifier import (
     cut_at_logits,
     describe_classifier,
     ends_in_softmax,
     verify_classifier,
 )
-from edgesdk.converters.findings import Findings
+from edgesdk.converters.findings import Findings, some_of
 from edgesdk.converters.graph.cost import count_cost
 from edgesdk.converters.graph.models import simplify
-from edgesdk.converters.heads import KINDS
-from edgesdk.converters.heads.recognise import cut_at_head, recognise_head
+from edgesdk.converters.heads.recognise import recognise_head
+from edgesdk.converters.heads.rows import Layout, read_rows
 from edgesdk.converters.heads.source_output import DecodedLayout
 from edgesdk.converters.heads.sparse_split import add_sparse_head
 from edgesdk.converters.heads.tails import top_cells_tail
-from edgesdk.converters.importers.families import Family, family_rules
-from edgesdk.converters.importers.names import GivenNames, choose_names
-from edgesdk.converters.importers.sizing import choose_imgsz, fit_geometry
+from edgesdk.converters.importers.families import DEFAULTS, Family, family_rules
+from edgesdk.converters.importers.names import GivenNames, choose_names, known_names
+from edgesdk.converters.importers.sizing import fit_geometry
 from edgesdk.converters.importers.source import SourceModel, static_graph
+from edgesdk.converters.inputs.convention import checked_inputs, with_inputs
 from edgesdk.converters.inputs.pixels import letterboxed, source_tensor, take_pixels
+from edgesdk.converters.inputs.samples import as_one_class
 from edgesdk.converters.packing import add_graph
 from edgesdk.converters.rewrites import rewrite_graph
+from edgesdk.converters.verify.labels import check_input
+from edgesdk.datasets import LabelledSet
+from edgesdk.errors import DatasetError
 from edgesdk.evaluation.scores import MAP_CONF, Results
+from edgesdk.heads.grid import GridHead
 from edgesdk.heads.rules import override_rules
 from edgesdk.inference.letterbox import place
 from edgesdk.inference.top_cells import TOP_CELLS_FILE
@@ -42,17 +49,30 @@ logger = logging.getLogger(__name__)
 _TRIAL_SIZE = 256
 
 
+class Given(NamedTuple):
+    """What the user stated about the detector. None, or a missing key, leaves it to the model and its family."""
+
+    names: GivenNames
+    family: Family | None
+    layout: Layout | None
+    inputs: Mapping[str, Any]
+    rules: Mapping[str, object]
+    rewrite: bool
+
+
 def choose_geometry(
-    trained: SourceModel, imgsz: int | None, frame: Size | None, bit_depth: int | None, notes: list[str]
+    trained: SourceModel, given: Given, imgsz: int, frame: Size | None, bit_depth: int | None, notes: list[str]
 ) -> Geometry:
     facts = trained.facts
-    imgsz = choose_imgsz(facts, imgsz)
+    defaults = DEFAULTS[given.family or facts.family or "generic"]
+    if given.inputs.get("resize", defaults.resize) == "stretch":
+        return Geometry(*facts.fixed_size or (imgsz, imgsz), imgsz, bit_depth=bit_depth)
     if facts.fixed_size is None:
         stride = facts.stride
-        if not stride:
-            trial = recognise_head(static_graph(trained, _TRIAL_SIZE, _TRIAL_SIZE))
-            stride = max(level.stride for level in trial.head.levels)
-        return fit_geometry(imgsz, stride, frame, bit_depth)
+        if not (stride or given.layout or defaults.layout):
+            trial = recognise_head(static_graph(trained, _TRIAL_SIZE, _TRIAL_SIZE), defaults.pixels).head
+            stride = max(level.stride for level in trial.levels) if isinstance(trial, GridHead) else None
+        return fit_geometry(imgsz, stride or 0, frame, bit_depth)
 
     geometry = Geometry(*facts.fixed_size, imgsz, bit_depth=bit_depth)
     if frame is not None:
@@ -67,37 +87,54 @@ def choose_geometry(
 
 
 def convert_detector(
-    trained: SourceModel,
-    geometry: Geometry,
-    names: GivenNames,
-    family: Family | None,
-    overrides: Mapping[str, object],
-    rewrite: bool,
-    findings: Findings,
+    trained: SourceModel, given: Given, geometry: Geometry, labelled: LabelledSet | None, findings: Findings
 ) -> tuple[Bundle, DecodedLayout]:
     logger.info("Exporting at %dx%d.", geometry.width, geometry.height)
-    whole = static_graph(trained, geometry.width, geometry.height)
-    reading = recognise_head(whole)
-    class_names = choose_names(names, trained.facts.names, reading.head.num_classes)
-    family = family or trained.facts.family or KINDS[type(reading.head)].family(reading.head)
-    rules = family_rules(family, reading.head, reading.layout.best_rows)
-    network = take_pixels(simplify(cut_at_head(whole, reading)))
-    network, rewrites = rewrite_graph(network) if rewrite else (network, [])
-    findings.rewrites += [*trained.substitutions, *rewrites]
+    facts, whole = trained.facts, static_graph(trained, geometry.width, geometry.height)
+    if trained.unused_weights:
+        findings.notes.append(f"The model's own code never runs these layers: {some_of(trained.unused_weights)}.")
+    stated, inputs = given.family or facts.family, checked_inputs(facts.inputs) | dict(given.inputs)
+    defaults, names = DEFAULTS[stated or "generic"], known_names(given.names, facts.names)
+    if layout := given.layout or (defaults.layout and Layout.parse(defaults.layout)):
+        found = read_rows(whole, layout, stated or "generic", len(names or ()), facts.class_slots)
+    else:
+        found = recognise_head(whole, with_inputs(geometry, defaults.pixels, inputs)[1])
+    names = choose_names(names, None, found.head.num_classes)
+    family = stated or found.family()
+    defaults = DEFAULTS[family]
+    inputs = {"resize": defaults.resize, "antialias": defaults.antialias} | inputs
+    geometry, pixels = with_inputs(geometry, defaults.pixels, inputs)
+    rules = family_rules(family, found.head, found.layout.best_rows)
+    source_cost = count_cost(whole)
     manifest = Manifest(
         family=family,
-        names=class_names,
+        names=names,
         geometry=geometry,
-        head=reading.head,
-        rules=override_rules(override_rules(rules, **trained.facts.rules), **overrides),
+        pixels=pixels,
+        head=found.head,
+        rules=override_rules(override_rules(rules, **facts.rules), **given.rules),
         graphs=(),
-        source_cost=count_cost(whole),
-        cost=count_cost(network),
+        source_cost=source_cost,
+        cost=source_cost,
         tools={"edgesdk": __version__} | package_versions("onnx", "onnxsim", "onnxruntime", "openvino", "torch"),
     )
-    bundle = Bundle(manifest, {}).with_files({TOP_CELLS_FILE: top_cells_tail(manifest)})
-    bundle = add_graph(bundle, DETECTOR, "fp32", network)
-    return add_sparse_head(bundle, network) if rewrite else bundle, reading.layout
+    is_its_own_input = facts.knows_input and not given.inputs and given.family in (None, facts.family)
+    if labelled and not is_its_own_input:
+        with contextlib.suppress(DatasetError):  # labels of other classes, which the note on accuracy reports
+            check_input(
+                whole,
+                found.layout,
+                manifest,
+                as_one_class(labelled, names) if len(names) == 1 else labelled.in_order_of(names),
+            )
+
+    network = take_pixels(simplify(found.network), pixels)
+    network, rewrites = rewrite_graph(network) if given.rewrite else (network, [])
+    findings.rewrites += [*trained.substitutions, *rewrites]
+    bundle = add_graph(Bundle(manifest, {}).with_manifest(cost=count_cost(network)), DETECTOR, "fp32", network)
+    if isinstance(found.head, GridHead):
+        bundle = bundle.with_files({TOP_CELLS_FILE: top_cells_tail(found.head, geometry.size)})
+    return add_sparse_head(bundle, network) if given.rewrite else bundle, found.layout
 
 
 def add_classifier(
@@ -114,7 +151,7 @@ def add_classifier(
     rules = describe_classifier(trained.facts, crop, names, cut_at_logits(single))
     for batch in rules.batches:
         whole = single if batch == 1 else static_graph(trained, rules.size, rules.size, batch)
-        network = take_pixels(cut_at_logits(whole), rules.mean, rules.std)
+        network = take_pixels(cut_at_logits(whole), PixelFormat(mean=rules.mean, std=rules.std))
         network, rewrites = rewrite_graph(network) if rewrite else (network, [])
         bundle = add_graph(bundle, rules.graph_name(batch), "fp32", network)
     findings.rewrites += [*trained.substitutions, *rewrites]  # the same for each batch size
@@ -130,7 +167,7 @@ def source_results(trained: SourceModel, layout: DecodedLayout, manifest: Manife
     results = Results([], [])
     for file in files:
         pixels, placement = letterboxed(file, geometry)
-        decoded = trained.run(source_tensor(pixels, trained.facts.channels))
+        decoded = layout.arrange(trained.run(source_tensor(pixels, trained.facts.channels, manifest.pixels)))
         results.every.append(layout.detections(decoded, placement, manifest.names, lowered))
         results.working.append(layout.detections(decoded, placement, manifest.names, rules))
     return results

@@ -15,6 +15,7 @@ def letterbox(
     pad: int,
     blue_first: bool,
     shift: int,
+    antialias: bool = False,
     /,
 ) -> bool:
     """Resize an HxWxC frame into (left, top, width, height) of a 3xHxW canvas. False if a sample was too large."""
@@ -26,6 +27,12 @@ def decode_anchor_free(
 
 def decode_anchor_based(
     raw: _Floats, anchors: _Floats, stride: float, thresholds: _Floats, multi_label: bool, objectness_only: bool, /
+) -> bytes: ...
+def decode_yolox(
+    classes: _Floats, boxes: _Floats, stride: float, thresholds: _Floats, multi_label: bool, /
+) -> bytes: ...
+def decode_rows(
+    scores: _Floats, boxes: _Floats, are_logits: bool, thresholds: _Floats, multi_label: bool, /
 ) -> bytes: ...
 def select_cells(scores: _Floats, thresholds: _Floats, /) -> bytes:
     """As int32, the cells of a CxHxW map of logits that the decoders will look at."""

@@ -15,8 +15,9 @@ from edgesdk.converters.fp16.guard import Judge, Outputs, guard
 from edgesdk.converters.inputs.pixels import frame_pixels
 from edgesdk.converters.packing import add_graph, read_graph
 from edgesdk.errors import ConversionError, VerificationError
-from edgesdk.evaluation.agreement import decode_cells
+from edgesdk.evaluation.agreement import paired_cells
 from edgesdk.evaluation.verify import BOX_BUDGET, SCORE_MARGIN
+from edgesdk.heads.grid import GridHead
 from edgesdk.inference.second_stage import LOGITS, softmax
 from edgesdk.system.arrays import Array
 
@@ -34,7 +35,13 @@ def add_fp16(bundle: Bundle, files: Sequence[Path], findings: Findings, *, requi
     try:
         for graph in bundle.manifest.graphs:
             if graph.precision == "fp32" and not graph.backends:
-                half, report = guard(graph.name, read_graph(bundle, graph), *_trial(bundle, graph, files))
+                half, report = guard(
+                    graph.name,
+                    read_graph(bundle, graph),
+                    *_trial(bundle, graph, files),
+                    decodes=graph.name == DETECTOR and not isinstance(bundle.manifest.head, GridHead),
+                    unordered=graph.unordered,
+                )
                 result = add_graph(result, graph.name, "fp16", half)
                 reports.append(report)
     except ConversionError as error:
@@ -59,7 +66,7 @@ def _changed_boxes(manifest: Manifest, expected: Sequence[Outputs], actual: Sequ
     """Compared before NMS, where a near tie cannot swap one good box for another."""
     candidates = changed = 0
     for pair in zip(expected, actual, strict=True):
-        wanted, found = (decode_cells(outputs, manifest.head, manifest.rules) for outputs in pair)
+        wanted, found = paired_cells(*pair, manifest.head, manifest.rules)
         clear = (np.maximum(wanted.scores, found.scores) > manifest.rules.conf + _MARGIN).any(axis=1)
         scores = np.stack([wanted.scores[clear], found.scores[clear]]) - manifest.rules.conf
         crossed = ((scores.max(axis=0) > _MARGIN) & (scores.min(axis=0) <= 0)).any(axis=1)

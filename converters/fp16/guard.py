@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import numpy as np
 import onnx_ir as ir
 
-from edgesdk.bundle.probe import probe_pixels
+from edgesdk.bundle.probe import in_any_order, probe_pixels
 from edgesdk.converters.findings import HalfPrecision
 from edgesdk.converters.fp16 import hazards
 from edgesdk.converters.fp16.hazards import measure
@@ -31,15 +31,25 @@ Judge = Callable[[Sequence[Outputs], Sequence[Outputs]], str | None]
 
 
 def guard(
-    name: str, model: ir.Model, frames: Sequence[Array] = (), judge: Judge | None = None
+    name: str,
+    model: ir.Model,
+    frames: Sequence[Array] = (),
+    judge: Judge | None = None,
+    *,
+    decodes: bool = False,
+    unordered: bool = False,
 ) -> tuple[ir.Model, HalfPrecision]:
-    """`frames` are the user's, as the graph takes them. Raises `VerificationError` if FP16 changes the answers."""
+    """`frames` are the user's, as the graph takes them. Raises `VerificationError` if FP16 changes the answers.
+
+    A graph that `decodes` its boxes does that in FP32. One that is `unordered` may give its rows in another order.
+    """
     shape = dims(model.graph.inputs[0])
     usual = [probe_pixels(shape), *frames]
     # A lamp that fails or a blank part should not end in NaN.
     inputs = [*usual, *(np.full(shape, level, np.uint8) for level in (0, 255))]
     peaks, expected = measure(model, inputs)
     certain = dict(hazards.measured(peaks, len(usual))) | dict(hazards.unmeasurable(model.graph))
+    certain |= dict(hazards.decoding(model.graph)) if decodes else {}
     cautious = dict(hazards.suspected(model.graph)) | certain
 
     for kept in _ever_more_careful(model.graph, certain if frames else cautious, cautious):
@@ -48,7 +58,7 @@ def guard(
         run, actual, worst = Reference(rounded), [], 0.0
         for index, tensor in enumerate(inputs):
             actual.append(run(tensor))
-            error = _error(expected[index], actual[-1])
+            error = _error(expected[index], actual[-1], unordered)
             # On a flat frame every cell ties with every other, so only NaN and infinity count.
             worst = max(worst, error) if index < len(usual) or np.isinf(error) else worst
             if fault := _describe(worst):
@@ -72,8 +82,9 @@ def _ever_more_careful(graph: ir.Graph, first: Kept, cautious: Kept) -> Iterator
         yield dict.fromkeys(list(graph)[: round(share * len(graph))], "rounding that later layers magnify") | cautious
 
 
-def _error(expected: Outputs, actual: Outputs) -> float:
-    return max(relative_error(expected[name], actual[name], floor=1) for name in expected)
+def _error(expected: Outputs, actual: Outputs, unordered: bool) -> float:
+    view = in_any_order if unordered else np.asarray
+    return max(relative_error(view(expected[name]), view(actual[name]), floor=1) for name in expected)
 
 
 def _describe(error: float) -> str | None:

@@ -47,6 +47,16 @@ def unmeasurable(graph: ir.Graph) -> Hazards:
                     yield node, "a constant out of range"
 
 
+def decoding(graph: ir.Graph) -> Hazards:
+    """All that comes after the last layers with weights. In FP16, a pixel past 1024 has no fraction."""
+    after: set[ir.Node] = set()
+    for node in reversed(graph):
+        readers = (reader for value in node.outputs for reader in value.consumers())
+        if node.op_type not in ("Conv", "MatMul", "Gemm") and after.issuperset(readers):
+            after.add(node)
+            yield node, "the decoding of boxes"
+
+
 def measured(peaks: Peaks, usual: int) -> Hazards:
     """Tensors that come close to FP16's limits. Inputs after the first `usual` are flat, and rightly give zeros."""
     for value, seen in peaks.items():

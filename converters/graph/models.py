@@ -58,3 +58,20 @@ def with_outputs(model: ir.Model, names: Iterable[str]) -> ir.Model:
     result = model.clone()
     values = values_of(result)
     return set_outputs(result, {name: values[name] for name in names})
+
+
+def to_float32(model: ir.Model) -> ir.Model:
+    """Changes FP16 and FP64 to FP32, in place. Tracing makes FP64 of Python's floats, where torch computes in FP32."""
+    others = (ir.DataType.FLOAT16, ir.DataType.DOUBLE)
+    for value in ir.convenience.create_value_mapping(model.graph).values():
+        if value.const_value is not None and value.const_value.dtype in others:
+            value.const_value = ir.tensor(value.const_value.numpy().astype("float32"), name=value.name)
+        if value.dtype in others:
+            value.type = ir.TensorType(ir.DataType.FLOAT)
+    for node in ir.traversal.RecursiveGraphIterator(model.graph):
+        for name, given in list(node.attributes.items()):
+            if name in ("to", "dtype") and given.value in others:
+                node.attributes[name] = ir.AttrInt64(name, ir.DataType.FLOAT)
+            elif given.type == ir.AttributeType.TENSOR and given.value.dtype in others:
+                node.attributes[name] = ir.AttrTensor(name, ir.tensor(given.value.numpy().astype("float32")))
+    return model

@@ -50,6 +50,8 @@ def _lower(model: ir.Model, version: int) -> ir.Model:
         elif node.op_type.startswith("Reduce") and node.op_type != "ReduceSum" and axes is not None:
             node.attributes["axes"] = ir.AttrInt64s("axes", axes.tolist())
             node.resize_inputs(1)
+        elif node.op_type == "GridSample" and attribute(node, "mode") in ("linear", "cubic"):
+            node.attributes["mode"] = ir.AttrString("mode", f"bi{attribute(node, 'mode')}")
         _drop_newer_attributes(node, version)
     return result
 

@@ -3,9 +3,15 @@
 from edgesdk.converters.heads.anchor_based import AnchorBasedKind
 from edgesdk.converters.heads.anchor_free import AnchorFreeKind
 from edgesdk.converters.heads.kind import HeadKind
-from edgesdk.heads import AnyHead
+from edgesdk.converters.heads.yolox import YoloxKind
 from edgesdk.heads.anchor_based import AnchorBased
 from edgesdk.heads.anchor_free import AnchorFree
+from edgesdk.heads.grid import GridHead
+from edgesdk.heads.yolox import Yolox
 
-KINDS: dict[type[AnyHead], HeadKind] = {AnchorBased: AnchorBasedKind(), AnchorFree: AnchorFreeKind()}
-"""In the order in which a graph is tried."""
+KINDS: dict[type[GridHead], HeadKind] = {
+    AnchorBased: AnchorBasedKind(),
+    AnchorFree: AnchorFreeKind(),
+    Yolox: YoloxKind(),
+}
+"""The heads that predict from a grid, in the order in which a graph is tried."""

@@ -35,11 +35,11 @@ class AnchorBasedKind(HeadKind):
             anchors = np.round(sizes / np.maximum(factors, 1e-30), 3)
             name, first_row = f"level{stride}", end_row
             levels.append(Level(stride, name, name, tuple(map(tuple, anchors.tolist()))))
-            channels[name] = (tensor, 0, width)
+            channels[name] = [(tensor, 0, width)]
         yield Reading(AnchorBased(per_anchor - FIRST_CLASS, tuple(levels)), DecodedLayout("objectness"), channels)
 
-    def family(self, head: GridHead) -> Family:
-        if head.num_classes == 1:
+    def family(self, reading: Reading) -> Family:
+        if reading.head.num_classes == 1:
             raise ConversionError(
                 "With one class, YOLOv7 scores by objectness alone and YOLOv5 multiplies it by the class score, and "
                 "this model does not record which it is. Pass --family yolov5 or --family yolov7."
@@ -64,7 +64,7 @@ class AnchorBasedKind(HeadKind):
         is_plain = nodes[-1].op_type == "Conv" and attribute(nodes[-1], "group", 1) == 1
         return nodes[-1:] if is_plain and head.num_classes >= _MIN_SPARSE_CLASSES else ()
 
-    def gate(self, new: Builder, head: GridHead, level: Level, part: Sequence[ir.Node]) -> str:
+    def gate(self, new: Builder, head: GridHead, level: Level, part: Sequence[ir.Node], scores: ir.Value) -> str:
         (features, *fixed), name = part[0].inputs, f"objectness{level.stride}"
         arrays = (array for array in map(constant, fixed) if array is not None)
         rows = (array[OBJECTNESS :: FIRST_CLASS + head.num_classes] for array in arrays)

@@ -1,4 +1,4 @@
-"""Converting the head of YOLOv8 and later."""
+"""Converting the head of YOLOv6, and of YOLOv8 and later."""
 
 from collections.abc import Iterator, Sequence
 
@@ -30,17 +30,19 @@ class AnchorFreeKind(HeadKind):
                 if shape == (rows, columns)
             ]
             layouts += [DecodedLayout("best", corners=True, best_rows=rows)] if columns == 6 else []
+            # YOLOv6 has a column of ones in the place of objectness.
+            layouts += [DecodedLayout("objectness")] if (rows, columns) == (maps.cells, 5 + classes) else []
             levels = tuple(Level(stride, f"scores{stride}", f"boxes{stride}") for stride in maps.names)
             channels = {
-                name: (maps.names[level.stride][which], start, end)
+                name: [(maps.names[level.stride][which], start, end)]
                 for level in levels
                 for name, (which, start, end) in ((level.boxes, boxes), (level.scores, scores))
             }
             if boxes[2] % 4 == 0:
                 yield from (Reading(AnchorFree(classes, levels, boxes[2] // 4), each, channels) for each in layouts)
 
-    def family(self, head: GridHead) -> Family:
-        return "ultralytics"
+    def family(self, reading: Reading) -> Family:
+        return "yolov6" if reading.layout.kind == "objectness" else "ultralytics"
 
     def decode(self, new: Builder, head: GridHead, rules: Rules, values: ir.Value, grid: Array) -> Sequence[ir.Value]:
         centres, strides = grid[:2], grid[2:3]
@@ -54,7 +56,7 @@ class AnchorFreeKind(HeadKind):
     def sparse_part(self, head: GridHead, nodes: Sequence[ir.Node]) -> Sequence[ir.Node]:
         return nodes
 
-    def gate(self, new: Builder, head: GridHead, level: Level, part: Sequence[ir.Node]) -> str:
+    def gate(self, new: Builder, head: GridHead, level: Level, part: Sequence[ir.Node], scores: ir.Value) -> str:
         return level.scores
 
 

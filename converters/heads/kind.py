@@ -1,7 +1,7 @@
-"""What conversion needs to know about a kind of head."""
+"""What conversion needs to know about a kind of head that predicts from a grid."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import onnx_ir as ir
@@ -10,8 +10,11 @@ from edgesdk.converters.graph.builder import Builder
 from edgesdk.converters.heads.source_output import DecodedLayout
 from edgesdk.converters.importers.families import Family
 from edgesdk.heads import AnyHead
+from edgesdk.heads.anchor_based import AnchorBased
+from edgesdk.heads.anchor_free import AnchorFree
 from edgesdk.heads.grid import GridHead, Level
 from edgesdk.heads.rules import Rules
+from edgesdk.heads.yolox import Yolox
 from edgesdk.system.arrays import Array, Floats
 
 
@@ -29,10 +32,20 @@ class Maps(NamedTuple):
 class Reading(NamedTuple):
     """One way to read the head."""
 
+    head: AnchorBased | AnchorFree | Yolox
+    layout: DecodedLayout
+    channels: Mapping[str, Sequence[tuple[str, int, int]]]
+    """For each output of the cut graph, the tensors that make it up, and the range of channels of each."""
+
+
+class Found(NamedTuple):
+    """A model, cut at its head."""
+
+    network: ir.Model
     head: AnyHead
     layout: DecodedLayout
-    channels: Mapping[str, tuple[str, int, int]]
-    """For each output of the cut graph, the tensor that holds it and the range of its channels."""
+    family: Callable[[], Family]
+    """For a model that does not name its framework."""
 
 
 class HeadKind(ABC):
@@ -41,7 +54,7 @@ class HeadKind(ABC):
         """Each head of this kind that the shapes allow. `decoded` is the model's own output."""
 
     @abstractmethod
-    def family(self, head: GridHead) -> Family:
+    def family(self, reading: Reading) -> Family:
         """For a model that does not name its framework."""
 
     @abstractmethod
@@ -53,8 +66,8 @@ class HeadKind(ABC):
 
     @abstractmethod
     def sparse_part(self, head: GridHead, nodes: Sequence[ir.Node]) -> Sequence[ir.Node]:
-        """Of the convolutions and activations that end in a level's `boxes`, the last ones, which the gate can skip."""
+        """Of the convolutions and activations that end in a level's deferred output, those that the gate can skip."""
 
     @abstractmethod
-    def gate(self, new: Builder, head: GridHead, level: Level, part: Sequence[ir.Node]) -> str:
+    def gate(self, new: Builder, head: GridHead, level: Level, part: Sequence[ir.Node], scores: ir.Value) -> str:
         """The name of the value that holds the level's gate without `part`. It may add nodes for that."""

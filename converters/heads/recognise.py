@@ -4,85 +4,108 @@ Names prove nothing in a fork. So the graph is searched for the last feature map
 their shapes allow is decoded, and the one that reproduces the model's own output is taken.
 """
 
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 import onnx_ir as ir
 
+from edgesdk.bundle.manifest import PixelFormat
 from edgesdk.bundle.probe import probe_pixels
 from edgesdk.converters.graph.builder import Builder
 from edgesdk.converters.graph.models import set_outputs, values_of, with_outputs
 from edgesdk.converters.graph.nodes import dims, maker, name_of, operands
 from edgesdk.converters.graph.running import Reference
 from edgesdk.converters.heads import KINDS
-from edgesdk.converters.heads.kind import Maps, Reading
+from edgesdk.converters.heads.kind import Found, Maps, Reading
 from edgesdk.converters.inputs.pixels import source_tensor
+from edgesdk.converters.rewrites.parts import join_channels
 from edgesdk.errors import ConversionError
 from edgesdk.evaluation.agreement import decode_cells
 from edgesdk.heads.rules import Rules
 from edgesdk.system.arrays import Floats
 
 _RESHAPING = {"Reshape", "Flatten", "Transpose"}
-_SUPPORTED = (
-    "edgesdk reads the anchor-based heads of YOLOv5 and YOLOv7, and the anchor-free heads of YOLOv8 to YOLO26, "
-    "from a model whose first output is its decoded boxes"
+_WAY_OUT = (
+    "edgesdk knows the heads of YOLOv5 to YOLO26, YOLOX, RT-DETR and RF-DETR. If this model ends in boxes and scores, "
+    "state their form with --layout, such as --layout xyxy,scores"
+)
+_NOT_DECODED = (
+    "The model's output, of shape {}, is not decoded, so it records no anchors. Convert the .pt file with --source, or "
+    "export again with decoding (for YOLOv7, --grid)."
 )
 
 MapsByStride = dict[int, list[str]]
 
 
-def recognise_head(model: ir.Model) -> Reading:
+def recognise_head(model: ir.Model, form: PixelFormat) -> Found:
+    """`form` is that of the pixels to try it on."""
     decoded = _decoded_output(model)
     output, (_, channels, *size) = name_of(decoded), dims(model.graph.inputs[0])
     boundaries = _find_boundaries(decoded, size)
     maps = [name for boundary in boundaries for names in boundary.values() for name in names]
-    values = Reference(with_outputs(model, [output, *maps]))(source_tensor(probe_pixels((1, 3, *size)), channels))
+    probe = source_tensor(probe_pixels((1, 3, *size)), channels, form)
+    values = Reference(with_outputs(model, [output, *maps]))(probe)
     if not all(np.isfinite(value).all() for value in values.values()):
         raise ConversionError("The model's own output holds NaN or infinity. Its training probably diverged.")
+    answer = values[output].reshape(1, *dims(decoded)[-2:])
 
     def excess(reading: Reading) -> float:
-        outputs = {name: values[tensor][:, start:end] for name, (tensor, start, end) in reading.channels.items()}
-        return reading.layout.deviation(values[output], decode_cells(outputs, reading.head, Rules()), Rules()).excess
+        outputs = {
+            name: np.hstack([values[tensor][:, start:end] for tensor, start, end in parts])
+            for name, parts in reading.channels.items()
+        }
+        ours = decode_cells(outputs, reading.head, Rules())
+        return reading.layout.deviation(reading.layout.arrange([answer]), ours, Rules()).excess
 
-    readings = [reading for boundary in boundaries for reading in _readings(boundary, values, values[output])]
+    readings = [reading for boundary in boundaries for reading in _readings(boundary, values, answer)]
     for reading in readings:
-        if excess(reading) <= 1:
-            return reading
+        if excess(reading) <= 1 and len(dims(decoded)) == 3:
+            family = functools.partial(KINDS[type(reading.head)].family, reading)
+            return Found(_cut_at_head(model, reading), reading.head, reading.layout, family)
+    if any(_is_raw(answer, [values[name] for names in each.values() for name in names]) for each in boundaries):
+        raise ConversionError(_NOT_DECODED.format(dims(decoded)))
     if any(len(names) > 2 for names in boundaries[0].values()) and not readings:
         raise ConversionError(
             "This head predicts more than boxes and classes, as segmentation, pose and oriented-box models do. "
-            f"{_SUPPORTED}."
+            f"{_WAY_OUT}."
         )
-    raise ConversionError(f"No known decoding reproduces this model's output of shape {dims(decoded)}. {_SUPPORTED}.")
+    raise ConversionError(f"No known decoding reproduces this model's output of shape {dims(decoded)}. {_WAY_OUT}.")
 
 
-def cut_at_head(model: ir.Model, reading: Reading) -> ir.Model:
+def _is_raw(answer: Floats, maps: Sequence[Floats]) -> bool:
+    """Whether it holds only the values of these maps, or their sigmoids."""
+    if sum(each.size for each in maps) != answer.size:
+        return False
+    raw, given = np.sort(np.concatenate(maps, axis=None)), np.sort(answer, axis=None)
+    return any(np.allclose(given, form, atol=1e-4) for form in (raw, 0.5 + np.tanh(raw / 2) / 2))
+
+
+def _cut_at_head(model: ir.Model, reading: Reading) -> ir.Model:
     result, new = model.clone(), Builder("head/")
-    values = values_of(result)
-    outputs = {
-        name: values[tensor]
-        if end - start == dims(values[tensor])[1]
-        else new.Slice(values[tensor], [start], [end], [1])
-        for name, (tensor, start, end) in reading.channels.items()
-    }
+    values, outputs = values_of(result), {}
+    for name, spans in reading.channels.items():
+        parts = [
+            values[tensor] if end - start == dims(values[tensor])[1] else new.Slice(values[tensor], [start], [end], [1])
+            for tensor, start, end in spans
+        ]
+        outputs[name] = join_channels(new, parts)
     result.graph.extend(new.nodes)
     return set_outputs(result, outputs)
 
 
 def _decoded_output(model: ir.Model) -> ir.Value:
-    first, ranks = model.graph.outputs[0], [len(dims(output)) for output in model.graph.outputs]
-    if ranks[0] == 2:
+    first, *others = model.graph.outputs
+    if len(dims(first)) == 2 and dims(first)[0] == 1:
         raise ConversionError(
             f"This is a classifier, not a detector: its output has shape {dims(first)}. "
             "To name a detector's boxes with it, pass it as --classifier."
         )
-    if ranks[0] != 3:
-        raise ConversionError(
-            f"The model's output, of shape {dims(first)}, is not decoded, so it records no anchors. "
-            "Convert the .pt file, or export again with decoding (for YOLOv7, --grid)."
-        )
-    if 4 in ranks:
-        raise ConversionError(f"This is a segmentation model: it also puts out mask prototypes. {_SUPPORTED}.")
+    if len(dims(first)) > 3:
+        raise ConversionError(_NOT_DECODED.format(dims(first)))
+    if others or len(dims(first)) < 2 or not all(dims(first)):
+        shapes = [dims(output) for output in model.graph.outputs]
+        raise ConversionError(f"No known head has outputs of shapes {shapes}. {_WAY_OUT}.")
     return first
 
 

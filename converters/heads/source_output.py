@@ -1,6 +1,7 @@
 """Reading a source model's own decoded output, and holding our decoding against it."""
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -28,6 +29,8 @@ class DecodedLayout:
     corners: bool = False
     """Boxes are x1, y1, x2, y2 and not centre and size."""
     best_rows: int | None = None
+    arrange: Callable[[Sequence[Floats]], Floats] = operator.itemgetter(0)
+    """From the source's outputs to that one array, as its own post-processing would go."""
 
     def cells(self, output: Floats, rules: Rules) -> Cells:
         rows = output[0].T if self.transposed else output[0]
@@ -43,7 +46,11 @@ class DecodedLayout:
             rows = output[0]
         else:
             boxes, scores = self.cells(output, rules)
-            rows = np.column_stack([boxes, scores.max(axis=1), scores.argmax(axis=1)])
+            if rules.multi_label:
+                cells, labels = np.nonzero(scores > rules.conf)
+            else:
+                cells, labels = np.arange(len(scores)), scores.argmax(axis=1)
+            rows = np.column_stack([boxes[cells], scores[cells, labels], labels])
         return np.ascontiguousarray(rows[rows[:, 4] > rules.conf], np.float32)
 
     def detections(self, output: Floats, placement: Placement, names: Sequence[str], rules: Rules) -> Detections:

@@ -21,6 +21,7 @@ from edgesdk.converters.heads import KINDS
 from edgesdk.converters.packing import add_graph
 from edgesdk.converters.rewrites.parts import Convolution, Window
 from edgesdk.errors import VerificationError
+from edgesdk.heads.grid import GridHead
 from edgesdk.inference.sparse_head import BRANCH_OUTPUT
 from edgesdk.runtimes import CPU_BACKENDS
 
@@ -33,9 +34,11 @@ _ACTIVATIONS = {"Sigmoid", "Mul", "Relu", "LeakyRelu", "HardSwish", "HardSigmoid
 def add_sparse_head(bundle: Bundle, network: ir.Model) -> Bundle:
     """The bundle with a trunk and branches for CPUs. Levels with little to save stay whole."""
     head, trunk, new = bundle.manifest.head, network.clone(), Builder("sparse/")
+    if not isinstance(head, GridHead):
+        return bundle
     kind, values = KINDS[type(head)], values_of(trunk)
     outputs, sparse_levels = [name_of(output) for output in trunk.graph.outputs], []
-    chains = [_last_layers(values[level.boxes]) for level in head.levels]
+    chains = [_last_layers(values[level.deferred]) for level in head.levels]
     for level, chain in zip(head.levels, chains, strict=True):
         branch = kind.sparse_part(head, chain) if chain else ()
         if (dense_flops := sum(map(node_flops, branch))) < 2 * _CALL_FLOPS:
@@ -45,13 +48,19 @@ def add_sparse_head(bundle: Bundle, network: ir.Model) -> Bundle:
         dense, patches = _dense_graph(branch), _patch_graph(branch, window)
         most_cells = _PATCHES_PER_CALL * int(dense_flops // (_CALL_FLOPS + sum(map(node_flops, patches.graph))))
         features = new.Transpose(source(branch[0]), perm=[0, 2, 3, 1], name=f"features{level.stride}")
-        sparse = SparseLevel(level.stride, name_of(features), kind.gate(new, head, level, branch), window, most_cells)
+        sparse = SparseLevel(
+            level.stride,
+            name_of(features),
+            kind.gate(new, head, level, branch, values[level.scores]),
+            window,
+            most_cells,
+        )
 
         bundle = add_graph(bundle, sparse.dense_graph, "fp32", dense, CPU_BACKENDS)
         if most_cells:
             _check_patches(dense, patches, sparse, (height, width, channels))
             bundle = add_graph(bundle, sparse.patch_graph, "fp32", patches, CPU_BACKENDS)
-        outputs = [*(name for name in outputs if name != level.boxes), sparse.gate, sparse.features]
+        outputs = [*(name for name in outputs if name != level.deferred), sparse.gate, sparse.features]
         sparse_levels.append(sparse)
     if not sparse_levels:
         return bundle

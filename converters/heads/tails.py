@@ -10,20 +10,19 @@ from edgesdk.converters.graph.builder import Builder
 from edgesdk.converters.graph.models import set_outputs, values_of
 from edgesdk.converters.heads import KINDS
 from edgesdk.heads.grid import GridHead, Level
+from edgesdk.heads.rows import BOXES, SCORES
 from edgesdk.inference.top_cells import TOP_CELLS_OUTPUTS
-from edgesdk.system.arrays import Array
+from edgesdk.system.arrays import Array, Size
 
 # An object lights about ten cells. A frame with more than this many is fetched in full.
 MOST_TOP_CELLS = 512
 
 
-def top_cells_tail(manifest: Manifest) -> bytes:
+def top_cells_tail(head: GridHead, size: Size) -> bytes:
     """To be appended to a detector's bytes. See `edgesdk.inference.top_cells` for its outputs."""
-    head, new = manifest.head, Builder("shortlist/")
-    maps = {
-        name: ir.val(name, ir.DataType.FLOAT, shape) for name, shape in head.outputs(manifest.geometry.size).items()
-    }
-    length = min(MOST_TOP_CELLS, max(len(_grid(manifest)[0]) // 4, 1))
+    new = Builder("shortlist/")
+    maps = {name: ir.val(name, ir.DataType.FLOAT, shape) for name, shape in head.outputs(size).items()}
+    length = min(MOST_TOP_CELLS, max(sum(head.cell_counts(size)) // 4, 1))
     columns = _columns(new, head, maps)
     ranking = new.rows(columns, head.gate.start, len(head.gate))
     best, indices = new.several("TopK", 2, new.ReduceMax(ranking, axes=[0]), [length], axis=1)
@@ -42,10 +41,15 @@ def top_cells_tail(manifest: Manifest) -> bytes:
 def with_decoding(detector: ir.Model, manifest: Manifest) -> ir.Model:
     """A copy that gives `boxes`, as corners in pixels of the input, and `scores` by class: a row for every cell."""
     result, head, new = detector.clone(), manifest.head, Builder("decoding/")
-    columns = _columns(new, head, values_of(result))
-    *corners, scores = KINDS[type(head)].decode(new, head, manifest.rules, columns, _grid(manifest))
-    matrices = {"boxes": new.Concat(*corners, axis=0), "scores": scores}
-    outputs = {name: new.Unsqueeze(new.Transpose(matrix, perm=[1, 0]), [0]) for name, matrix in matrices.items()}
+    values = values_of(result)
+    if isinstance(head, GridHead):
+        columns, grid = _columns(new, head, values), _grid(head, manifest.geometry.size)
+        *corners, scores = KINDS[type(head)].decode(new, head, manifest.rules, columns, grid)
+        matrices = {BOXES: new.Concat(*corners, axis=0), SCORES: scores}
+        outputs = {name: new.Unsqueeze(new.Transpose(matrix, perm=[1, 0]), [0]) for name, matrix in matrices.items()}
+    else:
+        outputs = {BOXES: values[BOXES], SCORES: new.Sigmoid(values[SCORES]) if head.logits else values[SCORES]}
+        values[SCORES].name = "logits"
     result.graph.extend(new.nodes)
     return set_outputs(result, outputs)
 
@@ -62,10 +66,10 @@ def _columns(new: Builder, head: GridHead, maps: Mapping[str, ir.Value]) -> ir.V
     return new.Concat(*(new.Concat(*parts, axis=0) if parts[1:] else parts[0] for parts in levels), axis=1)
 
 
-def _grid(manifest: Manifest) -> Array:
+def _grid(head: GridHead, size: Size) -> Array:
     """A column for each cell, in pixels: its centre's x and y, its stride, and its anchor's width and height."""
     parts = []
-    for level in manifest.head.levels:
-        y, x = (np.indices(level.grid(manifest.geometry.size)[1:]).reshape(2, -1) + 0.5) * level.stride
+    for level in head.levels:
+        y, x = (np.indices(level.grid(size)[1:]).reshape(2, -1) + 0.5) * level.stride
         parts += [np.stack(np.broadcast_arrays(x, y, level.stride, *anchor)) for anchor in level.anchors or [(0, 0)]]
     return np.hstack(parts)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from edgesdk.bundle import Bundle, read_bundle
+from edgesdk.bundle.summary import describe_accuracy, describe_input
 from edgesdk.converters.html_report.comparison import Comparison
 from edgesdk.converters.html_report.writing import Verdict, write_page
 from edgesdk.converters.inputs.samples import labels_for, spread
@@ -52,6 +53,9 @@ def write_conversion_page(
         f"In FP32 the bundle gives the source model's answers: every box within {box_error:.2g} px and every score "
         f"within {score_error:.2g} (0.1 px and 0.001 are allowed)."
     ]
+    lines.append(f"The input that was assumed: {describe_input(manifest.geometry, manifest.pixels)}.")
+    if findings["accuracy"]:
+        lines.append(f"It scores {describe_accuracy(findings['accuracy'])}.")
     for gate in findings["int8"]:
         map50, recall = (gate[key]["after"] - gate[key]["before"] for key in ("map50", "recall"))
         lines.append(

@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 from edgesdk.converters.importers.checkpoint import Checkpoint
+from edgesdk.converters.importers.families import Family
 from edgesdk.converters.importers.onnx_file import OnnxFile
 from edgesdk.converters.importers.replacement import GivenHook, hook_address, load_hook
 from edgesdk.converters.importers.source import SourceModel
@@ -12,7 +13,11 @@ from edgesdk.errors import ConversionError, MissingExtraError
 
 
 def open_model(
-    model: object, source: Path | None = None, nms_free: bool = False, replace: GivenHook = None
+    model: object,
+    source: Path | None = None,
+    nms_free: bool = False,
+    replace: GivenHook = None,
+    family: Family | None = None,
 ) -> SourceModel:
     """`source` is the folder of a checkpoint's code. `nms_free` picks that head where a model has two."""
     if isinstance(model, str | os.PathLike):
@@ -20,15 +25,15 @@ def open_model(
         if not path.is_file():
             raise ConversionError(f"There is no file {path}. Give a .pt, .safetensors or .onnx file.")
         if path.suffix.lower() == ".onnx":
-            return OnnxFile(path)
+            return OnnxFile(path, family)
     if importlib.util.find_spec("torch") is None:
         raise MissingExtraError.needing("torch", ImportError("Only ONNX files convert without torch"))
     if isinstance(model, str | os.PathLike):
         if path.suffix.lower() != ".safetensors":
-            return Checkpoint(path, source, nms_free, hook_address(replace))
+            return Checkpoint(path, source, nms_free, hook_address(replace), family)
         from edgesdk.zoo import load_checkpoint
 
         model = load_checkpoint(path)
     from edgesdk.converters.importers.torch_module import TorchModule
 
-    return TorchModule.copy_of(model, nms_free, load_hook(replace))
+    return TorchModule.copy_of(model, nms_free, load_hook(replace), family)

@@ -14,7 +14,8 @@ import numpy as np
 import onnx_ir as ir
 
 from edgesdk import errors
-from edgesdk.converters.findings import Rewrite
+from edgesdk.converters.findings import Rewrite, some_of
+from edgesdk.converters.importers.families import Family
 from edgesdk.converters.importers.source import Facts, SourceModel
 from edgesdk.errors import ConversionError
 from edgesdk.system.arrays import Floats
@@ -25,9 +26,12 @@ _WORKER = "edgesdk.converters.importers.checkpoint_worker"
 class Checkpoint(SourceModel):
     """Requests and replies are lines of JSON; graphs and tensors pass through files in the child's folder."""
 
-    def __init__(self, path: Path, source: Path | None, nms_free: bool, replace: str | None = None) -> None:
+    def __init__(
+        self, path: Path, source: Path | None, nms_free: bool, replace: str | None = None, family: Family | None = None
+    ) -> None:
         if source is not None and not source.is_dir():
             raise ConversionError(f"--source {source} is not a folder. Give the folder of the code that trained it.")
+        self._source = source
         with contextlib.ExitStack() as resources:
             self._folder = Path(resources.enter_context(tempfile.TemporaryDirectory(prefix="edgesdk-")))
             self._log = self._folder / "worker.log"
@@ -44,20 +48,27 @@ class Checkpoint(SourceModel):
             resources.enter_context(self._worker)
             resources.callback(self._worker.kill)
             folder = source and str(source.resolve())
-            facts = self._ask("load", path=str(path.absolute()), source=folder, nms_free=nms_free, replace=replace)
+            facts = self._ask(
+                "load", path=str(path.absolute()), source=folder, nms_free=nms_free, replace=replace, family=family
+            )
             self.facts = msgspec.convert(facts, Facts)
             self._resources = resources.pop_all()
 
     def export(self, width: int, height: int, batch: int = 1) -> ir.Model:
-        records = self._ask("export", width=width, height=height, batch=batch, into="model.onnx")
+        records, self.unused_weights = self._ask("export", width=width, height=height, batch=batch, into="model.onnx")
         self.substitutions = msgspec.convert(records, list[Rewrite])
+        if self.unused_weights and self._source is None:
+            raise ConversionError(
+                f"The installed code never runs these layers of the checkpoint: {some_of(self.unused_weights)}. It was "
+                "probably trained with a changed copy of its framework. Pass the folder of that code as --source."
+            )
         return ir.load(self._folder / "model.onnx")
 
-    def run(self, tensor: Floats) -> Floats:
+    def run(self, tensor: Floats) -> list[Floats]:
         np.save(self._folder / "tensor.npy", tensor)
-        self._ask("run", file="tensor.npy")
-        output: Floats = np.load(self._folder / "tensor.npy")
-        return output
+        self._ask("run", file="tensor.npy", into="outputs.npz")
+        with np.load(self._folder / "outputs.npz") as outputs:
+            return list(outputs.values())
 
     def first_misexported(self, tensor: Floats) -> str | None:
         np.save(self._folder / "tensor.npy", tensor)

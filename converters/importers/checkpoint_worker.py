@@ -13,6 +13,7 @@ import onnx_ir as ir
 import yaml
 from torch import nn
 
+from edgesdk.converters.importers.families import Family
 from edgesdk.converters.importers.fork_code import ForkCode, forbid_network_and_installers
 from edgesdk.converters.importers.frameworks import unwrap
 from edgesdk.converters.importers.replacement import load_hook
@@ -25,23 +26,23 @@ from edgesdk.errors import ConversionError, EdgeSDKError
 class Worker:
     model: TorchModule
 
-    def load(self, path: str, source: str | None, nms_free: bool, replace: str | None) -> object:
+    def load(self, path: str, source: str | None, nms_free: bool, replace: str | None, family: Family | None) -> object:
         with ForkCode(Path(source) if source else None) as code:
             contents = load_checkpoint(Path(path), code)
-            self.model = TorchModule(_network(contents, path), nms_free, load_hook(replace))
+            self.model = TorchModule(_network(contents, path), nms_free, load_hook(replace), family)
         facts = self.model.facts
         facts.imgsz = _trained_size(contents, Path(path)) or facts.imgsz
         return msgspec.to_builtins(facts)
 
     def export(self, width: int, height: int, batch: int, into: str) -> object:
         ir.save(self.model.export(width, height, batch), into)
-        return msgspec.to_builtins(self.model.substitutions)
+        return msgspec.to_builtins(self.model.substitutions), self.model.unused_weights
 
     def inspect(self, file: str) -> str | None:
         return self.model.first_misexported(np.load(file))
 
-    def run(self, file: str) -> None:
-        np.save(file, self.model.run(np.load(file)))
+    def run(self, file: str, into: str) -> None:
+        np.savez(into, *self.model.run(np.load(file)))
 
 
 def _network(contents: object, path: str) -> nn.Module:

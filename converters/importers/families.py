@@ -1,24 +1,58 @@
-"""Each family's own defaults for turning scores into detections."""
+"""Each family's own way to prepare a frame, and to turn scores into detections."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import msgspec
 
+from edgesdk.bundle.manifest import PixelFormat, Resize
 from edgesdk.heads.base import Head
 from edgesdk.heads.rules import Rules
 
-Family = Literal["ultralytics", "yolov5", "yolov7", "classic", "generic"]
+Family = Literal[
+    "ultralytics",
+    "yolov5",
+    "yolov6",
+    "yolov7",
+    "yolov9",
+    "yolox",
+    "rt-detr",
+    "rf-detr",
+    "ultralytics-rt-detr",
+    "classic",
+    "generic",
+]
+IMAGENET = PixelFormat(mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225))
 
-_RULES: dict[Family, Rules] = {
-    "ultralytics": Rules(iou=0.7),
-    "yolov5": Rules(max_det=1000, box_mapping="nominal"),
-    "yolov7": Rules(box_mapping="nominal"),
-    "classic": Rules(box_mapping="nominal"),  # YOLOv5 or YOLOv7, where it does not matter which
-    "generic": Rules(),
+
+class Defaults(NamedTuple):
+    rules: Rules
+    resize: Resize = "letterbox"
+    antialias: bool = False
+    pixels: PixelFormat = PixelFormat()
+    layout: str | None = None
+    """That of its outputs, where the boxes are decoded in the graph."""
+
+
+_NOMINAL, _DETR = Rules(box_mapping="nominal"), Rules(nms="none", multi_label=True)
+DEFAULTS: dict[Family, Defaults] = {
+    "ultralytics": Defaults(Rules(iou=0.7)),
+    "yolov5": Defaults(Rules(max_det=1000, box_mapping="nominal")),
+    "yolov6": Defaults(Rules(max_det=1000, box_mapping="nominal")),
+    "yolov7": Defaults(_NOMINAL),
+    "yolov9": Defaults(Rules(max_det=1000, box_mapping="nominal")),
+    "yolox": Defaults(_NOMINAL, "top-left", pixels=PixelFormat("bgr", 255)),
+    "rt-detr": Defaults(_DETR, "stretch", antialias=True, layout="cxcywh,normalized,logits"),  # D-FINE and DEIM too
+    "rf-detr": Defaults(_DETR, "stretch", pixels=IMAGENET, layout="cxcywh,normalized,logits"),
+    # Releases that do not pick the best pairs in the model take each query's best class.
+    "ultralytics-rt-detr": Defaults(Rules(nms="none"), "stretch", layout="cxcywh,normalized,scores"),
+    "classic": Defaults(_NOMINAL),  # YOLOv5 or YOLOv7, where it does not matter which
+    "generic": Defaults(Rules()),
 }
 
 
 def family_rules(family: Family, head: Head, best_rows: int | None) -> Rules:
-    """`best_rows` is how many boxes an NMS-free head keeps."""
-    rules = msgspec.structs.replace(_RULES[family], objectness_only=family == "yolov7" and head.num_classes == 1)
+    """`best_rows` is how many boxes the model itself picks, with no NMS."""
+    rules = msgspec.structs.replace(
+        DEFAULTS[family].rules, objectness_only=family == "yolov7" and head.num_classes == 1
+    )
     return msgspec.structs.replace(rules, nms="none", multi_label=True, max_det=best_rows) if best_rows else rules

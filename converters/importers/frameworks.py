@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from edgesdk.converters.importers.families import Family
+from edgesdk.errors import ConversionError
 
 _WRAPPERS = {"YOLO", "AutoBackend", "AutoShape", "autoShape", "DetectMultiBackend"}
 
@@ -27,7 +28,9 @@ def unwrap(module: nn.Module) -> nn.Module:
 
 def head_of(module: nn.Module) -> Any:
     layers = getattr(module, "model", None)
-    return layers[-1] if isinstance(layers, nn.Sequential) else module
+    if isinstance(layers, nn.Sequential):
+        return layers[-1]
+    return module.detect if isinstance(getattr(module, "detect", None), nn.Module) else module
 
 
 def prepare(module: nn.Module, nms_free: bool) -> Family | None:
@@ -36,10 +39,25 @@ def prepare(module: nn.Module, nms_free: bool) -> Family | None:
     packages = [cls.__module__.split(".") for cls in type(module).__mro__]
     if any(package[0] == "ultralytics" for package in packages):
         _prepare_ultralytics(module, nms_free)
-        return "ultralytics"
+        return "ultralytics-rt-detr" if type(head_of(module)).__name__ == "RTDETRDecoder" else "ultralytics"
     for package in packages:
+        if package[:3] == ["torchvision", "models", "detection"]:
+            raise ConversionError(
+                f"{type(module).__name__} is a torchvision detector. It resizes frames and runs NMS inside, so its "
+                "output has no fixed shape. For a one-stage one, such as RetinaNet, FCOS or SSD, wrap its backbone and "
+                "head in a module that returns all boxes and scores, and state their form with --layout. A two-stage "
+                "one, such as Faster R-CNN, cannot be converted."
+            )
+        if package[0] == "yolox":
+            return "yolox"
+        if package[0] == "yolov6":
+            vars(module)["export"] = head_of(module).export = False
+            return "yolov6"
         if package[-2:] == ["models", "yolo"]:
             _prepare_classic(head_of(module))
+            if hasattr(head_of(module), "dfl"):
+                head_of(module).shape = None
+                return "yolov9"
             return _classic_family(sys.modules.get(".".join(package)))
     return "generic"
 

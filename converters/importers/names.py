@@ -12,10 +12,14 @@ from edgesdk.errors import OptionError
 GivenNames = Sequence[str] | str | os.PathLike[str] | None
 
 
+def known_names(given: GivenNames, recorded: tuple[str, ...] | None) -> tuple[str, ...] | None:
+    return recorded if given is None else class_names(_parse(given) if isinstance(given, str | os.PathLike) else given)
+
+
 def choose_names(
     given: GivenNames, recorded: tuple[str, ...] | None, count: int, option: str = "names"
 ) -> tuple[str, ...]:
-    names = recorded if given is None else class_names(_parse(given) if isinstance(given, str | os.PathLike) else given)
+    names = known_names(given, recorded)
     flag = f"--{option.replace('_', '-')} ({option}=)"
     if names is None:
         raise OptionError(f"This model records no class names. Pass its {count}, in training order, as {flag}.")

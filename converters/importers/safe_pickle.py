@@ -19,6 +19,9 @@ from edgesdk.errors import ConversionError, reported_as
 
 # Importing runs code too, so a pickle may name only these packages and those in the source folder.
 _MODEL_PACKAGES = {"edgesdk", "einops", "mmcv", "mmdet", "timm", "torch", "torchvision", "ultralytics", "yolov5"}
+_PLAIN_TYPES = (dict, float, frozenset, int, list, range, slice, tuple)
+# Where releases 8.0.0 to 8.0.135 kept their settings and losses. No layer is among them.
+_OLD_ULTRALYTICS = "ultralytics.yolo.utils."
 _FUNCTION_MODULES = {"torch.nn.functional", "torch._C._nn"}
 
 
@@ -36,6 +39,14 @@ def _bound_forward(layer: object, name: str) -> object:
     return getattr(layer, name)
 
 
+def _plain_type(name: str) -> type:
+    """With dill installed, a checkpoint asks for built-in types by name. Only those of plain data are given."""
+    for kind in (*_PLAIN_TYPES, set):
+        if kind.__name__ == name:
+            return kind
+    raise ConversionError(f"Refused: the checkpoint asks for the type {name!r}, which is not plain data.")
+
+
 def _refuse_construction(layer: nn.Module, *arguments: object) -> None:
     raise ConversionError(f"Refused: the checkpoint calls {type(layer).__name__}, and a saved layer is never called.")
 
@@ -45,11 +56,12 @@ def _plain_data() -> dict[str, Any]:
         "argparse.Namespace": argparse.Namespace,
         "builtins.getattr": _bound_forward,
         "collections.defaultdict": collections.defaultdict,
+        "dill._dill._load_type": _plain_type,
         "numpy.dtype": np.dtype,
         "numpy.ndarray": np.ndarray,
         "types.SimpleNamespace": types.SimpleNamespace,
     }
-    allowed |= {f"builtins.{kind.__name__}": kind for kind in (dict, float, frozenset, int, list, range, slice, tuple)}
+    allowed |= {f"builtins.{kind.__name__}": kind for kind in _PLAIN_TYPES}
     allowed |= {f"datetime.{name}": _Inert for name in ("date", "datetime", "timedelta")}
     for module in ("numpy.core.multiarray", "numpy._core.multiarray"):
         allowed[f"{module}.scalar"] = np.float64().__reduce__()[0]
@@ -66,7 +78,7 @@ def load_checkpoint(path: pathlib.Path, code: ForkCode) -> object:
     named = sorted(_named_globals(path))
     classes = [name for name in named if name not in plain]
     _check_before_importing(classes, code, path)
-    found = {name: code.find(*name.rsplit(".", 1)) if _may_import(name, code) else None for name in classes}
+    found = {name: _find(name, code) for name in classes}
     if missing := [name for name, value in found.items() if value is None]:
         raise ConversionError(_missing_code(missing, code, path))
     allowed = {name: plain[name] for name in named if name in plain}
@@ -91,6 +103,12 @@ def _named_globals(path: pathlib.Path) -> list[str]:
         )
     with reported_as(ConversionError, f"{path} is not a checkpoint that training wrote"):
         return torch.serialization.get_unsafe_globals_in_checkpoint(path)
+
+
+def _find(name: str, code: ForkCode) -> object | None:
+    if name.startswith(_OLD_ULTRALYTICS):
+        return _Inert
+    return code.find(*name.rsplit(".", 1)) if _may_import(name, code) else None
 
 
 def _may_import(name: str, code: ForkCode) -> bool:
@@ -120,7 +138,13 @@ def _not_a_layer(name: str, path: pathlib.Path) -> str:
 
 def _missing_code(names: list[str], code: ForkCode, path: pathlib.Path) -> str:
     packages = {name.partition(".")[0] for name in names}
-    if code.folder is not None:
+    if "__main__" in packages:
+        advice = (
+            "Those under __main__ were defined in the script that trained it, and loading them would run that script. "
+            "In that script, load the checkpoint and pass the module to edgesdk.convert. Or move the classes to a file "
+            "of their own, save the model again, and pass that file's folder as --source."
+        )
+    elif code.folder is not None:
         advice = f"They are not in {code.folder}: --source must be the fork that trained it, at that version."
     elif packages <= _MODEL_PACKAGES:
         advice = f"Run: pip install --upgrade {' '.join(sorted(packages))}. For a fork of it, pass --source FOLDER."

@@ -8,7 +8,7 @@ import msgspec
 import onnx_ir as ir
 
 from edgesdk.converters.findings import Rewrite
-from edgesdk.converters.graph.models import simplify
+from edgesdk.converters.graph.models import simplify, to_float32
 from edgesdk.converters.graph.opset import check_standard_operators, to_opset
 from edgesdk.converters.importers.families import Family
 from edgesdk.errors import ConversionError
@@ -22,7 +22,6 @@ _OTHER_TASKS = {
     "classify": "classification",
     "depth": "depth",
     "semantic": "segmentation",
-    "rtdetr": "DETR",
 }
 
 
@@ -43,6 +42,12 @@ class Facts(msgspec.Struct, kw_only=True):
     """For a classifier: the fields of `Classifier` that say how crops are made."""
     rules: dict[str, Any] = msgspec.field(default_factory=dict)
     """The model's own departures from its family's `Rules`."""
+    inputs: dict[str, Any] = msgspec.field(default_factory=dict)
+    """The same for its input, under the names of the options of `convert`."""
+    knows_input: bool = False
+    """Its own framework fixes how a frame is prepared, or it records that."""
+    class_slots: tuple[int, ...] | None = None
+    """The columns of its scores that `names` name, if some are spare."""
 
 
 class SourceModel(ABC):
@@ -51,14 +56,16 @@ class SourceModel(ABC):
     """A classifier that was saved with the detector."""
     substitutions: Sequence[Rewrite] = ()
     """What the last export swapped for something that can be traced."""
+    unused_weights: Sequence[str] = ()
+    """The layers with weights that did not run for the last export."""
 
     @abstractmethod
     def export(self, width: int, height: int, batch: int = 1) -> ir.Model:
         """The whole model, decoding included, for images of this size."""
 
     @abstractmethod
-    def run(self, tensor: Floats) -> Floats:
-        """The model's own decoded output."""
+    def run(self, tensor: Floats) -> list[Floats]:
+        """The model's own answer, as the outputs of the export."""
 
     def first_misexported(self, tensor: Floats) -> str | None:
         """The first layer whose exported form gives another output than the layer itself."""
@@ -72,7 +79,7 @@ def check_task(task: str) -> None:
     """Refuse what is not plain detection."""
     for word, kind in _OTHER_TASKS.items():
         if word in task.lower():
-            raise ConversionError(f"This is a {kind} model ({task}). edgesdk converts YOLO detectors of upright boxes.")
+            raise ConversionError(f"This is a {kind} model ({task}). edgesdk converts detectors of upright boxes.")
 
 
 def class_names(recorded: object) -> tuple[str, ...] | None:
@@ -93,4 +100,4 @@ def static_graph(trained: SourceModel, width: int, height: int, batch: int = 1) 
     """The whole model at one size: standard operators, opset 17, constants folded."""
     exported = trained.export(width, height, batch)
     check_standard_operators(exported)
-    return to_opset(simplify(exported))
+    return to_opset(simplify(to_float32(exported)))

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from edgesdk.converters.findings import USER_REPLACEMENT, Rewrite
 from edgesdk.converters.graph.divergence import EXACT
 from edgesdk.converters.importers.replacement import Hook
-from edgesdk.converters.importers.tracing import describe_layer, first_output, recording_inputs, tensors_in
+from edgesdk.converters.importers.tracing import describe_layer, recording_inputs, run_module, tensors_in
 from edgesdk.errors import ConversionError, OptionError, VerificationError, reported_as
 from edgesdk.system.arrays import relative_error
 
@@ -44,7 +44,7 @@ def _swap_children(parent: nn.Module, hook: Hook, prefix: str) -> Iterator[str]:
 def check_swaps(original: nn.Module, swapped: nn.Module, paths: Iterable[str], image: Tensor) -> list[Rewrite]:
     """Feed each pair what the original layer gets for this image."""
     with recording_inputs(original, paths) as inputs:
-        first_output(original, image)
+        run_module(original, image)
     records = []
     for path, arguments in inputs.items():
         layer = describe_layer(path, original.get_submodule(path))

@@ -20,27 +20,28 @@ from edgesdk.converters.graph.nodes import name_of
 from edgesdk.converters.graph.opset import OPSET, check_standard_operators
 from edgesdk.converters.graph.running import Reference
 from edgesdk.converters.importers.exportable import Exportable
+from edgesdk.converters.importers.families import Family
+from edgesdk.converters.importers.outputs import answer_among
 from edgesdk.errors import ConversionError
 from edgesdk.system.arrays import relative_error
 
 
-def first_output(module: nn.Module, image: Tensor) -> Tensor:
+def run_module(module: nn.Module, image: Tensor) -> object:
     try:
         with torch.no_grad():
-            return _first_tensor(module(image))
-    except ConversionError:
-        raise
+            return module(image)
     except Exception as error:
         size = f"{image.shape[-1]}x{image.shape[-2]}"
         layer = _innermost_layer(module, error)
         raise ConversionError(f"The model itself fails at {size}, in {layer}: {_first_line(error)}") from error
 
 
-def export_onnx(module: nn.Module, image: Tensor) -> tuple[ir.Model, list[Rewrite]]:
+def export_onnx(module: nn.Module, image: Tensor, family: Family | None = None) -> tuple[ir.Model, list[Rewrite]]:
     """The graph, and what had to be swapped to trace it."""
-    first_output(module, image)  # heads build their grids on the first call, and the trace should see constants
+    # Heads build their grids on the first call, and the trace should see constants.
+    places = _answer_places(run_module(module, image), family)
     try:
-        with module.register_forward_hook(lambda _module, _inputs, output: _first_tensor(output)):
+        with module.register_forward_hook(lambda _module, _inputs, output: _picked(output, places)):
             return _trace(module, (image,))
     except Exception as error:
         raise ConversionError(
@@ -52,7 +53,7 @@ def export_onnx(module: nn.Module, image: Tensor) -> tuple[ir.Model, list[Rewrit
 def first_misexported(original: nn.Module, exportable: nn.Module, example: Tensor, image: Tensor) -> str | None:
     """Trace on the example with every layer's output exposed, then run the trace and the original on the image."""
     with _recording_outputs(original) as expected:
-        first_output(original, image)
+        run_module(original, image)
     with _recording_outputs(exportable) as traced:
 
         def expose(*_: object) -> tuple[Tensor, ...]:
@@ -76,10 +77,22 @@ def tensors_in(output: object) -> Iterator[Tensor]:
             yield from tensors_in(item)
 
 
-def _first_tensor(output: object) -> Tensor:
-    for tensor in tensors_in(output):
-        return tensor
-    raise ConversionError(f"The model returns a {type(output).__name__}, not a tensor of decoded boxes.")
+def answer_of(module: nn.Module, image: Tensor, family: Family | None) -> tuple[Tensor, ...]:
+    output = run_module(module, image)
+    return _picked(output, _answer_places(output, family))
+
+
+def _answer_places(output: object, family: Family | None) -> list[int]:
+    shapes = [tuple(tensor.shape) for tensor in tensors_in(output)]
+    if not shapes:
+        raise ConversionError(f"The model returns a {type(output).__name__}, not a tensor of decoded boxes.")
+    names = [*map(str, output if isinstance(output, Mapping) else ()), *[""] * len(shapes)]
+    return answer_among(shapes, names, family)
+
+
+def _picked(output: object, places: list[int]) -> tuple[Tensor, ...]:
+    tensors = list(tensors_in(output))
+    return tuple(tensors[place] for place in places)
 
 
 def _trace(module: nn.Module, inputs: tuple[Any, ...]) -> tuple[ir.Model, list[Rewrite]]:
@@ -155,7 +168,7 @@ def _recording_outputs(module: nn.Module) -> Iterator[dict[str, Tensor]]:
 def _untraceable_layer(module: nn.Module, image: Tensor) -> str:
     """The exporter names only the operator, so descend into whichever layer fails on its own."""
     with recording_inputs(module, dict(module.named_modules())) as inputs:
-        first_output(module, image)
+        run_module(module, image)
     culprit = sound = ""
     for name, arguments in list(inputs.items())[1:]:  # in the order of their calls, so parents come first
         if (culprit and not name.startswith(f"{culprit}.")) or (sound and name.startswith(f"{sound}.")):

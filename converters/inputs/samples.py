@@ -39,11 +39,15 @@ def labels_for(manifest: Manifest, labelled: LabelledSet) -> LabelledSet:
     """The set under the first stage's classes. Before a classifier, a one-class detector finds every class."""
     if manifest.classifier is None or len(manifest.names) > 1:
         return labelled.in_order_of(manifest.names)
+    return as_one_class(labelled, manifest.names)
+
+
+def as_one_class(labelled: LabelledSet, names: Sequence[str]) -> LabelledSet:
     samples = [
         dataclasses.replace(sample, labels=tuple(label._replace(class_id=0) for label in sample.labels))
         for sample in labelled.samples
     ]
-    return LabelledSet(list(manifest.names), samples)
+    return LabelledSet(list(names), samples)
 
 
 def survey(files: Sequence[Path], bit_depth: int | None) -> tuple[list[Size], Exposure | None]:

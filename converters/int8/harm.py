@@ -1,6 +1,6 @@
 """Finding the layers that INT8 harms most."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +10,8 @@ from edgesdk.bundle.manifest import Manifest
 from edgesdk.converters.graph.running import Reference
 from edgesdk.converters.inputs.pixels import frame_pixels
 from edgesdk.converters.int8.mixing import Calibrated
-from edgesdk.evaluation.agreement import Cells, decode_cells
+from edgesdk.evaluation.agreement import Cells, paired_cells
+from edgesdk.system.arrays import Floats
 
 
 def rank_by_harm(
@@ -19,14 +20,14 @@ def rank_by_harm(
     """The layers, worst first, by what each does to scores and boxes when it alone is in INT8."""
     frames = [frame_pixels(file, manifest.geometry) for file in files]
 
-    def cells_of(model: ir.Model) -> list[Cells]:
-        run = Reference(model, optimize=True)
-        return [decode_cells(run(pixels), manifest.head, manifest.rules) for pixels in frames]
+    def outputs_of(model: ir.Model) -> list[Mapping[str, Floats]]:
+        return list(map(Reference(model, optimize=True), frames))
 
-    expected, harm = cells_of(calibrated.original), {}
+    expected, harm = outputs_of(calibrated.original), {}
     for done, layer in enumerate(calibrated.layers):
         on_layer(done)
-        harm[layer] = sum(map(_harm, expected, cells_of(calibrated.with_int8([layer]))))
+        runs = zip(expected, outputs_of(calibrated.with_int8([layer])), strict=True)
+        harm[layer] = sum(_harm(*paired_cells(*pair, manifest.head, manifest.rules)) for pair in runs)
     return sorted(harm, key=harm.__getitem__, reverse=True)
 
 

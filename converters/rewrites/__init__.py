@@ -3,6 +3,7 @@
 import onnx_ir as ir
 
 from edgesdk.converters.findings import Rewrite
+from edgesdk.converters.rewrites.channel_order import fold_channel_order
 from edgesdk.converters.rewrites.driver import apply_rules
 from edgesdk.converters.rewrites.dynamic_convolution import dynamic_convolution, one_hot
 from edgesdk.converters.rewrites.folds import fold_after, fold_before
@@ -20,7 +21,7 @@ STAGES = (
     # Folds come before the rules that take a convolution apart, and would hide it from them.
     (fold_after, repconv, fold_before),
     (fold_space_to_depth, convolve_before_upsampling, split_weights),
-    (linear_attention, fold_before),
+    (linear_attention, fold_channel_order, fold_before),
 )
 
 

@@ -3,11 +3,11 @@
 import bisect
 import contextlib
 import logging
-from collections.abc import Sequence
 
 import onnx_ir as ir
 
 from edgesdk.bundle import Bundle
+from edgesdk.bundle.manifest import PixelFormat
 from edgesdk.converters.graph.divergence import EXACT, first_divergence
 from edgesdk.converters.graph.models import serialize, with_outputs
 from edgesdk.converters.graph.nodes import layer, name_of
@@ -22,19 +22,17 @@ from edgesdk.system.arrays import Array, relative_error
 logger = logging.getLogger(__name__)
 
 
-def explain(
-    bundle: Bundle, name: str, source: SourceModel, backend: str, pixels: Array, *normalisation: Sequence[float]
-) -> str:
-    """A sentence to add to the error. `normalisation` is a classifier's mean and deviation."""
+def explain(bundle: Bundle, name: str, source: SourceModel, backend: str, pixels: Array, form: PixelFormat) -> str:
+    """A sentence to add to the error."""
     logger.info("Looking for the first layer that diverges.")
     shipped = read_graph(bundle, bundle.graph(name, "fp32", backend=""))
     try:
-        if culprit := source.first_misexported(source_tensor(pixels, source.facts.channels, *normalisation)):
+        if culprit := source.first_misexported(source_tensor(pixels, source.facts.channels, form)):
             return (
                 f"The first that diverges is {culprit}, which does not export as it runs: it may branch on its input's "
                 "values, or draw random numbers. Change it, or give an exportable form of it with --replace."
             )
-        plain = take_pixels(static_graph(source, pixels.shape[3], pixels.shape[2]), *normalisation)
+        plain = take_pixels(static_graph(source, pixels.shape[3], pixels.shape[2]), form)
         if culprit := first_divergence(plain, shipped, pixels, EXACT):
             return f"The first that diverges is layer {culprit}, after its rewrite. Convert with --no-rewrite."
         if culprit := _first_miscomputed(shipped, backend, pixels):

@@ -76,7 +76,7 @@ def _compare(
     manifest = bundle.manifest
     geometry, head, rules = manifest.geometry, manifest.head, manifest.rules
     pixels, placement = letterboxed(frame, geometry)
-    decoded = source.run(source_tensor(pixels, source.facts.channels))
+    decoded = layout.arrange(source.run(source_tensor(pixels, source.facts.channels, manifest.pixels)))
     expected = layout.detections(decoded, placement, manifest.names, rules)
     results = []
     for detector in detectors:
@@ -88,7 +88,7 @@ def _compare(
                 noise = np.random.default_rng(retries).integers(0, 2, pixels.shape[2:], np.uint8)
                 nudged = as_frame((pixels[0] ^ noise).transpose(1, 2, 0), "rgb")
                 return _compare(detectors, source, layout, nudged, label, retries - 1)
-            cause = explain(bundle, DETECTOR, source, detector.backend, pixels)
+            cause = explain(bundle, DETECTOR, source, detector.backend, pixels, manifest.pixels)
             raise VerificationError(f"{where} the bundle differs from the source model: {fault}. {cause}")
         found = detector.predict(frame)
         _check_detections(expected, found, manifest, placement.scale, where)

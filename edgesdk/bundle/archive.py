@@ -14,6 +14,7 @@ import msgspec
 
 from edgesdk.bundle.manifest import DETECTOR, FORMAT_VERSION, TRUNK, Graph, Manifest, Precision
 from edgesdk.errors import BundleError
+from edgesdk.heads.grid import GridHead
 from edgesdk.limits import MAX_BUNDLE_BYTES, MAX_MANIFEST_BYTES
 from edgesdk.system.files import write_atomically
 
@@ -53,6 +54,7 @@ class Bundle:
 
 
 def write_bundle(bundle: Bundle, path: Path) -> None:
+    bundle = bundle.with_manifest(format_version=bundle.manifest.oldest_format())
     manifest = msgspec.json.format(msgspec.json.encode(bundle.manifest))
     members = {MANIFEST: manifest, MANIFEST_CHECKSUM: _checksum(manifest).encode(), **bundle.files}
     buffer = io.BytesIO()
@@ -203,7 +205,8 @@ def _check_consistency(bundle: Bundle) -> None:
     for sparse in manifest.sparse:
         trunks = [graph for graph in manifest.graphs if graph.name == TRUNK]
         has_inputs = all({sparse.gate, sparse.features} <= {output.name for output in t.outputs} for t in trunks)
-        if not has_inputs or sparse.stride not in [level.stride for level in head.levels]:
+        strides = [level.stride for level in head.levels] if isinstance(head, GridHead) else []
+        if not has_inputs or sparse.stride not in strides:
             raise ValueError(f"its sparse head at stride {sparse.stride} does not fit its trunk")
     if not head.outputs(geometry.size).items() <= {(output.name, output.shape) for output in detector.outputs}:
         raise ValueError("its head does not fit its graph")

@@ -5,17 +5,21 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct, field
 
 from edgesdk.heads import AnyHead
+from edgesdk.heads.anchor_based import AnchorBased
+from edgesdk.heads.anchor_free import AnchorFree
 from edgesdk.heads.rules import Rules
 from edgesdk.images.exposure import Exposure
+from edgesdk.images.frame import Color
 from edgesdk.options import BitDepth, Count, Positive, Share, Side
 from edgesdk.system.arrays import Size
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DETECTOR = "detector"
 TRUNK = "trunk"
 """The detector without the branches that `Manifest.sparse` lists."""
 
 Precision = Literal["fp32", "fp16", "int8"]
+Resize = Literal["letterbox", "top-left", "stretch"]
 CropResize = Literal["stretch", "letterbox", "center"]
 
 
@@ -34,6 +38,8 @@ class Graph(Struct, frozen=True):
     backends: tuple[str, ...] = ()
     """The back ends that this variant was made for; empty means any."""
     input_type: Literal["uint8", "float32"] = "uint8"
+    unordered: bool = False
+    """The order of its outputs' rows may change with rounding, so the probe compares sorted values."""
 
     @property
     def model_file(self) -> str:
@@ -49,7 +55,7 @@ class Graph(Struct, frozen=True):
 
 
 class Geometry(Struct, frozen=True):
-    """The detector's input: planar 8-bit RGB, which the graph itself scales to 0..1."""
+    """The detector's input: planar 8-bit RGB, which the graph itself turns into what the model takes."""
 
     width: Side
     height: Side
@@ -57,10 +63,21 @@ class Geometry(Struct, frozen=True):
     """The long side to which the source model scales a frame."""
     pad_value: Annotated[int, Meta(ge=0, le=255)] = 114
     bit_depth: BitDepth | None = None
+    resize: Resize = "letterbox"
+    antialias: bool = False
 
     @property
     def size(self) -> Size:
         return self.width, self.height
+
+
+class PixelFormat(Struct, frozen=True):
+    """What the source model takes: (pixels from 0 to `input_range` - `mean`) / `std`, in the order of its channels."""
+
+    channels: Color = "rgb"
+    input_range: Positive = 1
+    mean: tuple[float, float, float] = (0, 0, 0)
+    std: tuple[Positive, Positive, Positive] = (1, 1, 1)
 
 
 class SparseLevel(Struct, frozen=True):
@@ -110,10 +127,12 @@ class Cost(Struct, frozen=True):
 
 
 class Manifest(Struct, frozen=True, kw_only=True):
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
     family: str
     names: tuple[str, ...]
     geometry: Geometry
+    pixels: PixelFormat = PixelFormat()
+    """For people: the graphs hold its arithmetic."""
     head: AnyHead
     sparse: tuple[SparseLevel, ...] = ()
     rules: Rules
@@ -133,3 +152,8 @@ class Manifest(Struct, frozen=True, kw_only=True):
     report: dict[str, Any] = field(default_factory=dict)
     """What conversion did and measured. For people: nothing at run time depends on it."""
     checksums: dict[str, str] = field(default_factory=dict)
+
+    def oldest_format(self) -> int:
+        """A reader of format 1 ignores keys that it does not know, so a bundle whose answers depend on one is of 2."""
+        is_letterboxed = self.geometry.resize == "letterbox" and not self.geometry.antialias
+        return 1 if is_letterboxed and isinstance(self.head, AnchorBased | AnchorFree) else FORMAT_VERSION

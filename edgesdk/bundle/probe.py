@@ -38,11 +38,11 @@ def probe_input(graph: Graph) -> NDArray[Any]:
 
 
 def record_probe(graph: Graph, outputs: Mapping[str, NDArray[Any]]) -> bytes:
-    return b"".join(_sample(outputs[output.name]).tobytes() for output in graph.outputs)
+    return b"".join(_sample(outputs[output.name], graph.unordered).tobytes() for output in graph.outputs)
 
 
 def check_probe(graph: Graph, outputs: Mapping[str, NDArray[Any]], recorded: bytes, where: str) -> None:
-    samples = [_sample(outputs[output.name]) for output in graph.outputs]
+    samples = [_sample(outputs[output.name], graph.unordered) for output in graph.outputs]
     if sum(sample.nbytes for sample in samples) != len(recorded):
         raise SelfCheckError(f"On {where}, graph {graph.name!r} has other outputs than its bundle records.")
     expectations = np.split(np.frombuffer(recorded, "<f4"), np.cumsum([sample.size for sample in samples[:-1]]))
@@ -56,8 +56,13 @@ def check_probe(graph: Graph, outputs: Mapping[str, NDArray[Any]], recorded: byt
             )
 
 
-def _sample(output: NDArray[Any]) -> NDArray[np.float32]:
-    values = output.reshape(-1)
+def in_any_order(rows: NDArray[Any]) -> NDArray[Any]:
+    """The same for any order of the rows: each column, sorted."""
+    return np.sort(rows, axis=-2)
+
+
+def _sample(output: NDArray[Any], unordered: bool) -> NDArray[np.float32]:
+    values = (in_any_order(output) if unordered else output).reshape(-1)
     if values.size > _SAMPLES_PER_OUTPUT:
         # A prime step visits every channel, row and column, whatever the shape.
         values = values[np.arange(_SAMPLES_PER_OUTPUT, dtype=np.int64) * 2654435761 % values.size]

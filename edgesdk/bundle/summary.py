@@ -3,11 +3,27 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from edgesdk.bundle.manifest import Cost, Manifest
+from edgesdk.bundle.manifest import Cost, Geometry, Manifest, PixelFormat
 
 
 def describe_cost(cost: Cost) -> str:
     return f"{cost.flops / 1e9:.2f} GFLOPs, {cost.parameters / 1e6:.2f} M parameters"
+
+
+def describe_input(geometry: Geometry, pixels: PixelFormat) -> str:
+    resize = {"letterbox": "centred letterbox", "top-left": "letterbox at the top left", "stretch": "stretched"}
+    text = resize[geometry.resize] + ", antialiased" * geometry.antialias
+    text += f", {pixels.channels.upper()} in 0..{pixels.input_range:g}"
+    if (pixels.mean, pixels.std) == (PixelFormat().mean, PixelFormat().std):
+        return text
+    mean, std = (" ".join(f"{value:g}" for value in values) for values in (pixels.mean, pixels.std))
+    return f"{text}, mean {mean}, deviation {std}"
+
+
+def describe_accuracy(accuracy: dict[str, Any]) -> str:
+    return "mAP50 {map50:.3f} and recall {recall:.3f} in FP32, on {boxes} labelled boxes in {frames} frames".format(
+        **accuracy
+    )
 
 
 def bundle_rows(manifest: Manifest, report: dict[str, Any]) -> list[tuple[str, str]]:
@@ -19,7 +35,7 @@ def bundle_rows(manifest: Manifest, report: dict[str, Any]) -> list[tuple[str, s
     rows = [
         ("Family", manifest.family),
         ("Classes", f"{len(names)}: {', '.join(names)}"),
-        ("Input", f"{geometry.width}x{geometry.height}{depth}"),
+        ("Input", f"{geometry.width}x{geometry.height}{depth}: {describe_input(geometry, manifest.pixels)}"),
         ("Head", head.describe()),
         ("Defaults", f"conf {rules.conf:g}, {nms}{' across classes' * rules.agnostic}, at most {rules.max_det} boxes"),
         ("Source", describe_cost(manifest.source_cost)),
@@ -38,6 +54,8 @@ def bundle_rows(manifest: Manifest, report: dict[str, Any]) -> list[tuple[str, s
         errors = f"boxes within {check['box_error']:.2g} px and scores within {check['score_error']:.2g} of the source"
         frames = f"a generated frame and {check['frames']} of yours ({check['detections']} detections)"
         rows.append(("Verified", f"on {check['backend']}: {errors}, on {frames}"))
+    if accuracy := report.get("accuracy"):
+        rows.append(("Accuracy", describe_accuracy(accuracy)))
     for half in report.get("fp16", []):
         kept = ", ".join(f"{count} for {reason}" for reason, count in half["kept_in_fp32"].items()) or "none"
         rows.append(

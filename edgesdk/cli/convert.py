@@ -5,11 +5,12 @@ import click
 import msgspec
 
 import edgesdk
-from edgesdk.bundle.manifest import CropResize, Precision
+from edgesdk.bundle.manifest import CropResize, Precision, Resize
 from edgesdk.bundle.summary import bundle_rows
 from edgesdk.cli.options import PATH, bit_depth_option, json_option, nms_options, report_option
 from edgesdk.cli.output import print_json, print_table
 from edgesdk.converters.importers.families import Family
+from edgesdk.images.frame import Color
 
 
 @click.command("convert")
@@ -27,6 +28,13 @@ from edgesdk.converters.importers.families import Family
 @click.option("--rewrite/--no-rewrite", default=True, help="Make the graph faster by exact rewrites. Default: on.")
 @click.option("--replace", metavar="FILE.py", help="Its replace(module) gives exportable forms of layers.")
 @click.option("--family", type=click.Choice(get_args(Family)), help="Whose rules apply, if the model does not tell.")
+@click.option("--layout", help="The outputs of a model of no known family, such as cxcywh,normalized,logits.")
+@click.option("--resize", type=click.Choice(get_args(Resize)), help="How training resized. Default: the family's way.")
+@click.option("--antialias/--no-antialias", default=None, help="Whether it shrank as Pillow does, or as OpenCV does.")
+@click.option("--channels", type=click.Choice(get_args(Color)), help="The order of the model's channels.")
+@click.option("--input-range", type=float, help="The value of white in its input, before --mean and --std: 1 or 255.")
+@click.option("--mean", type=float, nargs=3, help="Subtracted from each channel of its input.")
+@click.option("--std", type=float, nargs=3, help="Each channel is then divided by this.")
 @click.option("--conf", type=float, help="The bundle's default score threshold, in place of the family's.")
 @nms_options
 @click.option("--classifier", type=PATH, help="A second stage that names each box: .safetensors, .pt or .onnx.")

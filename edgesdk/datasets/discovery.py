@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from edgesdk.datasets.coco import coco_files, read_coco, read_coco_folder
+from edgesdk.datasets.labelme import is_labelme, read_labelme
 from edgesdk.datasets.samples import LabelledSet
 from edgesdk.datasets.sources import MissingSplitError, read_bytes
 from edgesdk.datasets.voc import read_voc
@@ -24,7 +25,9 @@ def load_labelled_set(data: str | os.PathLike[str], split: str = "val") -> Label
     """Read one split of a set, given its folder, its `data.yaml` or a COCO file. A set with no splits is read whole."""
     reader = _reader_for(Path(data))
     if reader is None:
-        raise DatasetError(f"{data} is not a labelled set. Give a YOLO data.yaml, a COCO JSON file or a VOC folder.")
+        raise DatasetError(
+            f"{data} is not a labelled set. Give a YOLO data.yaml, a COCO JSON file, or a VOC or LabelMe folder."
+        )
     labelled = reader(split)
     if not labelled.samples:
         raise DatasetError(f"Found no images for {data} ({labelled.split or 'all of it'}). Check the paths in the set.")
@@ -75,4 +78,6 @@ def _reader_for(path: Path) -> Callable[[str], LabelledSet] | None:
         return partial(read_coco_folder, path, files)
     if any(b"<annotation" in read_bytes(file) for file in visible_files(path, (".xml",))):
         return partial(read_voc, path)
+    if any(map(is_labelme, visible_files(path, (".json",)))):
+        return partial(read_labelme, path)
     return None

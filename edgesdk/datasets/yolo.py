@@ -24,9 +24,9 @@ def read_yolo(description: Path, split: str) -> LabelledSet:
         raise MissingSplitError(description, split, present)
 
     samples, orphans = [], []
-    for entry in entries if isinstance(entries, list) else [entries]:
-        source = _locate(portable(entry), description, settings)
-        images = list_images(source) if source.is_dir() else _listed_images(source)
+    for entry in _paths(entries):
+        source = _locate(entry, description, settings)
+        images = list_images(source) if source.is_dir() else _listed_images(source, description.absolute().parent)
         label_files = [_label_file(image) for image in images]
         for image, label_file in zip(images, label_files, strict=True):
             labels = checked_labels(_read_labels(label_file, len(names))) if label_file.is_file() else ()
@@ -74,6 +74,15 @@ def _class_names(settings: dict[str, Any], description: Path) -> list[str]:
     return names
 
 
+def _paths(entries: object) -> list[Path]:
+    return [portable(entry) for entry in (entries if isinstance(entries, list) else [entries])]
+
+
+def _endings(path: Path) -> list[Path]:
+    """From the longest to its name alone. On another machine, only the folders above the set's own differ."""
+    return [Path(*path.parts[start:]) for start in range(1, len(path.parts))]
+
+
 def _locate(entry: Path, description: Path, settings: dict[str, Any]) -> Path:
     """`path` often names a folder on its author's machine, and Roboflow writes `../train` for `./train`."""
     here, root = description.absolute().parent, portable(settings.get("path") or ".")
@@ -83,14 +92,28 @@ def _locate(entry: Path, description: Path, settings: dict[str, Any]) -> Path:
     )
     if "roboflow" in settings:
         candidates = {here / inside: None, **candidates}  # a neighbouring set may have a `../train` too
-    for candidate in candidates:
+    splits = (settings[word] for words in SPLIT_SPELLINGS.values() for word in words if settings.get(word))
+    others = {root / other for entries in splits for other in _paths(entries)} - {root / entry}
+    # `images` alone may end both `train/images` and `val/images`, and then stands for neither.
+    shared = {ending for other in others for ending in _endings(other)}
+    for candidate in (*candidates, *(here / ending for ending in _endings(root / entry) if ending not in shared)):
         if candidate.exists():
             return candidate
-    raise DatasetError(f"{description} names {entry}, which is not at {' or '.join(map(str, candidates))}.")
+    raise DatasetError(
+        f"{description} names {entry}, which is not at {' or '.join(map(str, candidates))}, nor beside that file. "
+        "Correct the path in it."
+    )
 
 
-def _listed_images(listing: Path) -> list[Path]:
-    images = [listing.parent / portable(line) for line in read_lines(listing) if line]
+def _listed_images(listing: Path, set_folder: Path) -> list[Path]:
+    def find(line: Path) -> Path:
+        if (given := listing.parent / line).is_file():
+            return given
+        # Never by its name alone: another split may have an image of that name.
+        moved = (folder / ending for ending in _endings(line)[:-1] for folder in (listing.parent, set_folder))
+        return next((image for image in moved if image.is_file()), given)
+
+    images = [find(portable(line)) for line in read_lines(listing) if line]
     if missing := [image for image in images if not image.is_file()]:
         raise DatasetError(f"{listing} lists {len(missing)} images that do not exist, such as {missing[0]}.")
     return images

@@ -49,6 +49,19 @@ def decode_cells(outputs: Mapping[str, Floats], head: Head, rules: Rules) -> Cel
     return Cells(rows[:, 0, :4].copy(), rows[:, :, 4].copy())
 
 
+def paired_cells(
+    expected: Mapping[str, Floats], actual: Mapping[str, Floats], head: Head, rules: Rules
+) -> tuple[Cells, Cells]:
+    """The cells of two runs on one input, with those of the second in the order of the first."""
+    wanted, found = decode_cells(expected, head, rules), decode_cells(actual, head, rules)
+    if head.keeps_order:
+        return wanted, found
+    apart = np.abs(wanted.boxes[:, None] - found.boxes).max(axis=2) / BOX_TOLERANCE
+    apart += np.abs(wanted.scores.max(axis=1)[:, None] - found.scores.max(axis=1)) / SCORE_TOLERANCE
+    nearest = apart.argmin(axis=1)
+    return wanted, Cells(found.boxes[nearest], found.scores[nearest])
+
+
 def deviation(expected: Cells, actual: Cells) -> Deviation:
     box, score = (np.nan_to_num(np.abs(a - b).max(axis=1), nan=np.inf) for a, b in zip(expected, actual, strict=True))
     return Deviation(float(box.max()), float(score.max()), int(box.argmax()), int(score.argmax()))

@@ -14,11 +14,11 @@ from edgesdk.errors import OptionError
 from edgesdk.evaluation.agreement import (
     BOX_TOLERANCE,
     SCORE_TOLERANCE,
-    Cells,
     Deviation,
     decode_cells,
     deviation,
     has_counterpart,
+    paired_cells,
 )
 from edgesdk.images.frame import Frame, FrameLike
 from edgesdk.runtimes import installed_cpu_backends
@@ -30,6 +30,7 @@ SCORE_MARGIN: dict[Precision, float] = {"fp32": 0.001, "fp16": 0.02, "int8": 0.0
 # The share of the other boxes that may be lost, and the share that may be invented.
 BOX_BUDGET = 0.01
 _FEW_CELLS = 8
+_TIED_SHARE = 0.02
 _TIE = 1e-4
 
 
@@ -90,22 +91,26 @@ def _compare_passes(reference: Detector, detector: Detector, frame: Frame) -> It
     """
     head, rules = detector.bundle.manifest.head, detector.rules
     whole, conf = reference.regions.network.graphs(), float(detector.thresholds.min())
-    ends = np.cumsum([math.prod(level.grid(detector.bundle.manifest.geometry.size)) for level in head.levels])
+    ends = np.cumsum(head.cell_counts(detector.bundle.manifest.geometry.size))
     for view in detector.regions.passes(frame):
-        expected = decode_cells(whole.raw_outputs(*view), head, rules)
+        wanted = whole.raw_outputs(*view)
+        expected = decode_cells(wanted, head, rules)
         # Boxes are computed only for the cells that pass, so some of each level must pass, even on a clean part.
         best = (np.sort(scores)[-_FEW_CELLS:][0] for scores in np.split(expected.scores.max(axis=1), ends[:-1]))
         lowered = {min(conf, float(score) * (1 - 3 * _TIE)) for score in best}
         for graphs in dict.fromkeys(detector.regions.network.graphs(bulk) for bulk in (False, True)):
             outputs = graphs.raw_outputs(*view)
-            actual, different = decode_cells(outputs, head, rules), 0
+            actual, different = paired_cells(wanted, outputs, head, rules)[1], 0
             for threshold in {conf, *lowered} if detector.precision == "fp32" else ():
                 thresholds = np.full(head.num_classes, threshold, np.float32)
                 found = graphs.candidates(*view, rules, thresholds, Stopwatch())
                 different += _count_unmatched(head.decode(outputs, rules, thresholds), found, threshold)
-            if detector.precision != "fp32":  # the box of an empty cell means nothing, and may drift freely
-                passing = (expected.scores > conf).any(axis=1, keepdims=True)
-                actual = Cells(np.where(passing, actual.boxes, expected.boxes), actual.scores)
+            # The box of an empty cell means nothing, and may drift freely. An empty query may be another one.
+            passing = (expected.scores > conf).any(axis=1, keepdims=True)
+            if detector.precision != "fp32" or not head.keeps_order:
+                actual = actual._replace(boxes=np.where(passing, actual.boxes, expected.boxes))
+            if not head.keeps_order:
+                actual = actual._replace(scores=np.where(passing, actual.scores, expected.scores))
             yield deviation(expected, actual), different
 
 
@@ -137,7 +142,9 @@ def check_device(detector: Detector, frames: Iterable[FrameLike]) -> DeviceCheck
     counts = (count_changes(each, thresholds, SCORE_MARGIN[detector.precision]) for each in (pairs, bulk_pairs))
     boxes, lost, invented = changes = max(counts, key=lambda each: max(each.lost, each.invented))
     exact = detector.precision == "fp32"
-    if exact and max(off.excess for off in deviations) > 1:
+    # A tie for a DETR's last query changes the others a little, through attention.
+    excused = 0 if manifest.head.keeps_order else int(_TIED_SHARE * len(deviations))
+    if exact and sum(off.excess > 1 for off in deviations) > excused:
         passed, verdict = False, "every cell must agree within 0.1 px and 0.001"
     elif different:
         passed, verdict = False, f"the cells agree, but {different} of the boxes that predict takes from them differ"

@@ -2,6 +2,8 @@
 
 from edgesdk.heads.anchor_based import AnchorBased
 from edgesdk.heads.anchor_free import AnchorFree
+from edgesdk.heads.rows import Rows
+from edgesdk.heads.yolox import Yolox
 
-AnyHead = AnchorBased | AnchorFree
+AnyHead = AnchorBased | AnchorFree | Yolox | Rows
 """What a manifest may hold, told apart by its `kind`."""

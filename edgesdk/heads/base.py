@@ -23,6 +23,15 @@ class Head(Struct, frozen=True, tag_field="kind"):
         """The candidates whose score exceeds their class's threshold. The caller checks the outputs for NaN."""
         raise NotImplementedError
 
+    def cell_counts(self, size: Size) -> list[int]:
+        """How many boxes each level predicts."""
+        raise NotImplementedError
+
+    @property
+    def keeps_order(self) -> bool:
+        """Whether two runs on one input can be compared place by place."""
+        return True
+
     def describe(self) -> str:
         raise NotImplementedError
 

@@ -24,6 +24,13 @@ class Level(Struct, frozen=True):
     boxes: str
     anchors: tuple[tuple[float, float], ...] = ()
     """Widths and heights in input pixels. A level with anchors has boxes and scores in one output."""
+    classes: str = ""
+    """Where the classes have an output of their own. `scores` is then that of the boxes, with their objectness."""
+
+    @property
+    def deferred(self) -> str:
+        """The output that a sparse head computes only for the cells that pass."""
+        return self.classes or self.boxes
 
     def grid(self, size: Size) -> tuple[int, int, int]:
         """Its cells, as anchors x rows x columns."""
@@ -67,6 +74,9 @@ class GridHead(Head, frozen=True):
     ) -> Floats:
         packed = b"".join([self.decode_level(level, outputs, rules, thresholds) for level in levels])
         return np.frombuffer(packed, np.float32).reshape(-1, 6)
+
+    def cell_counts(self, size: Size) -> list[int]:
+        return [math.prod(level.grid(size)) for level in self.levels]
 
     def blank(self, level: Level, name: str, shape: Shape) -> Floats:
         """An output in which only the cells that are written later can be candidates."""

@@ -11,6 +11,7 @@ import numpy as np
 from edgesdk.bundle import Bundle
 from edgesdk.bundle.manifest import DETECTOR, TRUNK, Precision
 from edgesdk.errors import BundleError, InferenceError
+from edgesdk.heads.base import Head
 from edgesdk.heads.grid import GridHead
 from edgesdk.heads.rules import Rules
 from edgesdk.images.frame import Frame
@@ -25,9 +26,9 @@ from edgesdk.system.stopwatch import Stopwatch
 logger = logging.getLogger(__name__)
 
 
-def decode(outputs: Outputs, head: GridHead, size: Size, rules: Rules, thresholds: Floats) -> Floats:
+def decode(outputs: Outputs, head: Head, size: Size, rules: Rules, thresholds: Floats) -> Floats:
     """The candidates in a whole detector's outputs. Its top cells serve in their place where they can."""
-    if isinstance(outputs, LazyOutputs):
+    if isinstance(outputs, LazyOutputs) and isinstance(head, GridHead):
         few = TopCells.of(outputs.extras).as_outputs(head, size, float(thresholds.min()))
         if few is not None:
             return head.decode_levels([level for level in head.levels if level.scores in few], few, rules, thresholds)
@@ -42,16 +43,18 @@ class _Graphs:
         self._manifest = manifest = bundle.manifest
         is_sparse = runtime.device == "CPU" and runtime.graph_in(bundle, TRUNK, precision) is not None
         self._features = {sparse.features for sparse in manifest.sparse}
-        levels = {level.stride: level for level in manifest.head.levels}
+        head, self._branches = manifest.head, {}
         with contextlib.ExitStack() as opened:
 
             def load(name: str, precision: Precision = "fp32") -> Executable:
                 return opened.enter_context(contextlib.closing(load_graph(runtime, bundle, name, precision)))
 
-            self._branches = {
-                levels[sparse.stride]: SparseBranch(manifest.head, levels[sparse.stride], sparse, load)
-                for sparse in (manifest.sparse if is_sparse else ())
-            }
+            if is_sparse and isinstance(head, GridHead):
+                levels = {level.stride: level for level in head.levels}
+                self._branches = {
+                    levels[sparse.stride]: SparseBranch(head, levels[sparse.stride], sparse, load)
+                    for sparse in manifest.sparse
+                }
             # Loaded last, so closed first: that waits for the calls that still need the branches.
             self._main = load(TRUNK if is_sparse else DETECTOR, precision)
             self.close = opened.pop_all().close
@@ -61,7 +64,7 @@ class _Graphs:
     ) -> Floats:
         head = self._manifest.head
         with self._run(frame, placement, stopwatch) as outputs:
-            if not self._branches:
+            if not (self._branches and isinstance(head, GridHead)):
                 return decode(outputs, head, self._manifest.geometry.size, rules, thresholds)
             # Features count only through the scores and boxes that are computed from them, which are checked.
             check_finite({name: values for name, values in outputs.items() if name not in self._features})
@@ -71,20 +74,24 @@ class _Graphs:
                 if branch := self._branches.get(level):
                     if (boxes := branch.for_candidates(outputs, thresholds)) is None:
                         continue
-                    completed[level.boxes] = boxes
+                    completed[level.deferred] = boxes
                 levels.append(level)
             stopwatch.lap("inference")
             return head.decode_levels(levels, completed, rules, thresholds)
 
     def raw_outputs(self, frame: Frame, placement: Placement) -> dict[str, Floats]:
         with self._run(frame, placement, Stopwatch()) as outputs:
-            every = {**outputs, **{level.boxes: part.for_every_cell(outputs) for level, part in self._branches.items()}}
+            every = {
+                **outputs,
+                **{level.deferred: part.for_every_cell(outputs) for level, part in self._branches.items()},
+            }
             return {name: np.array(every[name]) for name in self._manifest.head.outputs(self._manifest.geometry.size)}
 
     @contextlib.contextmanager
     def _run(self, frame: Frame, placement: Placement, stopwatch: Stopwatch) -> Iterator[Outputs]:
         with self._main.slot() as slot:
-            write_frame(frame, slot.input[0], placement.rectangle, self._manifest.geometry.pad_value)
+            geometry = self._manifest.geometry
+            write_frame(frame, slot.input[0], placement.rectangle, geometry.pad_value, geometry.antialias)
             stopwatch.lap("preprocess")
             outputs = slot.run()
             stopwatch.lap("inference")

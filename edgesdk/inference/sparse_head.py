@@ -28,14 +28,14 @@ class SparseBranch:
         self._patches = load(sparse.patch_graph) if sparse.most_cells else None
 
     def for_candidates(self, trunk: Outputs, thresholds: Floats) -> Floats | None:
-        """The level's `boxes` output, right wherever decoding will read it. None if no cell passes."""
+        """The level's deferred output, right wherever decoding will read it. None if no cell passes."""
         gate = trunk[self._sparse.gate][0]
         if not (selected := _imaging.select_cells(gate, thresholds)):
             return None
         cells = np.frombuffer(selected, np.int32)
         if self._patches is None or len(cells) > self._sparse.most_cells:
             return self.for_every_cell(trunk)
-        output = self._head.blank(self._level, self._level.boxes, self._dense.graph.outputs[0].shape)
+        output = self._head.blank(self._level, self._level.deferred, self._dense.graph.outputs[0].shape)
         self._fill(output.reshape(output.shape[1], -1), cells, trunk[self._sparse.features][0], self._patches)
         return output
 
@@ -52,5 +52,5 @@ class SparseBranch:
                 batch = cells[start : start + len(slot.input)]
                 _imaging.gather_patches(features, batch, self._sparse.window, slot.input)
                 values = slot.run()[BRANCH_OUTPUT][: len(batch)]  # later rows are left over from other frames
-                check_finite({self._level.boxes: values})
+                check_finite({self._level.deferred: values})
                 columns[:, batch] = values.T

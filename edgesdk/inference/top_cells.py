@@ -27,6 +27,7 @@ def load_graph(runtime: Runtime, bundle: Bundle, name: str, precision: Precision
     executable = runtime.load(with_top_cells(bundle, graph), name, precision)
     with executable.probed() as outputs:
         assert isinstance(outputs, LazyOutputs)
+        assert isinstance(bundle.manifest.head, GridHead)
         if not TopCells.of(outputs.extras).are_best_of(outputs, bundle.manifest.head):
             raise SelfCheckError(
                 f"Self-check failed on {runtime.name} ({runtime.device}): the engine does not pick the best cells of "

@@ -261,3 +261,56 @@ def test_neu_det_reads_the_same_from_voc_and_yolo():
 def test_gc10_frames_pair_with_their_xml():
     samples = load_labelled_set(shared("gc10-det")).samples
     assert [(sample.size, len(sample.boxes) > 0) for sample in samples] == [((2048, 1000), True)] * 10
+
+
+@pytest.mark.parametrize(
+    "description",
+    [
+        "train: /content/datasets/steel/images/train\nval: /content/datasets/steel/images/val\n",
+        "train: D:\\work\\钢\\images\\train\nval: D:\\work\\钢\\images\\val\\\n",
+        "path: /content/datasets\nval: steel/images/val\n",
+        "path: C:/datasets/steel/images\ntrain: train\nval: val\n",
+        "val: /content/steel/val.txt\n",
+    ],
+)
+def test_paths_of_the_machine_that_trained_it(tmp_path, description):
+    clean = content(load_labelled_set(yolo(tmp_path / "clean")))
+    write(tmp_path / "moved", {"images/train/a.png": None, "val.txt": "C:\\steel\\images\\val\\a.png\n"})
+    moved = yolo(tmp_path / "moved", description=f"{description}names: [pit, scratch]")
+    assert content(load_labelled_set(moved)) == clean
+
+
+def test_a_folder_that_may_be_either_split_is_not_guessed(tmp_path):
+    yolo(tmp_path, description="train: /content/train/images\nval: /content/valid/images\nnames: [pit, scratch]")
+    with pytest.raises(DatasetError, match="Correct the path"):
+        load_labelled_set(tmp_path)
+
+
+def labelme(*shapes):
+    keys = ("label", "shape_type", "points", "group_id")
+    shapes = [dict(zip(keys, shape, strict=False)) for shape in shapes]
+    return json.dumps({"shapes": shapes, "imagePath": "..\\wrong.jpg", "imageWidth": 200, "imageHeight": 100})
+
+
+@pytest.mark.parametrize(
+    ("shapes", "box"),
+    [
+        ([("scratch", "rectangle", [[80, 30], [20, 70]])], BOX),
+        ([("scratch", "polygon", [[20, 50], [50, 30], [80, 70]]), ("__ignore__", "line", [[0, 0], [9, 9]])], BOX),
+        ([("scratch", "line", [[20, 30], [30, 40]], 0), ("scratch ", "linestrip", [[70, 60], [80, 70]], 0)], BOX),
+        ([("scratch", "circle", [[50, 50], [62, 66]]), ("scratch", "point", [[5, 5]])], [30, 30, 70, 70]),
+    ],
+)
+def test_labelme(tmp_path, shapes, box):
+    files = {"val/a.png": None, "val/a.json": labelme(*shapes), "val/clean.png": None, "notes.json": "{}"}
+    files |= {"train/b.png": None, "train/b.json": labelme(("pit", "rectangle", [[1, 1], [9, 9]]))}
+    labelled = load_labelled_set(write(tmp_path, files))
+    assert labelled.names == ["pit", "scratch"]
+    assert [(each.class_ids.tolist(), each.boxes.tolist()) for each in labelled.samples] == [([1], [box]), ([], [])]
+
+
+@pytest.mark.parametrize("damaged", ["", labelme()[:30], labelme(("pit", "polygon", []))])
+def test_a_damaged_labelme_file_is_not_a_clean_part(tmp_path, damaged):
+    write(tmp_path, {"a.png": None, "a.json": labelme(), "b.png": None, "b.json": damaged})
+    with pytest.raises(DatasetError, match=r"b\.json is not a LabelMe file"):
+        load_labelled_set(tmp_path)

@@ -10,6 +10,7 @@ from edgesdk.heads.anchor_based import AnchorBased
 from edgesdk.heads.anchor_free import AnchorFree
 from edgesdk.heads.grid import Level
 from edgesdk.heads.rules import Rules
+from edgesdk.heads.yolox import Yolox
 from edgesdk.runtimes.onnxruntime import open_session
 
 WIDTH, HEIGHT = 448, 320
@@ -21,6 +22,7 @@ _ANCHORED = (
 HEADS = {
     "distributions": AnchorFree(3, _FREE, bins=16),
     "distances": AnchorFree(1, _FREE),
+    "yolox": Yolox(3, tuple(Level(at, f"boxes{at}", f"boxes{at}", classes=f"classes{at}") for at in (8, 16))),
     "anchors": AnchorBased(3, _ANCHORED),
     "anchors, one class": AnchorBased(1, _ANCHORED),
 }

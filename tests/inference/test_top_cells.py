@@ -14,11 +14,11 @@ pytest.importorskip("onnx")
 
 from edgesdk.converters.graph.models import serialize
 from edgesdk.converters.heads.tails import MOST_TOP_CELLS, top_cells_tail
-from tests.heads.random_heads import HEADS, HEIGHT, WIDTH, bare_head, manifest_of, random_outputs, run_model
+from tests.heads.random_heads import HEADS, HEIGHT, WIDTH, bare_head, random_outputs, run_model
 
 
 def shortlisted(head, dense):
-    extras, fetches = run_model(serialize(bare_head(dense)) + top_cells_tail(manifest_of(head)), dense), []
+    extras, fetches = run_model(serialize(bare_head(dense)) + top_cells_tail(head, (WIDTH, HEIGHT)), dense), []
     tensors = tuple(Tensor(name, values.shape) for name, values in dense.items())
     return LazyOutputs(Graph("detector", "fp32", None, tensors), extras, lambda: fetches.append(1) or dense), fetches
 

@@ -13,6 +13,7 @@ static float logit_floor(const edge_level *level, const edge_scoring *scoring) {
     double lowest = 1.0;
     for (int label = 0; label < level->classes; label++) lowest = fmin(lowest, scoring->thresholds[label]);
     lowest *= 0.9999;
+    if (scoring->are_probabilities) return lowest > 0 ? (float)lowest : -INFINITY;
     return lowest > 0 ? (float)log(lowest / (1.0 - lowest)) : -INFINITY;
 }
 
@@ -40,7 +41,8 @@ static bool append_classes(const edge_level *level, const edge_scoring *scoring,
     for (int label = 0; label < level->classes; label++) {
         /* A class can pass in place of the best one only if its threshold is lower. */
         if (!scoring->multi_label && label != best && !(thresholds[label] < thresholds[best])) continue;
-        box.score = scoring->objectness_only ? objectness : objectness * sigmoid(logits[label * step]);
+        float share = scoring->are_probabilities ? logits[label * step] : sigmoid(logits[label * step]);
+        box.score = scoring->objectness_only ? objectness : objectness * share;
         box.label = (float)label;
         if (!(box.score > thresholds[label])) continue;
         if (scoring->multi_label && !append(found, box)) return false;
@@ -115,6 +117,33 @@ bool edge_decode_anchor_based(const edge_level *level, const edge_scoring *scori
             edge_candidate box = {x - half_width, y - half_height, x + half_width, y + half_height, 0, 0};
             if (!append_classes(level, scoring, logits + 5 * step, sigmoid(logits[4 * step]), box, found)) return false;
         }
+    }
+    return true;
+}
+
+bool edge_decode_yolox(const edge_level *level, const edge_scoring *scoring, edge_candidates *found) {
+    size_t step = cell_count(level);
+    float floor = logit_floor(level, scoring);
+    for (size_t cell = 0; cell < step; cell++) {
+        const float *raw = level->boxes + cell;
+        if (!(raw[4 * step] > floor)) continue;
+        float x = (raw[0] + (float)(cell % level->width)) * level->stride;
+        float y = (raw[step] + (float)(cell / level->width)) * level->stride;
+        float half_width = expf(raw[2 * step]) * level->stride / 2, half_height = expf(raw[3 * step]) * level->stride / 2;
+        edge_candidate box = {x - half_width, y - half_height, x + half_width, y + half_height, 0, 0};
+        if (!append_classes(level, scoring, level->scores + cell, sigmoid(raw[4 * step]), box, found)) return false;
+    }
+    return true;
+}
+
+bool edge_decode_rows(const edge_level *rows, size_t count, const edge_scoring *scoring, edge_candidates *found) {
+    float floor = logit_floor(rows, scoring);
+    for (size_t row = 0; row < count; row++) {
+        const float *scores = rows->scores + row * (size_t)rows->classes, *corners = rows->boxes + 4 * row;
+        int passing = 0;
+        for (int label = 0; label < rows->classes; label++) passing += scores[label] > floor;
+        edge_candidate box = {corners[0], corners[1], corners[2], corners[3], 0, 0};
+        if (passing && !append_classes(rows, scoring, scores, 1.0f, box, found)) return false;
     }
     return true;
 }

@@ -15,7 +15,7 @@ typedef struct {
 
 typedef struct {
     const float *thresholds; /* one a class; a score must exceed it */
-    bool multi_label, objectness_only;
+    bool multi_label, objectness_only, are_probabilities;
 } edge_scoring;
 
 /* The caller frees `items`. */
@@ -24,10 +24,14 @@ typedef struct {
     size_t count, capacity;
 } edge_candidates;
 
-/* Both return false when memory runs out. */
+/* These return false when memory runs out. */
 bool edge_decode_anchor_free(const edge_kernels *kernels, const edge_level *level, const edge_scoring *scoring,
                              edge_candidates *found);
 bool edge_decode_anchor_based(const edge_level *level, const edge_scoring *scoring, edge_candidates *found);
+/* `boxes` are four maps of a box and one of its objectness, and `scores` are the classes. */
+bool edge_decode_yolox(const edge_level *level, const edge_scoring *scoring, edge_candidates *found);
+/* `rows` is a level of one cell, which is repeated `count` times in `scores`, and as corners in `boxes`. */
+bool edge_decode_rows(const edge_level *rows, size_t count, const edge_scoring *scoring, edge_candidates *found);
 
 /* Writes the cells where one of the first `channels` of the scores may pass the lowest threshold, and returns how many;
  * -1 without memory. */

@@ -126,6 +126,55 @@ static void fill_row(resampler *state, const edge_canvas *canvas, int y) {
     }
 }
 
+/* The source pixels under a triangle around one output position. */
+typedef struct {
+    int first, count;
+} footprint;
+
+static int most_taps(int source_size, int output_size) { return 2 * ((source_size + output_size - 1) / output_size) + 1; }
+
+static footprint weigh(int index, int source_size, int output_size, float *weights) {
+    double scale = (double)source_size / output_size, reach = fmax(scale, 1), centre = (index + 0.5) * scale, total = 0;
+    int first = (int)fmax(centre - reach + 0.5, 0), end = (int)fmin(centre + reach + 0.5, source_size);
+    for (int i = first; i < end; i++) total += weights[i - first] = (float)fmax(1 - fabs(i + 0.5 - centre) / reach, 0);
+    for (int i = first; i < end; i++) weights[i - first] /= (float)total;
+    return (footprint){first, end - first};
+}
+
+static void add_row(float *restrict sums, const uint8_t *restrict row, float weight, size_t count) {
+    for (size_t i = 0; i < count; i++) sums[i] += weight * row[i];
+}
+
+/* Down first, where whole rows are added, and then across. */
+static bool fill_antialiased(resampler *state, const edge_canvas *canvas) {
+    const edge_frame *frame = state->frame;
+    const size_t channels = (size_t)frame->channels, samples = (size_t)frame->width * channels;
+    const size_t width = (size_t)canvas->fill_width, taps = (size_t)most_taps(frame->width, canvas->fill_width);
+    /* A pixel is read as four floats, whatever its channels, so that the compiler makes one vector of them. */
+    float *sums = calloc(samples + 4 + width * taps + (size_t)most_taps(frame->height, canvas->fill_height), 4);
+    footprint *columns = malloc(width * sizeof *columns);
+    if (!sums || !columns) return free(sums), free(columns), false;
+    float *across = sums + samples + 4, *down = across + width * taps;
+    for (size_t x = 0; x < width; x++) columns[x] = weigh((int)x, frame->width, (int)width, across + x * taps);
+    for (int y = 0; y < canvas->fill_height; y++) {
+        footprint rows = weigh(y, frame->height, canvas->fill_height, down);
+        memset(sums, 0, samples * sizeof *sums);
+        for (int i = 0; i < rows.count; i++) add_row(sums, packed_row(state, rows.first + i), down[i], samples);
+        uint8_t *out[3];
+        for (int c = 0; c < 3; c++)
+            out[c] = canvas_row(canvas, frame->blue_first ? 2 - c : c, canvas->top + y) + canvas->left;
+        for (size_t x = 0; x < width; x++) {
+            const float *in = sums + (size_t)columns[x].first * channels, *weights = across + x * taps;
+            float pixel[4] = {0.5f, 0.5f, 0.5f, 0.5f};
+            for (int i = 0; i < columns[x].count; i++, in += channels)
+                for (int c = 0; c < 4; c++) pixel[c] += weights[i] * in[c];
+            for (int c = 0; c < 3; c++) out[c][x] = (uint8_t)(int)pixel[channels == 1 ? 0 : c];
+        }
+    }
+    state->rows_checked = frame->height;
+    return free(sums), free(columns), true;
+}
+
 edge_status edge_letterbox(const edge_kernels *kernels, const edge_frame *frame, const edge_canvas *canvas) {
     size_t count = (size_t)canvas->fill_width;
     int row_bytes = (frame->width > 1 ? frame->width : 2) * frame->channels;
@@ -143,8 +192,12 @@ edge_status edge_letterbox(const edge_kernels *kernels, const edge_frame *frame,
         .row_numbers = {-1, -1},
     };
     pad_canvas(canvas);
-    for (int y = 0; y < canvas->fill_height; y++) fill_row(&state, canvas, y);
+    /* In enlarging, the two are the same filter. */
+    bool filters = canvas->antialias && (frame->width > canvas->fill_width || frame->height > canvas->fill_height);
+    bool has_memory = !filters || fill_antialiased(&state, canvas);
+    for (int y = 0; !filters && y < canvas->fill_height; y++) fill_row(&state, canvas, y);
     check_rows_before(&state, frame->height);
     free(offsets);
+    if (!has_memory) return EDGE_NO_MEMORY;
     return state.bits_seen >> frame->shift > 0xFF ? EDGE_SAMPLE_TOO_LARGE : EDGE_OK;
 }

@@ -19,6 +19,7 @@ typedef struct {
     int width, height;
     int left, top, fill_width, fill_height;
     uint8_t pad;
+    bool antialias; /* as Pillow and not as OpenCV: in shrinking, every pixel of the frame counts */
 } edge_canvas;
 
 typedef enum { EDGE_OK, EDGE_NO_MEMORY, EDGE_SAMPLE_TOO_LARGE } edge_status;

@@ -77,15 +77,16 @@ static PyObject *measure_exposure(PyObject *self, PyObject *args) {
 static PyObject *letterbox(PyObject *self, PyObject *args) {
     PyObject *frame_object, *canvas_object;
     edge_canvas canvas;
-    int blue_first, shift;
-    if (!PyArg_ParseTuple(args, "OO(iiii)bpi", &frame_object, &canvas_object, &canvas.left, &canvas.top,
-                          &canvas.fill_width, &canvas.fill_height, &canvas.pad, &blue_first, &shift))
+    int blue_first, shift, antialias = 0;
+    if (!PyArg_ParseTuple(args, "OO(iiii)bpi|p", &frame_object, &canvas_object, &canvas.left, &canvas.top,
+                          &canvas.fill_width, &canvas.fill_height, &canvas.pad, &blue_first, &shift, &antialias))
         return NULL;
     held_buffers held = {0};
     edge_frame frame = {.shift = shift, .blue_first = blue_first};
     if (!hold_frame(&held, frame_object, &frame)) return refuse(&held, FRAME_RULE);
     Py_buffer *out = hold(&held, canvas_object, PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE, 3, "B");
     if (!out || !has_sane_shape(out) || out->shape[0] != 3) return refuse(&held, "the canvas must be 3xHxW, of uint8");
+    canvas.antialias = antialias;
     canvas.data = out->buf, canvas.height = (int)out->shape[1], canvas.width = (int)out->shape[2];
     if (canvas.left < 0 || canvas.top < 0 || canvas.fill_width < 1 || canvas.fill_height < 1 ||
         canvas.fill_width > canvas.width - canvas.left || canvas.fill_height > canvas.height - canvas.top)
@@ -157,6 +158,49 @@ static PyObject *decode_anchor_based(PyObject *self, PyObject *args) {
     bool ok;
     Py_BEGIN_ALLOW_THREADS
     ok = edge_decode_anchor_based(&level, &scoring, &found);
+    Py_END_ALLOW_THREADS
+    return hand_over(&held, ok, found.items, found.count * sizeof *found.items);
+}
+
+static PyObject *decode_yolox(PyObject *self, PyObject *args) {
+    PyObject *classes_object, *boxes_object, *thresholds;
+    edge_level level = {0};
+    int multi_label;
+    if (!PyArg_ParseTuple(args, "OOfOp", &classes_object, &boxes_object, &level.stride, &thresholds, &multi_label))
+        return NULL;
+    held_buffers held = {0};
+    edge_scoring scoring = {.multi_label = multi_label};
+    Py_buffer *classes = hold_scores(&held, classes_object, thresholds, &level, &scoring);
+    Py_buffer *boxes = hold_floats(&held, boxes_object, 3);
+    if (!classes || classes->shape[0] != level.classes) return refuse(&held, "each class needs a map and a threshold");
+    if (!boxes || boxes->shape[0] != 5) return refuse(&held, "the boxes must be five maps of float32");
+    if (boxes->shape[1] != level.height || boxes->shape[2] != level.width) return refuse(&held, "the maps differ in size");
+    level.boxes = boxes->buf;
+    edge_candidates found = {0};
+    bool ok;
+    Py_BEGIN_ALLOW_THREADS
+    ok = edge_decode_yolox(&level, &scoring, &found);
+    Py_END_ALLOW_THREADS
+    return hand_over(&held, ok, found.items, found.count * sizeof *found.items);
+}
+
+static PyObject *decode_rows(PyObject *self, PyObject *args) {
+    PyObject *scores_object, *boxes_object, *thresholds_object;
+    int are_logits, multi_label;
+    if (!PyArg_ParseTuple(args, "OOpOp", &scores_object, &boxes_object, &are_logits, &thresholds_object, &multi_label))
+        return NULL;
+    held_buffers held = {0};
+    Py_buffer *scores = hold_floats(&held, scores_object, 2), *boxes = hold_floats(&held, boxes_object, 2);
+    Py_buffer *thresholds = hold_floats(&held, thresholds_object, 1);
+    if (!scores || !has_sane_shape(scores)) return refuse(&held, "the scores must be a float32 matrix");
+    if (!boxes || boxes->shape[0] != scores->shape[0] || boxes->shape[1] != 4) return refuse(&held, "each row needs a box");
+    if (!thresholds || thresholds->shape[0] != scores->shape[1]) return refuse(&held, "each class needs a threshold");
+    edge_level rows = {scores->buf, boxes->buf, .classes = (int)scores->shape[1], .width = 1, .height = 1};
+    edge_scoring scoring = {thresholds->buf, .multi_label = multi_label, .are_probabilities = !are_logits};
+    edge_candidates found = {0};
+    bool ok;
+    Py_BEGIN_ALLOW_THREADS
+    ok = edge_decode_rows(&rows, (size_t)scores->shape[0], &scoring, &found);
     Py_END_ALLOW_THREADS
     return hand_over(&held, ok, found.items, found.count * sizeof *found.items);
 }
@@ -278,6 +322,8 @@ static PyMethodDef methods[] = {
     {"letterbox", letterbox, METH_VARARGS, NULL},
     {"decode_anchor_free", decode_anchor_free, METH_VARARGS, NULL},
     {"decode_anchor_based", decode_anchor_based, METH_VARARGS, NULL},
+    {"decode_yolox", decode_yolox, METH_VARARGS, NULL},
+    {"decode_rows", decode_rows, METH_VARARGS, NULL},
     {"select_cells", select_cells, METH_VARARGS, NULL},
     {"gather_patches", gather_patches, METH_VARARGS, NULL},
     {"suppress", suppress, METH_VARARGS, NULL},

@@ -54,7 +54,7 @@ class Tiler:
     def __init__(self, tiling: Tiling, network: Network, geometry: Geometry) -> None:
         self._tiling, self._network = tiling, network
         network.graphs(bulk=True)  # now, so that the first frame does not wait for a compilation
-        self._canvas = geometry.size
+        self._canvas, self._resize = geometry.size, geometry.resize
         self._tile = (max(int(geometry.width / tiling.scale), 1), max(int(geometry.height / tiling.scale), 1))
 
     def find(self, frame: Frame, rules: Rules, thresholds: Floats, stopwatch: Stopwatch) -> tuple[Floats, bool]:
@@ -86,12 +86,14 @@ class Tiler:
         grid = Grid.covering(frame, self._tile, self._tiling.overlap)
         looks = [(window, self._placement(window)) for window in grid.windows]
         if self._tiling.whole and len(looks) > 1:
-            looks.append(((0, 0, *frame), fit(frame, self._canvas)))
+            looks.append(((0, 0, *frame), fit(frame, self._canvas, self._resize)))
         return grid, looks
 
     def _placement(self, window: Window) -> Placement:
         size: Size = (window[2] - window[0], window[3] - window[1])
-        return Placement(size, self._canvas, self._tiling.scale)
+        # A tile that does not fill the canvas keeps its scale, and is padded even for a model that stretches.
+        resize = "letterbox" if self._resize == "stretch" and size != self._tile else self._resize
+        return Placement(size, self._canvas, self._tiling.scale, resize)
 
 
 def _share_out(stopwatch: Stopwatch, concurrent: tuple[Stopwatch, ...]) -> None:

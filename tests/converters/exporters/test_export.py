@@ -190,7 +190,7 @@ def test_a_mistake_is_one_message_and_writes_nothing(tmp_path, monkeypatch, argu
 
 def test_a_model_that_decodes_wrongly_is_not_written(tmp_path, monkeypatch):
     grid = tails._grid
-    monkeypatch.setattr(tails, "_grid", lambda manifest: grid(manifest) + 1)
+    monkeypatch.setattr(tails, "_grid", lambda *given: grid(*given) + 1)
     with pytest.raises(SelfCheckError, match="exported"):
         exporters.export(COLOURS, tmp_path, to="onnx")
     assert not list(tmp_path.iterdir())

@@ -1,0 +1,165 @@
+"""Converting a model whose boxes stay decoded in its graph: a DETR, or any whose layout the user states."""
+
+import functools
+import re
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+
+from edgesdk.converters.graph.builder import Builder
+from edgesdk.converters.graph.models import set_outputs, values_of
+from edgesdk.converters.graph.nodes import RESHAPING, dims, maker, operands, source
+from edgesdk.converters.heads.kind import Found
+from edgesdk.converters.heads.source_output import DecodedLayout
+from edgesdk.converters.importers.families import DEFAULTS, Family
+from edgesdk.errors import ConversionError, OptionError
+from edgesdk.heads.rows import BOXES, SCORES, Rows
+from edgesdk.inference.second_stage import softmax
+from edgesdk.system.arrays import Floats, Shape, Size
+
+_SYNTAX = re.compile(r"(xyxy|xywh|cxcywh)(,normali[sz]ed)?(,objectness)?,(scores|logits|softmax)")
+# From a box in each form to its corners.
+_TO_CORNERS = {
+    "xyxy": np.eye(4),
+    "xywh": np.array([[1, 0, 1, 0], [0, 1, 0, 1], [0, 0, 1, 0], [0, 0, 0, 1]], float),
+    "cxcywh": np.array([[1, 0, 1, 0], [0, 1, 0, 1], [-0.5, 0, 0.5, 0], [0, -0.5, 0, 0.5]]),
+}
+_COCO_SLOTS = tuple(sorted(set(range(1, 91)) - {12, 26, 29, 30, 45, 66, 68, 69, 71, 83}))
+
+
+class Layout(NamedTuple):
+    box: str
+    normalized: bool
+    objectness: bool
+    scores: str
+
+    @classmethod
+    def parse(cls, text: str) -> "Layout":
+        if not (match := _SYNTAX.fullmatch(re.sub(r"[\s,]+", ",", str(text).strip().lower()))):
+            raise OptionError(
+                f"layout={text!r} is not valid. Give, between commas: xyxy, xywh or cxcywh; normalized, if boxes run "
+                "from 0 to 1; objectness, if it comes before the classes; and scores, logits or softmax."
+            )
+        return cls(match[1], bool(match[2]), bool(match[3]), match[4])
+
+    def corners(self, boxes: Floats, size: Size) -> Floats:
+        return np.asarray(boxes * (np.tile(size, 2) if self.normalized else 1) @ _TO_CORNERS[self.box], np.float32)
+
+    def probabilities(self, scores: Floats) -> Floats:
+        if self.scores != "scores":
+            scores = softmax(scores)[:, :-1] if self.scores == "softmax" else 0.5 + np.tanh(scores / 2) / 2
+        return scores[:, :1] * scores[:, 1:] if self.objectness else scores
+
+
+def read_rows(model: ir.Model, layout: Layout, family: Family, names: int, slots: Sequence[int] | None) -> Found:
+    """`names` is how many class names there are, and `slots` the columns of scores that the model says they name."""
+    network, new = model.clone(), Builder("head/")
+    outputs, (_, _, height, width) = list(network.graph.outputs), dims(model.graph.inputs[0])
+    if picked := _before_top_k(outputs):
+        boxes, scores, best_rows = picked
+        # RT-DETR's exporter has made corners in pixels by then.
+        layout = Layout("xyxy", False, False, "logits") if len(outputs) == 3 else layout._replace(scores="logits")
+        arrange = functools.partial(_picked_rows, layout, (width, height))
+    else:
+        boxes, scores = _boxes_and_scores(new, outputs)
+    rows, columns = _rows_and_columns(outputs) if not picked else dims(scores)[1:]
+    classes = columns - layout.objectness - (layout.scores == "softmax")
+    if classes < 1:
+        raise ConversionError(f"With this --layout, outputs of shapes {list(map(dims, outputs))} hold no class.")
+    kept = list(_named_slots(classes, names, slots) if family == "rf-detr" else range(classes))
+
+    if layout.normalized:
+        boxes = new.Mul(boxes, np.array([width, height] * 2, float))
+    if layout.box != "xyxy":
+        place, extent = (new.Slice(boxes, [start], [start + 2], [2]) for start in (0, 2))
+        extent = new.Mul(extent, 0.5) if layout.box == "cxcywh" else extent
+        boxes = new.Concat(new.Sub(place, extent) if layout.box == "cxcywh" else place, new.Add(place, extent), axis=2)
+    are_logits = layout.scores == "logits" and not layout.objectness
+    if layout.scores != "scores" and not are_logits:
+        scores = new.Sigmoid(scores) if layout.scores == "logits" else new.Softmax(scores, axis=2)
+    if layout.objectness:
+        scores = new.Mul(new.Slice(scores, [0], [1], [2]), new.Slice(scores, [1], [1 + classes], [2]))
+    if len(kept) < columns - layout.objectness:
+        scores = new.Gather(scores, kept, axis=2)
+    results = {BOXES: new.Identity(boxes), SCORES: new.Identity(scores)}
+    for value in values_of(network).values():
+        value.name = f"source/{value.name}" if value.name in results else value.name
+    network.graph.extend(new.nodes)
+    set_outputs(network, results)
+
+    unordered = any(node.op_type == "TopK" and dims(node.outputs[0])[1:] == (rows,) for node in network.graph)
+    if not picked:
+        best_rows = min(DEFAULTS[family].rules.max_det, rows * len(kept)) if DEFAULTS[family].rules.multi_label else 0
+        arrange = functools.partial(_own_rows, layout, (width, height), kept, best_rows, unordered)
+    kind: Literal["best", "scores"] = "best" if best_rows or unordered else "scores"
+    source_layout = DecodedLayout(kind, corners=True, best_rows=best_rows or None, arrange=arrange)
+    return Found(network, Rows(len(kept), rows, are_logits, unordered), source_layout, lambda: family)
+
+
+def _before_top_k(outputs: Sequence[ir.Value]) -> tuple[ir.Value, ir.Value, int] | None:
+    """The boxes and logits of all queries, if the graph ends by picking the best pairs of query and class."""
+    pending, tail = list(outputs), {}
+    while pending:
+        node = pending.pop().producer()
+        if node is not None and node not in tail and node.op_type not in ("Conv", "MatMul", "Gemm"):
+            tail[node] = None
+            pending += operands(node) if node.op_type != "Sigmoid" else []
+    for top in (node for node in tail if node.op_type == "TopK"):
+        scores = source(top)
+        while moved := maker(scores, *RESHAPING):
+            scores = source(moved)
+        sigmoid = maker(scores, "Sigmoid")
+        gathered = (source(node) for node in tail if node.op_type.startswith("Gather"))
+        if sigmoid and (boxes := next((each for each in gathered if dims(each) == (*dims(scores)[:2], 4)), None)):
+            return boxes, source(sigmoid), dims(top.outputs[0])[-1]
+    return None
+
+
+def _rows_and_columns(outputs: Sequence[ir.Value]) -> Shape:
+    """Of the scores. One output has more boxes than numbers for each."""
+    shapes = [dims(output) for output in outputs]
+    if len(shapes) > 2 or not all(len(shape) == 3 and all(shape) for shape in shapes):
+        raise ConversionError(
+            f"The model's outputs, of shapes {shapes}, are not a fixed number of boxes with a score for each class. "
+            "Export it without the step that picks the best boxes."
+        )
+    return shapes[1][1:] if len(shapes) == 2 else (max(shapes[0][1:]), min(shapes[0][1:]) - 4)
+
+
+def _boxes_and_scores(new: Builder, outputs: Sequence[ir.Value]) -> tuple[ir.Value, ir.Value]:
+    rows, columns = _rows_and_columns(outputs)
+    if len(outputs) == 2:
+        return outputs[0], outputs[1]
+    both = outputs[0] if dims(outputs[0])[1] == rows else new.Transpose(outputs[0], perm=[0, 2, 1])
+    return new.Slice(both, [0], [4], [2]), new.Slice(both, [4], [4 + columns], [2])
+
+
+def _named_slots(columns: int, names: int, recorded: Sequence[int] | None) -> Sequence[int]:
+    """RF-DETR scores a class more than it has, and its COCO models number theirs with gaps."""
+    if recorded and len(recorded) == names:
+        return recorded
+    if (columns, names) == (_COCO_SLOTS[-1] + 1, len(_COCO_SLOTS)):
+        return _COCO_SLOTS
+    return range(columns if names == columns else columns - 1)
+
+
+def _picked_rows(layout: Layout, size: Size, outputs: Sequence[Floats]) -> Floats:
+    rows = np.column_stack([output[0] for output in outputs]).astype(np.float32)
+    return np.hstack([layout.corners(rows[:, :4], size), rows[:, 4:]])[None]
+
+
+def _own_rows(
+    layout: Layout, size: Size, kept: list[int], best: int, unordered: bool, outputs: Sequence[Floats]
+) -> Floats:
+    rows = np.hstack([output[0] for output in outputs])
+    rows = rows.T if len(outputs) == 1 and len(rows) < rows.shape[1] else rows
+    boxes, scores = layout.corners(rows[:, :4], size), layout.probabilities(rows[:, 4:])[:, kept]
+    if best:
+        cells, labels = np.unravel_index(np.argsort(-scores, axis=None, kind="stable")[:best], scores.shape)
+    elif unordered:
+        cells, labels = np.arange(len(scores)), scores.argmax(axis=1)
+    else:
+        return np.hstack([boxes, scores])[None]
+    return np.column_stack([boxes[cells], scores[cells, labels], labels]).astype(np.float32)[None]
