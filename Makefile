@@ -27,7 +27,7 @@ $(VENV)/installed: $(BUILD_INPUTS) tests/requirements.txt
 	$(BIN)/pip install --quiet --editable '.[dev]' --requirement tests/requirements.txt
 	$(BIN)/pip install --quiet --no-deps sahi==0.12.8 trackers==2.6.1
 	$(call install_apart,peers,yolov5==7.0.14)
-	$(call install_apart,rfdetr,rfdetr==1.13.0 pydantic==2.14.4 pydantic_core==2.50.5 typing-inspection annotated-types pyDeprecate==0.9.0)
+	$(call install_apart,rfdetr,rfdetr==1.13.0 pydantic==2.14.4 pydantic_core==2.50.5 typing-inspection annotated-types)
 	-$(call install_apart,tensorrt/8.6,tensorrt-bindings==8.6.1)
 	-$(call install_apart,tensorrt/10.3,tensorrt-cu12-bindings==10.3.0)
 	-$(call install_apart,tensorrt/11.4,tensorrt-cu13-bindings==11.4.0.106)

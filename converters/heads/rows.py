@@ -49,7 +49,7 @@ class Layout(NamedTuple):
 
     def probabilities(self, scores: Floats) -> Floats:
         if self.scores != "scores":
-            scores = softmax(scores)[:, :-1] if self.scores == "softmax" else 0.5 + np.tanh(scores / 2) / 2
+            scores = softmax(scores)[:, :-1] if self.scores == "softmax" else np.exp(-np.logaddexp(0, -scores))
         return scores[:, :1] * scores[:, 1:] if self.objectness else scores
 
 
@@ -100,7 +100,8 @@ def read_rows(model: ir.Model, layout: Layout, family: Family, names: int, slots
 
 def _before_top_k(outputs: Sequence[ir.Value]) -> tuple[ir.Value, ir.Value, int] | None:
     """The boxes and logits of all queries, if the graph ends by picking the best pairs of query and class."""
-    pending, tail = list(outputs), {}
+    pending = list(outputs)
+    tail: dict[ir.Node, None] = {}
     while pending:
         node = pending.pop().producer()
         if node is not None and node not in tail and node.op_type not in ("Conv", "MatMul", "Gemm"):
@@ -119,7 +120,7 @@ def _before_top_k(outputs: Sequence[ir.Value]) -> tuple[ir.Value, ir.Value, int]
 
 def _rows_and_columns(outputs: Sequence[ir.Value]) -> Shape:
     """Of the scores. One output has more boxes than numbers for each."""
-    shapes = [dims(output) for output in outputs]
+    shapes = [(1, *dims(output))[-3:] if len(dims(output)) == 2 else dims(output) for output in outputs]
     if len(shapes) > 2 or not all(len(shape) == 3 and all(shape) for shape in shapes):
         raise ConversionError(
             f"The model's outputs, of shapes {shapes}, are not a fixed number of boxes with a score for each class. "
@@ -132,7 +133,8 @@ def _boxes_and_scores(new: Builder, outputs: Sequence[ir.Value]) -> tuple[ir.Val
     rows, columns = _rows_and_columns(outputs)
     if len(outputs) == 2:
         return outputs[0], outputs[1]
-    both = outputs[0] if dims(outputs[0])[1] == rows else new.Transpose(outputs[0], perm=[0, 2, 1])
+    both = outputs[0] if len(dims(outputs[0])) == 3 else new.Unsqueeze(outputs[0], [0])
+    both = both if dims(outputs[0])[-2] == rows else new.Transpose(both, perm=[0, 2, 1])
     return new.Slice(both, [0], [4], [2]), new.Slice(both, [4], [4 + columns], [2])
 
 
@@ -153,7 +155,7 @@ def _picked_rows(layout: Layout, size: Size, outputs: Sequence[Floats]) -> Float
 def _own_rows(
     layout: Layout, size: Size, kept: list[int], best: int, unordered: bool, outputs: Sequence[Floats]
 ) -> Floats:
-    rows = np.hstack([output[0] for output in outputs])
+    rows = np.hstack([output.reshape(output.shape[-2:]) for output in outputs])
     rows = rows.T if len(outputs) == 1 and len(rows) < rows.shape[1] else rows
     boxes, scores = layout.corners(rows[:, :4], size), layout.probabilities(rows[:, 4:])[:, kept]
     if best:

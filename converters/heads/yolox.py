@@ -28,7 +28,7 @@ class YoloxKind(HeadKind):
         for order in itertools.permutations(range(3)):
             if [maps.channels[at] for at in order] != [4, 1, classes]:
                 continue
-            channels = {}
+            channels: dict[str, Sequence[tuple[str, int, int]]] = {}
             for level in levels:
                 *box, scores = ((maps.names[level.stride][at], 0, maps.channels[at]) for at in order)
                 channels |= {level.boxes: box, level.classes: [scores]}

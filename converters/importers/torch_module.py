@@ -37,7 +37,8 @@ class TorchModule(SourceModel):
         timm_config = getattr(module, "pretrained_cfg", None) or {}
         self.facts = Facts(
             family=own_family,
-            knows_input=own_family != "generic" or type(module).__module__.startswith("edgesdk.zoo."),
+            # Early YOLOX releases, and forks of them, normalise their pixels.
+            knows_input=own_family not in ("generic", "yolox") or type(module).__module__.startswith("edgesdk.zoo."),
             names=class_names(getattr(module, "names", None) or timm_config.get("label_names")),
             imgsz=long_side(getattr(module, "imgsz", None) or arguments.get("imgsz")),
             stride=None if stride is None or "detr" in (own_family or "") else int(torch.as_tensor(stride).max()),

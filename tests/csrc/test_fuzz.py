@@ -32,7 +32,7 @@ def test_letterbox(outcomes, data, height, width, channels, rectangle, shift):
     frame = data.draw(odd(data.draw(st.sampled_from(["u1", "u2"])), height, width, channels))
     before, guarded = frame.copy(), np.full((3, 3, 12, 20), 7, np.uint8)
     with outcomes.of_call():
-        _imaging.letterbox(frame, guarded[1], rectangle, 114, True, shift)
+        _imaging.letterbox(frame, guarded[1], rectangle, 114, True, shift, data.draw(st.booleans()))
     with outcomes.of_call("exposure"):
         assert 0 <= _imaging.measure_exposure(frame, shift)[0] <= 255
     assert (guarded[::2] == 7).all()
@@ -51,6 +51,12 @@ def test_decoding(outcomes, data, classes, count, height, width, stride, flag):
     with outcomes.of_call("anchor-based"):
         raw, anchors = data.draw(odd("f4", count * (5 + classes), height, width)), data.draw(odd("f4", count, 2))
         assert len(_imaging.decode_anchor_based(raw, anchors, stride, thresholds, flag, not flag)) <= 24 * raw.size
+    with outcomes.of_call("YOLOX"):
+        boxes = data.draw(odd("f4", 5, height, width))
+        assert len(_imaging.decode_yolox(scores, boxes, stride, thresholds, flag)) <= 24 * scores.size
+    with outcomes.of_call("rows"):
+        rows, boxes = data.draw(odd("f4", count, classes)), data.draw(odd("f4", count, 4))
+        assert len(_imaging.decode_rows(rows, boxes, flag, thresholds, not flag)) <= 24 * rows.size
 
 
 @fuzz

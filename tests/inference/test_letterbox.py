@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 from edgesdk import FrameError, _imaging
 from edgesdk.bundle.manifest import Geometry
@@ -130,3 +131,24 @@ def test_a_fitted_input_keeps_the_scale_of_the_source():
     # 1025 rows scale to 320.3, which the frameworks round into an input of 320.
     assert place((2048, 1025), Geometry(640, 320, 640)).rectangle == (0, 0, 640, 320)
     assert place((2048, 1100), Geometry(640, 320, 640)).rectangle == (22, 0, 596, 320)
+
+
+@given(sides, sides, sides, sides)
+def test_antialiasing_is_that_of_pillow(simd, width, height, new_width, new_height):
+    frame, canvas = noise((height, width, 3)), np.zeros((3, new_height, new_width), np.uint8)
+    write_frame(as_frame(frame), canvas, (0, 0, new_width, new_height), 0, antialias=True)
+    expected = np.asarray(Image.fromarray(frame).resize((new_width, new_height), Image.Resampling.BILINEAR))
+    assert np.abs(canvas - expected[..., ::-1].transpose(2, 0, 1).astype(int)).max() <= 1
+
+
+@given(st.integers(40, 300), st.integers(40, 300), st.sampled_from(["top-left", "stretch"]))
+def test_other_placements_start_in_the_corner_and_map_back_to_the_frame(width, height, resize):
+    canvas = np.zeros((3, 64, 64), np.uint8)
+    placement = letterbox(
+        as_frame(np.full((height, width), 200, np.uint8)), Geometry(64, 64, 64, resize=resize), canvas
+    )
+    rows, columns = np.nonzero(canvas[0] == 200)
+    assert (rows.min(), columns.min()) == (0, 0)
+    assert (canvas == 200).all() or resize == "top-left"
+    filled = np.array([[0, 0, columns.max() + 1, rows.max() + 1]], np.float32)
+    np.testing.assert_allclose(placement.to_frame(filled), [[0, 0, width, height]], atol=1e-3)

@@ -50,12 +50,18 @@ def outputs_of(model):
     return [(output.name, output.dtype, output.shape) for output in model.graph.outputs]
 
 
+def layer_norm_by_pow(x):
+    centred = x - x.mean(-1, keepdim=True)
+    return centred / (centred.pow(2).mean(-1, keepdim=True) + 1e-5).sqrt()
+
+
 HAZARDS = {
     "simam by sum": (lambda: Lambda(simam_by_sum), 4),
     "simam by variance": (lambda: Lambda(simam_by_variance), 100),
     "attention, tokens last: 0/0": (lambda: LiteAttention(16, tokens_last=True), 1),
     "attention, tokens first: 0/0": (lambda: LiteAttention(16, tokens_last=False), 1),
     "attention: overflow": (lambda: LiteAttention(16, tokens_last=True, width=16), 8),
+    "layer norm by Pow, as at opset 16": (lambda: Lambda(layer_norm_by_pow), 300),
     "a chain of products": (lambda: Lambda(lambda x: (x * x.abs() * x.relu() / 1e5).tanh()), 40),
 }
 

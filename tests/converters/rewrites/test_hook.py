@@ -126,7 +126,7 @@ def test_a_layer_that_a_back_end_gets_wrong_is_named(output, monkeypatch, cache)
 
 def test_only_a_model_that_makes_hard_choices_is_forgiven_a_mismatch_that_does_not_recur(output, monkeypatch):
     run, offsets = TorchModule.run, []
-    monkeypatch.setattr(TorchModule, "run", lambda self, tensor: run(self, tensor) + (offsets.pop() if offsets else 0))
+    monkeypatch.setattr(TorchModule, "run", lambda *given: [run(*given)[0] + (offsets.pop() if offsets else 0)])
     offsets[:] = [1]
     assert edgesdk.convert(small_detector(DRConv), output).verification[0].box_error < 0.1
     for block, mismatches in ((DRConv, 4), (nn.Identity, 1)):

@@ -11,6 +11,7 @@ from edgesdk.bundle import read_bundle
 from edgesdk.converters.graph.models import serialize
 from edgesdk.converters.heads.tails import with_decoding
 from edgesdk.converters.packing import read_graph
+from edgesdk.heads.grid import GridHead
 from edgesdk.inference.top_cells import with_top_cells
 from edgesdk.runtimes.tensorrt import builder
 from edgesdk.runtimes.tensorrt.library import shared_library
@@ -36,13 +37,14 @@ def assert_builds(path):
     graphs = [each for each in graphs if each.name in names]
     assert all({"fp32", "fp16"} <= {each.precision for each in graphs if each.name == name} for name in names)
     for graph in graphs:
-        model = (with_top_cells(bundle, graph) if graph.name == "detector" else bundle).files[graph.model_file]
+        has_cells = graph.name == "detector" and isinstance(bundle.manifest.head, GridHead)
+        model = (with_top_cells(bundle, graph) if has_cells else bundle).files[graph.model_file]
         # TensorRT for RTX takes any opset, but 8.6 does not.
         parsed = onnx.load_from_string(model)
         assert [(each.domain, each.version) for each in parsed.opset_import] == [("", 17)]
         assert not [node.op_type for node in parsed.graph.node if re.search(_NOT_IN_8_6, node.op_type)]
         engine = build(model)
-        assert (b"shortlist/cells" in engine) == (graph.name == "detector")
+        assert (b"shortlist/cells" in engine) == has_cells
         if (graph.name, graph.precision) == ("detector", "fp16"):
             decoded = serialize(with_decoding(read_graph(bundle, graph), bundle.manifest))
             assert b"boxes" in build(decoded)
