@@ -47,7 +47,7 @@ def line_up(workload: Workload, peers: str = "", backend: str = "auto") -> list[
     manifest = read_bundle(bundle).manifest
     entrants = [contenders.ours(bundle, backend, "fp32", AS_IT_COMES, SAME_SHAPE)]
     if manifest.precision == "int8":
-        entrants.append(contenders.ours(bundle, "openvino", "int8", BEST_PRECISION))
+        entrants.append(contenders.ours(bundle, backend, "int8", BEST_PRECISION))
     return entrants + [peer for peer in contenders.peers(workload, manifest) if peers in peer.name]
 
 
@@ -138,7 +138,7 @@ def main() -> None:
     parser.add_argument(
         "--no-bf16", action="store_true", help="hold OpenVINO to FP32 in all peers, as on most processors"
     )
-    parser.add_argument("--backend", default="auto", help="edgesdk's, for FP32 through the API")
+    parser.add_argument("--backend", default="auto", help="edgesdk's, through the API")
     only = parser.add_mutually_exclusive_group()
     only.add_argument("--accuracy", action="store_true", help="score each tool on the labelled sets")
     only.add_argument("--commands", action="store_true", help="time only the command lines")

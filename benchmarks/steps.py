@@ -1,6 +1,6 @@
 """Where the native back end spends a frame, by kind of step.
 
-python -m benchmarks.steps [WORKLOAD...]
+python -m benchmarks.steps [WORKLOAD...] [--int8]
 """
 
 import math
@@ -14,12 +14,12 @@ from benchmarks.contenders import bundle_of
 from benchmarks.markdown import print_markdown
 from benchmarks.workloads import WORKLOADS, Workload
 from edgesdk.bundle import read_bundle
-from edgesdk.bundle.manifest import DETECTOR, TRUNK
+from edgesdk.bundle.manifest import DETECTOR, TRUNK, Precision
 from edgesdk.converters.inputs.pixels import frame_pixels
 from edgesdk.images import list_images
 from edgesdk.runtimes import open_runtime
 from edgesdk.runtimes.native.runtime import NativeExecutable, NativeSlot
-from edgesdk.runtimes.native.steps import RECORD, Kind
+from edgesdk.runtimes.native.steps import PACKED_CHANNELS, RECORD, Kind
 
 RUNS = 300
 
@@ -30,12 +30,16 @@ def describe(step: Any) -> tuple[str, int]:
     if kind < Kind.CONVOLVE:
         return kind.name.lower(), 0
     products = math.prod(step["out"]["shape"]) * step["in"]["shape"][-1] * rows * columns
-    return f"{kind.name.lower()} {rows}x{columns}, stride {step['stride'][0]}", products
+    products *= PACKED_CHANNELS ** (step["out"]["is_packed"] + step["in"]["is_packed"])
+    return (
+        f"{kind.name.lower()} {rows}x{columns}, stride {step['stride'][0]}{', integers' * step['in']['is_packed']}",
+        products,
+    )
 
 
-def profile(workload: Workload) -> list[tuple[str, ...]]:
+def profile(workload: Workload, precision: Precision) -> list[tuple[str, ...]]:
     bundle = read_bundle(bundle_of(workload))
-    network = open_runtime("native").load(bundle, TRUNK if bundle.manifest.sparse else DETECTOR, "fp32")
+    network = open_runtime("native").load(bundle, TRUNK if bundle.manifest.sparse else DETECTOR, precision)
     with network.slot() as slot:
         assert isinstance(network, NativeExecutable)
         assert isinstance(slot, NativeSlot)
@@ -52,5 +56,6 @@ def profile(workload: Workload) -> list[tuple[str, ...]]:
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ["yolo11n-640-wide"]:
-        print_markdown([name, "ms", "Share", "Plain multiply-adds, G/s"], profile(WORKLOADS[name]))
+    for name in [name for name in sys.argv[1:] if name != "--int8"] or ["yolo11n-640-wide"]:
+        rows = profile(WORKLOADS[name], "int8" if "--int8" in sys.argv else "fp32")
+        print_markdown([name, "ms", "Share", "Plain multiply-adds, G/s"], rows)

@@ -2,20 +2,25 @@
 
 import dataclasses
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from edgesdk.runtimes.native.operators import Operator, Value
-from edgesdk.runtimes.native.steps import ACTIVATIONS, OPERATIONS
+from edgesdk.runtimes.native.steps import ACTIVATIONS, OPERATIONS, PACKED_CHANNELS, Activation
 
-CONVOLUTIONS = ("Convolution", "GroupConvolution")
+# ONNX spells these as x times a chain of functions of x. Each link is an operator and its parameter.
+_GATED: dict[str, list[tuple[str, float]]] = {
+    "Silu": [("Sigmoid", 0)],
+    "Mish": [("Softplus", 0), ("Tanh", 0)],
+    "HardSwish": [("HardSigmoid", 1 / 6)],
+}
 
 
 def fuse(operators: Sequence[Operator]) -> list[Operator]:
-    operators = _with_swish(operators)
+    operators = _with_gated_activations(operators)
     readers = _readers(operators)
     # A fused operator runs where its last part stood: by then its addend is ready.
     replaced: dict[Operator, Operator | None] = {}
@@ -23,13 +28,17 @@ def fuse(operators: Sequence[Operator]) -> list[Operator]:
         if first in replaced:
             continue
         fused, last = first, first
-        while len(following := readers[last.outputs[0]]) == 1 and following[0] not in replaced:
+        while len(following := readers[last.output]) == 1 and following[0] not in replaced:
             if (longer := _absorb(fused, following[0])) is None:
                 break
             replaced[last] = None
             fused, last = longer, following[0]
             replaced[last] = fused
     return [kept for operator in operators if (kept := replaced.get(operator, operator))]
+
+
+def activation_of(operator: Operator) -> Activation:
+    return Activation(ACTIVATIONS[operator.kind], operator.options["parameter"])
 
 
 def _readers(operators: Sequence[Operator]) -> dict[Value, list[Operator]]:
@@ -40,70 +49,81 @@ def _readers(operators: Sequence[Operator]) -> dict[Value, list[Operator]]:
     return readers
 
 
-def _with_swish(operators: Sequence[Operator]) -> list[Operator]:
-    """ONNX spells SiLU as x * sigmoid(x)."""
+def _with_gated_activations(operators: Sequence[Operator]) -> list[Operator]:
     readers = _readers(operators)
     replaced: dict[Operator, Operator | None] = {}
-    for gate in operators:
-        if gate.kind == "Sigmoid" and len(following := readers[gate.outputs[0]]) == 1:
-            (product,) = following
-            if product.kind == "Multiply" and gate.inputs[0] in product.inputs:
-                replaced |= {gate: None, product: Operator("Swish", gate.inputs, product.outputs, name=product.name)}
+    for first, (kind, links) in itertools.product(operators, _GATED.items()):
+        chain = [first]
+        for link, parameter in links:
+            last = chain[-1]
+            if last.kind != link or not math.isclose(last.options["parameter"], parameter, rel_tol=1e-6):
+                break
+            chain += readers[last.output] if len(readers[last.output]) == 1 else [first]
+        else:
+            if (product := chain[-1]).kind == "Mul" and first.inputs[0] in product.inputs:
+                replaced |= dict.fromkeys(chain)
+                replaced[product] = Operator(kind, first.inputs, product.output, {"parameter": 0}, product.layer)
     return [kept for operator in operators if (kept := replaced.get(operator, operator))]
 
 
 def _absorb(head: Operator, following: Operator) -> Operator | None:
-    result, is_convolution = head.outputs[0], head.kind in CONVOLUTIONS
-    if not (is_convolution or head.kind in OPERATIONS) or following.outputs[0].shape != result.shape:
+    result, is_convolution = head.output, head.kind == "Conv"
+    if not (is_convolution or head.kind in OPERATIONS) or following.output.shape != result.shape:
         return None
-    longer = dataclasses.replace(head, outputs=following.outputs)
-    if following.kind in ACTIVATIONS and head.activation is None and following.inputs[0] is result:
-        return dataclasses.replace(longer, activation=following, adds_before_activation=head.addend is not None)
-    if following.kind != "Add" or not is_convolution or head.addend is not None:
+    longer = dataclasses.replace(head, output=following.output)
+    is_rounded = head.rounding or head.rounding_before_addend
+    if following.kind in ACTIVATIONS and head.activation is None and not is_rounded:
+        adds = head.addend is not None
+        return dataclasses.replace(longer, activation=activation_of(following), adds_before_activation=adds)
+    if not is_convolution:
+        return None
+    if following.rounding and following.kind == "Round":
+        fits = head.rounding is None and following.rounding.is_by_channel and has_whole_words(head)
+        return dataclasses.replace(longer, rounding=following.rounding) if fits else None
+    if following.kind != "Add" or head.addend is not None:
         return None
     (other,) = (value for value in following.inputs if value is not result)
     if other.constant is None:
-        return dataclasses.replace(longer, addend=other) if other.shape == result.shape else None
-    if head.bias is None and head.activation is None and other.shape == (1, result.shape[1], 1, 1):
-        return dataclasses.replace(longer, bias=other.constant.reshape(-1).astype(np.float32))
+        added = dataclasses.replace(longer, addend=other, rounding_before_addend=head.rounding, rounding=None)
+        return added if other.shape == result.shape else None
+    if head.activation is None and not is_rounded and (1, *other.shape)[-4:] == (1, result.shape[1], 1, 1):
+        bias = other.constant.reshape(-1) + (0 if head.bias is None else head.bias)
+        return dataclasses.replace(longer, bias=bias.astype(np.float32))
     return None
 
 
-class _Piece(NamedTuple):
-    whole: Value
-    start: int
+def has_whole_words(convolution: Operator) -> bool:
+    """Whether its result could be stored in bytes. Each group is a step of its own, unless it is depthwise."""
+    source, weights = convolution.inputs
+    groups = source.shape[1] // weights.shape[1]
+    return groups in (1, weights.shape[0]) or not weights.shape[0] // groups % PACKED_CHANNELS
 
 
 def joins_channels(operator: Operator) -> bool:
-    return operator.kind == "Concat" and len(operator.outputs[0].shape) == 4 and operator.options["axis"] % 4 == 1
+    return operator.kind == "Concat" and len(operator.output.shape) == 4 and operator.options["axis"] == 1
 
 
 def rejoin(operators: Sequence[Operator]) -> list[Operator]:
-    pieces = {value: piece for operator in operators for value, piece in _pieces(operator).items()}
+    """With each run of pieces that makes up a whole map in a concatenation replaced by that map."""
+    pieces = {operator.output: operator for operator in operators if _takes_channels(operator)}
     return [
         dataclasses.replace(operator, inputs=_wholes(operator.inputs, pieces)) if joins_channels(operator) else operator
         for operator in operators
     ]
 
 
-def _pieces(operator: Operator) -> dict[Value, _Piece]:
-    """Those of its outputs that are a run of its input's channels."""
-    if operator.kind in ("Split", "VariadicSplit") and operator.inputs[1].fixed.item() == 1:
-        edges = itertools.accumulate((value.shape[1] for value in operator.outputs), initial=0)
-        return {value: _Piece(operator.inputs[0], edge) for value, edge in zip(operator.outputs, edges, strict=False)}
-    if operator.kind == "Slice":
-        starts, _, *steps_and_axes = (value.fixed.tolist() for value in operator.inputs[1:])
-        if steps_and_axes == [[1], [1]]:
-            return {operator.outputs[0]: _Piece(operator.inputs[0], starts[0])}
-    return {}
+def _takes_channels(operator: Operator) -> bool:
+    if operator.kind != "Slice" or len(shape := operator.output.shape) != 4:
+        return False
+    whole = operator.inputs[0].shape
+    return bool(shape[:1] + shape[2:] == whole[:1] + whole[2:] and operator.options["index"][1].step == 1)
 
 
-def _wholes(values: Sequence[Value], pieces: dict[Value, _Piece]) -> list[Value]:
-    """With each run of pieces that makes up a whole map replaced by that map."""
+def _wholes(values: Sequence[Value], pieces: dict[Value, Operator]) -> list[Value]:
     result: list[Value] = []
-    for whole, grouped in itertools.groupby(values, lambda value: pieces[value].whole if value in pieces else None):
+    for whole, grouped in itertools.groupby(values, lambda value: pieces[value].inputs[0] if value in pieces else None):
         run = list(grouped)
         edges = list(itertools.accumulate((value.shape[1] for value in run), initial=0))
-        is_whole = whole and edges == [*(pieces[value].start for value in run), whole.shape[1]]
+        is_whole = whole and edges == [*(pieces[value].options["index"][1].start for value in run), whole.shape[1]]
         result += [whole] if whole and is_whole else run
     return result

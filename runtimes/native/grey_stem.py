@@ -21,7 +21,8 @@ def is_grey_stem_right(program: Program, shape: Shape, isa: InstructionSet) -> b
     def run(step: np.ndarray[Shape, np.dtype[np.void]]) -> Floats:
         _engine.run(_engine.new_job(step.tobytes(), arena, program.constants, isa.name, 1), pool)
         out = step["out"][0]
-        return np.ndarray(out["shape"], np.float32, arena[out["offset"] :], 0, FLOAT_BYTES * out["strides"]).copy()
+        values = np.ndarray(out["shape"], np.float32, arena[out["offset"] :], 0, FLOAT_BYTES * out["strides"]).copy()
+        return values.view(np.uint8).astype(np.float32) if out["is_packed"] else values
 
     for place in np.flatnonzero(steps["kind"] == Kind.STEM):
         step = steps[place : place + 1].copy()
@@ -33,6 +34,7 @@ def is_grey_stem_right(program: Program, shape: Shape, isa: InstructionSet) -> b
         out["strides"][1] = out["shape"][2] * out["strides"][2]
         short = run(step)
         step["operation"] = OPERATIONS["Add"]
-        if relative_error(run(step), short, floor=1) > TOLERANCE["fp32"]:
+        rounds = step["rounds"] or step["rounds_before_addend"]
+        if relative_error(run(step), short, floor=1) > TOLERANCE["int8" if rounds else "fp32"]:
             return False
     return True

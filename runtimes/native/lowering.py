@@ -1,6 +1,5 @@
-"""From a graph's operators to steps. Whatever has no lowering here leaves the graph to another back end."""
+"""From the compiler's operators to steps."""
 
-import dataclasses
 import math
 from collections.abc import Callable, Sequence
 
@@ -8,51 +7,56 @@ import numpy as np
 
 from edgesdk.bundle.manifest import Graph
 from edgesdk.errors import UnsupportedGraphError
-from edgesdk.runtimes.native.fusion import CONVOLUTIONS, fuse, joins_channels, rejoin
+from edgesdk.runtimes.native.eight_bit import pack_maps, takes_bytes
+from edgesdk.runtimes.native.fusion import activation_of, fuse, has_whole_words, joins_channels, rejoin
 from edgesdk.runtimes.native.memory import CHANNELS_LAST, memory_order, reshaped
-from edgesdk.runtimes.native.operators import Operator, Value, read_operators, refusal
+from edgesdk.runtimes.native.operators import Operator, Value, require
 from edgesdk.runtimes.native.products import convolve, multiply_matrices
-from edgesdk.runtimes.native.program import FLOAT_BYTES, InstructionSet, Pixels, Program
-from edgesdk.runtimes.native.steps import ACTIVATIONS, OPERATIONS, Activation, Ending, Kind, Steps, Window
+from edgesdk.runtimes.native.program import FLOAT_BYTES, InstructionSet, Program
+from edgesdk.runtimes.native.steps import (
+    ACTIVATIONS,
+    OPERATIONS,
+    PACKED_CHANNELS,
+    Activation,
+    Ending,
+    Kind,
+    Map,
+    Rounding,
+    Steps,
+    Window,
+    is_channels_last,
+)
+from edgesdk.runtimes.native.translation import translate
 from edgesdk.runtimes.native.weights import stem_panels
-from edgesdk.system.arrays import Floats
+from edgesdk.system.arrays import Array, Floats, Shape
+
+# Bytes as the numbers that they are.
+_LEVELS = Rounding(np.ones((1, 1, 1, 1), np.float32), np.zeros((1, 1, 1, 1), np.float32))
 
 
 def compile_program(graph: Graph, model: bytes, isa: InstructionSet) -> Program:
-    operators = rejoin(fuse(read_operators(model)))
+    operators = rejoin(fuse(translate(graph, model)))
+    pack_maps(operators)
     lowering = _Lowering(graph, isa)
     lowering.reserve_concatenations(operators)
     for operator in operators:
         try:
-            _require(operator.kind in _LOWERINGS, "there is no kernel for this operator")
+            require(operator.kind in _LOWERINGS, "there is no kernel for this operator")
             _LOWERINGS[operator.kind](lowering, operator)
         except UnsupportedGraphError as error:
-            raise refusal(operator.name, operator.kind, error) from None
+            raise UnsupportedGraphError(f"in layer {operator.layer}, {error}") from None
     return lowering.steps.finish(lowering.entry, lowering.outputs)
 
 
-def _require(condition: object, otherwise: str) -> None:
-    if not condition:
-        raise UnsupportedGraphError(otherwise)
+def _stored_shape(value: Value, is_packed: object) -> Shape:
+    return (value.shape[0], value.shape[1] // PACKED_CHANNELS, *value.shape[2:]) if is_packed else value.shape
 
 
-def _activation(operator: Operator | None) -> Activation:
-    if operator is None:
-        return Activation()
-    slopes = {float(slope) for value in operator.inputs[1:] for slope in np.unique(value.fixed)}
-    _require(len(slopes) == (operator.kind == "PRelu"), "its activation has a slope for each channel")
-    return Activation(ACTIVATIONS[operator.kind], *slopes)
-
-
-def _window(operator: Operator, kernel: Sequence[int]) -> Window:
-    options = operator.options
-    _require(len(kernel) == 2, "its window is not 2D")
-    _require(options["auto_pad"] in ("explicit", "valid"), "its padding is automatic and not explicit")
-    return Window(kernel, options["strides"], options.get("dilations", (1, 1)), options["pads_begin"])
-
-
-def _parts(whole: Floats, values: Sequence[Value], axis: int) -> list[Floats]:
-    return np.split(whole, np.cumsum([value.shape[axis] for value in values[:-1]], dtype=int), axis)
+def _parts(whole: Floats, operator: Operator) -> list[Floats]:
+    """Of a concatenation's result, for each of its inputs."""
+    axis = operator.options["axis"]
+    sizes = [_stored_shape(value, operator.output.packed)[axis] for value in operator.inputs]
+    return np.split(whole, np.cumsum(sizes[:-1], dtype=int), axis)
 
 
 class _Lowering:
@@ -64,197 +68,193 @@ class _Lowering:
         self.entry = self._memory.new([math.ceil(input_bytes / FLOAT_BYTES)])
         self.outputs: dict[str, Floats] = {}
         self._views: dict[Value, Floats] = {}
-        self._pixels: dict[Value, Pixels] = {}
+        self._words: dict[Value, Floats] = {}
+        self._pixels: dict[Value, Array] = {}
         self._reserved: dict[Value, Floats] = {}
 
     def reserve_concatenations(self, operators: Sequence[Operator]) -> None:
         """Maps that are joined by channel are written straight into their part of the result."""
-        for operator in reversed(operators):
-            if joins_channels(operator):
-                (joined,) = operator.outputs
-                if joined not in self._reserved:
-                    self._reserved[joined] = self._memory.new(joined.shape, CHANNELS_LAST)
-                for value, part in zip(
-                    operator.inputs, _parts(self._reserved[joined], operator.inputs, 1), strict=True
-                ):
+        for operator in filter(joins_channels, reversed(operators)):
+            joined = operator.output
+            if joined not in self._reserved:
+                self._reserved[joined] = self._memory.new(_stored_shape(joined, joined.packed), CHANNELS_LAST)
+            for value, part in zip(operator.inputs, _parts(self._reserved[joined], operator), strict=True):
+                if bool(value.packed) == bool(joined.packed):
                     self._reserved.setdefault(value, part)
 
     def _view(self, value: Value) -> Floats:
-        if value not in self._views:
-            is_pixels = value in self._pixels
-            self._views[value] = (
-                self.steps.widen(self._pixels[value]) if is_pixels else self._memory.constant(value.fixed)
-            )
-        return self._views[value]
+        """As floats. Pixels and packed maps become floats only when something asks for them."""
+        if value in self._views:
+            return self._views[value]
+        if value in self._pixels:
+            view = self.steps.widen(self._pixels[value])
+        elif value.packed:
+            view, (scale, zero) = self._memory.new(value.shape, CHANNELS_LAST), value.packed
+            ending = Ending(gain=scale, bias=-zero * scale)
+            self.steps.slide(Kind.WINDOW, Map(view), self._stored(value), None, Window(), ending)
+        else:
+            view = self._memory.constant(value.fixed)
+        return self._views.setdefault(value, view)
 
-    def _new_output(self, operator: Operator, order: Sequence[int]) -> Floats:
-        value = operator.outputs[0]
-        self._views[value] = self._reserved[value] if value in self._reserved else self._memory.new(value.shape, order)
-        return self._views[value]
+    def _stored(self, value: Value) -> Map:
+        return Map(self._words[value], value.packed) if value.packed else Map(self._view(value))
 
-    def parameter(self, operator: Operator) -> None:
-        shape, (value,) = self._graph.input.shape, operator.outputs
+    def _carried(self, operator: Operator) -> list[Floats]:
+        """The inputs of an operator that only moves values, in the form in which its result is stored."""
+        return [self._words[value] if operator.output.packed else self._view(value) for value in operator.inputs]
+
+    def _store(self, value: Value, view: Floats) -> Floats:
+        (self._words if value.packed else self._views)[value] = view
+        return view
+
+    def _new_output(self, operator: Operator, order: Sequence[int] = CHANNELS_LAST) -> Floats:
+        value = operator.output
+        if value in self._reserved:
+            return self._store(value, self._reserved[value])
+        return self._store(value, self._memory.new(_stored_shape(value, value.packed), order))
+
+    def _new_map(self, operator: Operator) -> Map:
+        return Map(self._new_output(operator), operator.output.packed)
+
+    def input(self, operator: Operator) -> None:
+        shape = self._graph.input.shape
         if self._graph.input_type == "float32":
-            self._views[value] = self.entry.reshape(shape)
+            self._views[operator.output] = self.entry.reshape(shape)
         else:
-            self._pixels[value] = self.entry.view(np.uint8)[: math.prod(shape)].reshape(shape)
+            self._pixels[operator.output] = self.entry.view(np.uint8)[: math.prod(shape)].reshape(shape)
 
-    def convert(self, operator: Operator) -> None:
-        """To floats, which the pixels become only if something other than a stem reads them."""
-        (source,), (result,) = operator.inputs, operator.outputs
-        if source in self._pixels:
-            self._pixels[result] = self._pixels[source]
-        else:
-            self._views[result] = self._view(source)
-
-    def result(self, operator: Operator) -> None:
+    def output(self, operator: Operator) -> None:
         view = self._view(operator.inputs[0])
         block = self._memory.block_of(view)
         if not view.flags.c_contiguous or block.is_constant or block is self._memory.block_of(self.entry):
             view = self.steps.copy(self._memory.new(view.shape), view)
-        self.outputs |= dict.fromkeys(operator.options["names"], view)
+        self.outputs[operator.options["name"]] = view
 
     def convolution(self, operator: Operator) -> None:
-        source, weights = operator.inputs[0], operator.inputs[1].fixed
-        grouped = weights if operator.kind == "GroupConvolution" else weights[None]
-        window = _window(operator, grouped.shape[3:])
-        addend = None if operator.addend is None else self._view(operator.addend)
-        ending = Ending(operator.bias, _activation(operator.activation), addend, operator.adds_before_activation)
-        out = self._new_output(operator, CHANNELS_LAST)
-        if source in self._pixels and source.shape[1] <= 4 and (len(grouped), *window.dilation) == (1, 1, 1):
-            panels = self._memory.constant(stem_panels(grouped[0], self._isa))
-            self.steps.slide(Kind.STEM, out, self._pixels[source], panels, window, ending)
+        (source, weights), window, addend = operator.inputs, operator.options["window"], None
+        if operator.addend:
+            addend = self._stored(operator.addend) if has_whole_words(operator) else Map(self._view(operator.addend))
+        ending = Ending(
+            bias=operator.bias,
+            adds_before_activation=operator.adds_before_activation,
+            activation=operator.activation or Activation(),
+            rounding_before_addend=operator.rounding_before_addend,
+            addend=addend,
+            rounding=operator.rounding,
+        )
+        out = self._new_map(operator)
+        if source in self._pixels and source.shape[1] == weights.shape[1] <= 4 and tuple(window.dilation) == (1, 1):
+            panels = self._memory.constant(stem_panels(weights.fixed, self._isa))
+            self.steps.slide(Kind.STEM, out, Map(self._pixels[source]), panels, window, ending)
+        elif source.packed and weights.quantised and takes_bytes(operator):
+            levels, scales = weights.quantised
+            gain = scales.astype(np.float64) * source.packed.scale.item()
+            bias = -gain * source.packed.zero.item() * levels.sum(axis=(1, 2, 3))
+            ending = ending._replace(gain=gain, bias=bias if operator.bias is None else bias + operator.bias)
+            convolve(self.steps, out, self._stored(source), levels, window, ending, self._isa)
         else:
-            convolve(self.steps, out, self._view(source), grouped, window, ending, self._isa)
+            convolve(self.steps, out, Map(self._view(source)), weights.fixed, window, ending, self._isa)
 
     def matrix_product(self, operator: Operator) -> None:
         left, right = map(self._view, operator.inputs)
-        _require(min(left.ndim, right.ndim) >= 2, "one of its inputs is a vector")
-        left = left.swapaxes(-1, -2) if operator.options["transpose_a"] else left
-        right = right.swapaxes(-1, -2) if operator.options["transpose_b"] else right
-        self._views[operator.outputs[0]] = multiply_matrices(self.steps, left, right, self._isa)
+        self._views[operator.output] = multiply_matrices(self.steps, left, right, self._isa)
 
     def max_pool(self, operator: Operator) -> None:
-        window, source = _window(operator, operator.options["kernel"]), self._view(operator.inputs[0])
-        self.steps.slide(Kind.WINDOW, self._new_output(operator, CHANNELS_LAST), source, None, window, Ending())
+        out, (source,) = self._new_map(operator), self._carried(operator)
+        ending = Ending(rounding=out.packed and _LEVELS)
+        self.steps.slide(Kind.WINDOW, out, Map(source, out.packed), None, operator.options["window"], ending)
+
+    def round(self, operator: Operator) -> None:
+        (value,), rounding = operator.inputs, operator.rounding
+        assert rounding is not None
+        if value in self._pixels and rounding.equals(_LEVELS) and not operator.output.packed:
+            self._pixels[operator.output] = self._pixels[value]
+            return
+        source = self._view(value)
+        if operator.output.packed or (rounding.is_by_channel and is_channels_last(source)):
+            self.steps.slide(
+                Kind.WINDOW, self._new_map(operator), Map(source), None, Window(), Ending(rounding=rounding)
+            )
+            return
+        out, (scale, zero) = self._new_output(operator, memory_order(source)), map(self._memory.constant, rounding)
+        self.steps.map(out, [source, scale], OPERATIONS["Div"])
+        self.steps.map(out, [out, zero], OPERATIONS["Add"], Activation(ACTIVATIONS["Level"]))
+        self.steps.map(out, [out, zero], OPERATIONS["Sub"])
+        self.steps.map(out, [out, scale], OPERATIONS["Mul"])
 
     def arithmetic(self, operator: Operator) -> None:
-        is_unary = operator.kind in ACTIVATIONS
-        inputs = [self._view(value) for value in operator.inputs[: 1 if is_unary else 2]]
-        largest = np.broadcast_to(max(inputs, key=lambda view: view.size), operator.outputs[0].shape)
+        inputs = [self._view(value) for value in operator.inputs]
+        largest = np.broadcast_to(max(inputs, key=lambda view: view.size), operator.output.shape)
         out = self._new_output(operator, memory_order(largest))
-        activation = _activation(operator if is_unary else operator.activation)
+        activation = activation_of(operator) if operator.kind in ACTIVATIONS else operator.activation
         self.steps.map(out, inputs, OPERATIONS.get(operator.kind, 0), activation)
 
-    def clip(self, operator: Operator) -> None:
-        """The kernel keeps a NaN only in its second input, so the bound goes first."""
-        bound, source = sorted(operator.inputs, key=lambda value: value.constant is None)
-        _require(bound.constant is not None, "neither of its inputs is a constant")
-        self.arithmetic(dataclasses.replace(operator, inputs=[bound, source]))
-
-    def square(self, operator: Operator) -> None:
-        source, exponent = self._view(operator.inputs[0]), operator.inputs[1].fixed
-        _require((exponent == 2).all(), "its exponent is not 2")
-        out = self._new_output(operator, memory_order(np.broadcast_to(source, operator.outputs[0].shape)))
-        self.steps.map(out, [source, source], OPERATIONS["Multiply"])
-
-    def normalisation(self, operator: Operator) -> None:
-        source = self._view(operator.inputs[0])
-        gain, shift, mean, variance = (v.fixed.reshape(-1, *[1] * (source.ndim - 2)) for v in operator.inputs[1:])
-        factor = gain / np.sqrt(variance + operator.options["epsilon"])
-        out = self._new_output(operator, memory_order(source))
-        self.steps.map(out, [source, self._memory.constant(factor)], OPERATIONS["Multiply"])
-        self.steps.map(out, [out, self._memory.constant(shift - mean * factor)], OPERATIONS["Add"])
-
     def pad(self, operator: Operator) -> None:
-        source = self._view(operator.inputs[0])
-        before, after, *filling = (value.fixed for value in operator.inputs[1:])
-        _require(operator.options["pad_mode"] == "constant", "it does not pad with a constant")
-        _require(min(*before, *after) >= 0, "its padding is negative")
-        out = self.steps.copy(
-            self._new_output(operator, memory_order(source)), self._memory.constant(filling[0] if filling else 0)
+        source, filling = self._view(operator.inputs[0]), self._memory.constant(operator.options["filling"])
+        out = self.steps.copy(self._new_output(operator, memory_order(source)), filling)
+        inner = (
+            slice(start, start + size) for start, size in zip(operator.options["before"], source.shape, strict=True)
         )
-        self.steps.copy(out[tuple(slice(a, a + size) for a, size in zip(before, source.shape, strict=True))], source)
+        self.steps.copy(out[tuple(inner)], source)
 
     def reduction(self, operator: Operator) -> None:
-        source = self._view(operator.inputs[0])
-        axes = [int(axis) % source.ndim for axis in operator.inputs[1].fixed.reshape(-1)]
-        operation = OPERATIONS["Maximum" if operator.kind == "ReduceMax" else "Add"]
+        source, axes = self._view(operator.inputs[0]), operator.options["axes"]
+        operation = OPERATIONS["Max" if operator.kind == "ReduceMax" else "Add"]
         factor = 1 / math.prod(source.shape[axis] for axis in axes) if operator.kind == "ReduceMean" else 1
-        out = self.steps.reduce(source, axes, operation, factor)
-        self._views[operator.outputs[0]] = out if operator.options["keep_dims"] else out.squeeze(tuple(axes))
+        self._views[operator.output] = self.steps.reduce(source, axes, operation, factor)
 
     def softmax(self, operator: Operator) -> None:
-        source = self._view(operator.inputs[0])
-        self._views[operator.outputs[0]] = self.steps.softmax(source, operator.options["axis"] % source.ndim)
+        self._views[operator.output] = self.steps.softmax(self._view(operator.inputs[0]), operator.options["axis"])
 
     def upsample(self, operator: Operator) -> None:
-        source, shape, options = self._view(operator.inputs[0]), operator.outputs[0].shape, operator.options
-        rule = options["mode"], options["coordinate_transformation_mode"], options["nearest_mode"]
-        _require(rule == ("nearest", "asymmetric", "floor"), f"it resizes by {', '.join(rule)}")
-        _require(len(shape) == 4, "its input is not a 2D map")
+        (source,), out = self._carried(operator), self._new_output(operator)
         batch, channels, rows, columns = source.shape
-        down, across = shape[2] // rows, shape[3] // columns
-        # 2.1 times 4 rows are 8 rows too, but other ones.
-        is_whole = options["shape_calculation_mode"] == "sizes" or not (operator.inputs[1].fixed % 1).any()
-        _require(is_whole and shape == (batch, channels, rows * down, columns * across), "its factor is not whole")
-        out = self._new_output(operator, CHANNELS_LAST).reshape(batch, channels, rows, down, columns, across)
-        self.steps.copy(out, source[:, :, :, None, :, None])
+        blocks = out.reshape(batch, channels, rows, out.shape[2] // rows, columns, -1)
+        self.steps.copy(blocks, source[:, :, :, None, :, None])
 
     def concatenation(self, operator: Operator) -> None:
-        sources = [self._view(value) for value in operator.inputs]
-        out = self._new_output(operator, memory_order(max(sources, key=lambda view: view.size)))
-        for source, part in zip(sources, _parts(out, operator.inputs, operator.options["axis"]), strict=True):
+        sources = self._carried(operator)
+        largest = max(sources, key=lambda view: view.size)
+        out = self._new_output(operator, CHANNELS_LAST if operator.output.packed else memory_order(largest))
+        for source, part in zip(sources, _parts(out, operator), strict=True):
             if part.size and source.ctypes.data != part.ctypes.data:
                 self.steps.copy(part, source)
 
-    def split(self, operator: Operator) -> None:
-        parts = _parts(self._view(operator.inputs[0]), operator.outputs, operator.inputs[1].fixed.item())
-        self._views |= zip(operator.outputs, parts, strict=True)
-
     def slice(self, operator: Operator) -> None:
-        source = self._view(operator.inputs[0])
-        starts, stops, steps, *given_axes = (value.fixed.tolist() for value in operator.inputs[1:])
-        _require(min(steps) > 0, "it steps backwards")
-        index = [slice(None)] * source.ndim
-        for axis, *bounds in zip(*given_axes or [range(len(starts))], starts, stops, steps, strict=True):
-            index[axis] = slice(*bounds)
-        self._views[operator.outputs[0]] = source[tuple(index)]
+        index = list(operator.options["index"])
+        if operator.output.packed:
+            index[1] = slice(index[1].start // PACKED_CHANNELS, index[1].stop // PACKED_CHANNELS)
+        self._store(operator.output, self._carried(operator)[0][tuple(index)])
 
-    def broadcast(self, operator: Operator) -> None:
-        source = np.broadcast_to(self._view(operator.inputs[0]), operator.outputs[0].shape)
+    def expand(self, operator: Operator) -> None:
+        source = np.broadcast_to(self._view(operator.inputs[0]), operator.output.shape)
         self.steps.copy(self._new_output(operator, CHANNELS_LAST if source.ndim == 4 else range(source.ndim)), source)
 
     def transpose(self, operator: Operator) -> None:
-        order = operator.inputs[1].fixed.tolist() or None
-        self._views[operator.outputs[0]] = self._view(operator.inputs[0]).transpose(order)
+        self._views[operator.output] = self._view(operator.inputs[0]).transpose(operator.options["order"])
 
     def reshape(self, operator: Operator) -> None:
-        source, shape = self._view(operator.inputs[0]), operator.outputs[0].shape
+        source, shape = self._view(operator.inputs[0]), operator.output.shape
         if (view := reshaped(source, shape)) is None:
             view = self.steps.copy(self._memory.new(source.shape), source).reshape(shape)
-        self._views[operator.outputs[0]] = view
+        self._views[operator.output] = view
 
 
 _LOWERINGS: dict[str, Callable[[_Lowering, Operator], None]] = {
-    "Parameter": _Lowering.parameter,
-    "Convert": _Lowering.convert,
-    "Result": _Lowering.result,
+    "Input": _Lowering.input,
+    "Output": _Lowering.output,
+    "Conv": _Lowering.convolution,
     "MatMul": _Lowering.matrix_product,
     "MaxPool": _Lowering.max_pool,
-    "Power": _Lowering.square,
-    "BatchNormInference": _Lowering.normalisation,
+    "Round": _Lowering.round,
     "Pad": _Lowering.pad,
     "Softmax": _Lowering.softmax,
-    "Interpolate": _Lowering.upsample,
+    "Upsample": _Lowering.upsample,
     "Concat": _Lowering.concatenation,
     "Slice": _Lowering.slice,
-    "Broadcast": _Lowering.broadcast,
+    "Expand": _Lowering.expand,
     "Transpose": _Lowering.transpose,
-    **dict.fromkeys(CONVOLUTIONS, _Lowering.convolution),
+    "Reshape": _Lowering.reshape,
     **dict.fromkeys((*OPERATIONS, *ACTIVATIONS), _Lowering.arithmetic),
-    **dict.fromkeys(("Maximum", "Minimum"), _Lowering.clip),
     **dict.fromkeys(("ReduceSum", "ReduceMean", "ReduceMax"), _Lowering.reduction),
-    **dict.fromkeys(("Split", "VariadicSplit"), _Lowering.split),
-    **dict.fromkeys(("Reshape", "Squeeze", "Unsqueeze", "Identity"), _Lowering.reshape),
 }

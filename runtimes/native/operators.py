@@ -1,73 +1,133 @@
-"""A graph as a list of operators. OpenVINO reads the ONNX file and works out the shapes: a device has no onnx."""
+"""The few operators that the compiler knows, and their shapes. `translation.py` writes ONNX's in terms of these."""
 
 import dataclasses
-import importlib
+import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 
 from edgesdk.errors import UnsupportedGraphError
-from edgesdk.system.telemetry import import_without_telemetry
+from edgesdk.runtimes.native.steps import Activation, Rounding, Window
+from edgesdk.system.arrays import Array, Floats, Shape
 
 
 @dataclasses.dataclass(eq=False)
 class Value:
-    shape: tuple[int, ...]
-    constant: NDArray[Any] | None = None
+    shape: Shape
+    constant: Array | None = None
+    quantised: tuple[Array, Floats] | None = None
+    """For weights: their 8-bit integers, and the scale of each output channel."""
+    packed: Rounding | None = None
+    """Set if it is stored in bytes, which stand for its values in this way."""
 
     @property
-    def fixed(self) -> NDArray[Any]:
+    def fixed(self) -> Array:
         """The values of an input that the kernels take only as a constant."""
-        if self.constant is None:
-            raise UnsupportedGraphError("it computes weights, axes or sizes at run time")
+        require(self.constant is not None, "it computes weights, axes or sizes at run time")
+        assert self.constant is not None
         return self.constant
 
 
 @dataclasses.dataclass(eq=False)
 class Operator:
-    """`kind` and `options` are those of OpenVINO's operation sets. The later fields are what fusion adds."""
+    """The fields after `layer` say what happens to its result, in order. Fusion adds most of them."""
 
     kind: str
     inputs: list[Value]
-    outputs: list[Value]
-    options: dict[str, Any] = dataclasses.field(default_factory=dict)
-    name: str = ""
-    bias: NDArray[np.float32] | None = None
-    activation: "Operator | None" = None
-    addend: Value | None = None
+    output: Value
+    options: dict[str, Any]
+    layer: str
+    bias: Floats | None = None
     adds_before_activation: bool = False
+    activation: Activation | None = None
+    rounding_before_addend: Rounding | None = None
+    addend: Value | None = None
+    rounding: Rounding | None = None
 
 
-def refusal(name: str, kind: str, reason: object) -> UnsupportedGraphError:
-    return UnsupportedGraphError(f"in layer {name} ({kind}), {reason}")
+def require(condition: object, otherwise: str) -> None:
+    if not condition:
+        raise UnsupportedGraphError(otherwise)
 
 
-def read_operators(model: bytes) -> list[Operator]:
-    """In an order in which they can run. Each `Result` has the `names` of its output among its options."""
-    ov = import_without_telemetry("openvino")
-    passes = importlib.import_module("openvino.passes")
-    network = ov.Core().read_model(model)
-    folding = passes.Manager()
-    folding.register_pass(passes.ConstantFolding())
-    folding.run_passes(network)
-    if network.is_dynamic():
-        raise UnsupportedGraphError("its shapes are not all fixed")
+def constant(values: ArrayLike) -> Value:
+    return Value(np.shape(values), np.asarray(values))
 
-    values: dict[Any, Value] = {}
-    operators = []
-    for node in network.get_ordered_ops():
-        kind, name = node.get_type_name(), node.get_friendly_name()
-        if kind == "Constant":
-            values[node.output(0)] = Value(tuple(node.output(0).shape), np.array(node.data))
-            continue
-        # Only the pixels, and the indices that a pool offers, are not floats.
-        if kind != "Parameter" and node.get_output_element_type(0) != ov.Type.f32:
-            raise refusal(name, kind, "the result is not FP32")
-        if any(output.get_target_inputs() for output in node.outputs()[1:] if output.element_type != ov.Type.f32):
-            raise refusal(name, kind, "the indices are used too")
-        values |= {output: Value(tuple(output.shape)) for output in node.outputs()}
-        options = {"names": node.output(0).names} if kind == "Result" else node.get_attributes()
-        inputs, outputs = ([values[port] for port in ports] for ports in (node.input_values(), node.outputs()))
-        operators.append(Operator(kind, inputs, outputs, options, name))
-    return operators
+
+def shaped_like(value: Value) -> Array:
+    """An array that takes no memory, on which NumPy can work out a shape."""
+    return np.broadcast_to(np.float32(0), value.shape) if value.constant is None else value.constant
+
+
+class Operators:
+    """Collects operators, in an order in which they can run."""
+
+    def __init__(self) -> None:
+        self.all: list[Operator] = []
+        self.layer = ""
+        """Where the next ones come from, for messages."""
+
+    def add(self, kind: str, inputs: Sequence[Value], shape: Sequence[int], **options: Any) -> Value:
+        self.all.append(Operator(kind, list(inputs), Value(tuple(shape)), options, self.layer))
+        return self.all[-1].output
+
+    def combine(self, kind: str, *given: Value | ArrayLike) -> Value:
+        inputs = [each if isinstance(each, Value) else constant(each) for each in given]
+        return self.add(kind, inputs, np.broadcast_shapes(*(value.shape for value in inputs)))
+
+    def activate(self, kind: str, source: Value, parameter: float = 0) -> Value:
+        return self.add(kind, [source], source.shape, parameter=parameter)
+
+    def convolve(self, source: Value, weights: Value, bias: Array | None, window: Window, size: Sequence[int]) -> Value:
+        """The groups follow from the shape of the weights."""
+        batch, channels, rows, columns = source.shape
+        if weights.shape[1] == 1 < channels < weights.shape[0]:  # depthwise, with several results for each channel
+            repeated = (batch, rows, columns, channels, weights.shape[0] // channels)
+            pixels = self.expand(self.reshape(self.transpose(source, (0, 2, 3, 1)), (*repeated[:4], 1)), repeated)
+            source = self.transpose(self.reshape(pixels, (batch, rows, columns, -1)), (0, 3, 1, 2))
+        result = self.add("Conv", [source, weights], (batch, weights.shape[0], *size), window=window)
+        self.all[-1].bias = None if bias is None else np.asarray(bias, np.float32)
+        return result
+
+    def multiply_matrices(self, left: Value, right: Value) -> Value:
+        require(min(len(left.shape), len(right.shape)) >= 2, "one of its inputs is a vector")
+        batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
+        return self.add("MatMul", [left, right], (*batch, left.shape[-2], right.shape[-1]))
+
+    def reduce(self, kind: str, source: Value, axes: Sequence[int]) -> Value:
+        """The axes stay, with size 1."""
+        axes = [axis % len(source.shape) for axis in axes]
+        shape = [1 if axis in axes else size for axis, size in enumerate(source.shape)]
+        return self.add(kind, [source], shape, axes=axes)
+
+    def concatenate(self, parts: Sequence[Value], axis: int) -> Value:
+        shape = list(parts[0].shape)
+        shape[axis] = sum(part.shape[axis] for part in parts)
+        return self.add("Concat", parts, shape, axis=axis % len(shape))
+
+    def slice(self, source: Value, bounds: dict[int, slice]) -> Value:
+        """`bounds` are by axis."""
+        bounds = {axis % len(source.shape): own for axis, own in bounds.items()}
+        index = tuple(slice(*bounds.get(axis, slice(None)).indices(size)) for axis, size in enumerate(source.shape))
+        require(all(own.step > 0 for own in index), "it steps backwards")
+        return self._view("Slice", source, shaped_like(source)[index], index=index)
+
+    def transpose(self, source: Value, order: Sequence[int]) -> Value:
+        return self._view("Transpose", source, shaped_like(source).transpose(order), order=order)
+
+    def reshape(self, source: Value, shape: Sequence[int]) -> Value:
+        return self._view("Reshape", source, shaped_like(source).reshape(shape))
+
+    def expand(self, source: Value, shape: Sequence[int]) -> Value:
+        return self._view("Expand", source, np.broadcast_to(shaped_like(source), shape))
+
+    def rearrange(self, source: Value, parts: Sequence[int], order: Sequence[int], size: Sequence[int]) -> Value:
+        """Cut a map's axes into `parts`, and join them in `order`, which is channels last, to a map of this size."""
+        moved = self.transpose(self.reshape(source, parts), order)
+        channels = math.prod(source.shape[1:]) // math.prod(size)
+        return self.transpose(self.reshape(moved, (source.shape[0], *size, channels)), (0, 3, 1, 2))
+
+    def _view(self, kind: str, source: Value, result: Array, **options: Any) -> Value:
+        return self.add(kind, [source], result.shape, **options) if source.constant is None else constant(result)

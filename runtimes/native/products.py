@@ -6,38 +6,38 @@ import numpy as np
 
 from edgesdk.errors import UnsupportedGraphError
 from edgesdk.runtimes.native.program import FLOAT_BYTES, InstructionSet, round_up
-from edgesdk.runtimes.native.steps import Ending, Kind, Steps, Window
-from edgesdk.runtimes.native.weights import direct_panels, panel_width, suits_winograd, winograd_panels
-from edgesdk.system.arrays import Floats
+from edgesdk.runtimes.native.steps import Ending, Kind, Map, Steps, Window
+from edgesdk.runtimes.native.weights import byte_panels, direct_panels, panel_width, suits_winograd, winograd_panels
+from edgesdk.system.arrays import Array, Floats
 
 # Each group or matrix is a step of its own. Many small ones would leave the threads waiting for one another.
 _MOST_PARTS = 32
 
 
 def convolve(
-    steps: Steps, out: Floats, source: Floats, weights: Floats, window: Window, ending: Ending, isa: InstructionSet
+    steps: Steps, out: Map, source: Map, weights: Array, window: Window, ending: Ending, isa: InstructionSet
 ) -> None:
-    """`weights` are groups x output channels x input channels x rows x columns."""
-    groups, outputs, inputs = weights.shape[:3]
+    """`weights` are output channels x input channels of a group x rows x columns. For a packed source, integers."""
+    inputs = weights.shape[1]
+    groups = source.channels // inputs
+    outputs = len(weights) // groups
     if outputs == inputs == 1:
-        taps = steps.memory.constant(weights[:, 0, 0].transpose(1, 2, 0))
-        steps.slide(Kind.WINDOW, out, source, taps, window, ending)
+        steps.slide(Kind.WINDOW, out, source, steps.memory.constant(weights[:, 0].transpose(1, 2, 0)), window, ending)
         return
     if groups > _MOST_PARTS:
         raise UnsupportedGraphError(f"it has over {_MOST_PARTS} groups and is not depthwise")
     stride = window.stride[0]
     is_plain = (*window.kernel, *window.dilation, window.stride[1]) == (3, 3, 1, 1, stride) and stride <= 2
-    for group, own in enumerate(weights):
+    for group in range(groups):
         written, read = slice(group * outputs, (group + 1) * outputs), slice(group * inputs, (group + 1) * inputs)
-        if is_plain and suits_winograd(own, stride, out[:, written].shape):
-            kind, panels = Kind.WINOGRAD, winograd_panels(own, stride, isa)
+        if source.packed:
+            kind, panels = Kind.CONVOLVE, byte_panels(weights[written], isa)
+        elif is_plain and suits_winograd(weights[written], stride, out.view.shape):
+            kind, panels = Kind.WINOGRAD, winograd_panels(weights[written], stride, isa)
         else:
-            kind, panels = Kind.CONVOLVE, direct_panels(own, isa)
-        own_ending = ending._replace(
-            bias=None if ending.bias is None else ending.bias[written],
-            addend=None if ending.addend is None else ending.addend[:, written],
-        )
-        steps.slide(kind, out[:, written], source[:, read], steps.memory.constant(panels), window, own_ending)
+            kind, panels = Kind.CONVOLVE, direct_panels(weights[written], isa)
+        own = steps.memory.constant(panels)
+        steps.slide(kind, out.part(written), source.part(read), own, window, ending.part(written))
 
 
 def multiply_matrices(steps: Steps, left: Floats, right: Floats, isa: InstructionSet) -> Floats:
@@ -58,7 +58,6 @@ def multiply_matrices(steps: Steps, left: Floats, right: Floats, isa: Instructio
     lefts, rights = (np.broadcast_to(each, batch + each.shape[-2:]) for each in (left, padded))
     for index in np.ndindex(batch):
         panels = rights[index].reshape(1, depth, -1, width).transpose(2, 0, 1, 3)
-        steps.slide(
-            Kind.CONVOLVE, out[index].T[None, :, None], lefts[index].T[None, :, None], panels, Window(), Ending()
-        )
+        written, read = (Map(each[index].T[None, :, None]) for each in (out, lefts))
+        steps.slide(Kind.CONVOLVE, written, read, panels, Window(), Ending())
     return out.swapaxes(-1, -2) if is_turned else out

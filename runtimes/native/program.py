@@ -12,8 +12,6 @@ from numpy.typing import NDArray
 from edgesdk.system.arrays import Floats
 
 Pixels = NDArray[np.uint8]
-# Part of the cache key. Raise it when a change to the compiler or the kernels outdates stored programs.
-REVISION = 1
 FLOAT_BYTES = 4
 CACHE_LINE_FLOATS = 16
 _SIZE = struct.Struct("<Q")

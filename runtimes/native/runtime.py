@@ -1,24 +1,27 @@
 """The native back end, as the runtime contract sees it."""
 
 import copy
-import importlib.util
+import functools
+import hashlib
 import io
 import itertools
 import math
 import os
 import weakref
+from pathlib import Path
 from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
 
+import edgesdk.bundle
 from edgesdk._version import __version__
 from edgesdk.bundle import Bundle
 from edgesdk.bundle.manifest import Graph, Precision
 from edgesdk.errors import BackendError, OptionError, SelfCheckError, UnsupportedGraphError
 from edgesdk.runtimes.base import Executable, Outputs, Runtime, Slot
 from edgesdk.runtimes.cache import CacheEntry
-from edgesdk.runtimes.native.program import FLOAT_BYTES, REVISION, InstructionSet, Program, aligned_floats
+from edgesdk.runtimes.native.program import FLOAT_BYTES, InstructionSet, Program, aligned_floats
 from edgesdk.system.machine import physical_cores
 
 try:
@@ -88,13 +91,11 @@ class NativeRuntime(Runtime):
     name = "native"
     version = __version__
     device = "CPU"
-    precisions = ("fp32",)
+    precisions = ("fp32", "int8")
     is_partial = True
 
     def __init__(self, device: str | int | None = None, threads: int | None = None) -> None:
         self._require_cpu(device)
-        if not importlib.util.find_spec("openvino"):
-            raise BackendError("The native back end reads graphs with OpenVINO. Run: pip install openvino")
         self.isa = _chosen_isa()
         self._threads = min(threads or min(physical_cores(), _MOST_THREADS_UNASKED), _MOST_THREADS)
         self._streams = 1
@@ -103,7 +104,7 @@ class NativeRuntime(Runtime):
         self._programs: weakref.WeakValueDictionary[str, Program] = weakref.WeakValueDictionary()
 
     def fingerprint(self) -> object:
-        return self.isa, REVISION
+        return self.isa, compiler_digest()
 
     def for_throughput(self) -> Runtime:
         """Callers compute on their own threads, so frames side by side need no workers and share no data."""
@@ -150,7 +151,7 @@ class NativeRuntime(Runtime):
             return self._executable(graph, compile_program(graph, model, self.isa))
         except UnsupportedGraphError as error:
             raise UnsupportedGraphError(
-                f"The native back end cannot run {graph.model_file}: {error}. OpenVINO can."
+                f"The native back end cannot run {graph.model_file}: {error}. OpenVINO and ONNX Runtime can."
             ) from None
 
     def read_compiled(self, file: io.FileIO) -> bytes:
@@ -167,6 +168,14 @@ class NativeRuntime(Runtime):
         pools = self._pools.get(self._streams) or ThreadPools(self._streams, self._threads // self._streams)
         self._pools[self._streams] = pools
         return NativeExecutable(graph, program, self.isa, pools)
+
+
+@functools.cache
+def compiler_digest() -> str:
+    """Of the compiler's sources and the kernels, so that no stored program or refusal outlives a change to them."""
+    bundle_folder = Path(edgesdk.bundle.__file__).parent
+    files = [*sorted(Path(__file__).parent.glob("*.py")), *sorted(bundle_folder.glob("*.py")), Path(_engine.__file__)]
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
 
 def _chosen_isa() -> InstructionSet:

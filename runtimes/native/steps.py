@@ -14,18 +14,22 @@ from edgesdk.runtimes.native.program import FLOAT_BYTES, Layout, Pixels, Program
 from edgesdk.system.arrays import Array, Floats
 
 # Numbered as in step.h, where 0 is "none". A test compares the two.
-OPERATIONS = {"Add": 1, "Subtract": 2, "Multiply": 3, "Divide": 4, "Maximum": 5, "Minimum": 6}
-ACTIVATIONS = {"Swish": 1, "PRelu": 2, "Relu": 3, "Sigmoid": 4, "HSwish": 5, "Erf": 6, "Sqrt": 7}
+OPERATIONS = {"Add": 1, "Sub": 2, "Mul": 3, "Div": 4, "Max": 5, "Min": 6}
+_ACTIVATIONS = "Silu LeakyRelu Relu Sigmoid HardSwish Erf Sqrt Mish Tanh HardSigmoid ClippedRelu Level"
+ACTIVATIONS = {name: number for number, name in enumerate(_ACTIVATIONS.split(), 1)}
+"""`Level` is the nearest whole number from 0 to 255."""
+PACKED_CHANNELS = FLOAT_BYTES
 ARENA, CONSTANTS = 1, 2
 _AXES = 5
 _SHORT = 8
 _VIEWS = ("out", "in", "operand", "bias", "addend")
-_VIEW = [("space", "i8"), ("offset", "i8"), ("shape", "i8", _AXES), ("strides", "i8", _AXES), ("data", "i8")]
+_VIEW = [("space", "i8"), ("offset", "i8"), ("shape", "i8", _AXES), ("strides", "i8", _AXES)]
 RECORD = np.dtype(
     [(name, "i8") for name in ("kind", "operation", "activation", "adds_before_activation")]
+    + [(name, "i8") for name in ("rounds_before_addend", "rounds", "zero_level")]
     + [("scalar", "f8")]
     + [(name, "i8", 2) for name in ("kernel", "stride", "dilation", "pad")]
-    + [(name, _VIEW) for name in _VIEWS]
+    + [(name, [*_VIEW, ("is_packed", "i8"), ("data", "i8")]) for name in _VIEWS]
 )
 
 
@@ -35,7 +39,7 @@ class Kind(IntEnum):
     REDUCE = 2
     SOFTMAX = 3
     WINDOW = 4
-    """A depthwise convolution, or with the operation Maximum, a pool."""
+    """A depthwise convolution, or with the operation Max, a pool. A 1x1 pool only applies its ending."""
     CONVOLVE = 5
     WINOGRAD = 6
     STEM = 7
@@ -44,7 +48,8 @@ class Kind(IntEnum):
 
 class Activation(NamedTuple):
     number: int = 0
-    slope: float = 0
+    parameter: float = 0
+    """A slope, or the top of a clipped ReLU."""
 
 
 class Window(NamedTuple):
@@ -56,13 +61,69 @@ class Window(NamedTuple):
     pad: Sequence[int] = (0, 0)
 
 
-class Ending(NamedTuple):
-    """What a sliding step does to its sums."""
+class Rounding(NamedTuple):
+    """To 256 levels, of which each stands for (level - zero) x scale. Both have as many axes as what they round."""
 
-    bias: Floats | None = None
-    activation: Activation = Activation()
-    addend: Floats | None = None
+    scale: Floats
+    zero: Floats
+
+    @property
+    def is_by_channel(self) -> bool:
+        """It is for a map, and the same for all of its pixels."""
+        return self.scale.ndim == 4 and self.scale.size == self.scale.shape[1]
+
+    def equals(self, other: "Rounding") -> bool:
+        return all(map(np.array_equal, self, other))
+
+
+class Map(NamedTuple):
+    """A feature map. If it is packed, each float of the view is a word that holds the levels of four channels."""
+
+    view: Array
+    packed: Rounding | None = None
+
+    @property
+    def channels(self) -> int:
+        return int(self.view.shape[1]) * (PACKED_CHANNELS if self.packed else 1)
+
+    def part(self, channels: slice) -> "Map":
+        per_float = self.channels // self.view.shape[1]
+        return self._replace(view=self.view[:, channels.start // per_float : channels.stop // per_float])
+
+
+class Ending(NamedTuple):
+    """What a sliding step does to its sums, in order. Arrays have one value, or one for each channel."""
+
+    gain: Array | None = None
+    bias: Array | None = None
     adds_before_activation: bool = False
+    activation: Activation = Activation()
+    rounding_before_addend: Rounding | None = None
+    addend: Map | None = None
+    rounding: Rounding | None = None
+
+    def part(self, channels: slice) -> "Ending":
+        def cut(values: Any) -> Any:
+            return values if np.size(values) == 1 else np.ravel(values)[channels]
+
+        before, after = (each and Rounding(*map(cut, each)) for each in (self.rounding_before_addend, self.rounding))
+        return self._replace(
+            gain=cut(self.gain),
+            bias=cut(self.bias),
+            rounding_before_addend=before,
+            addend=self.addend and self.addend.part(channels),
+            rounding=after,
+        )
+
+    def table(self, channels: int) -> Floats:
+        """A column for each channel, with the rows that step.h lists. A float layer has only the first."""
+        rows: list[Any] = [0 if self.bias is None else self.bias]
+        roundings = self.rounding_before_addend, self.addend and self.addend.packed, self.rounding
+        if self.gain is not None or any(roundings):
+            rows.append(1 if self.gain is None else self.gain)
+            for each in roundings:
+                rows += [1 / each.scale, each.zero, each.scale] if each else [0] * 3
+        return np.array([np.broadcast_to(np.ravel(row), channels) for row in rows], np.float32)
 
 
 class Steps:
@@ -70,7 +131,7 @@ class Steps:
 
     def __init__(self) -> None:
         self.memory = Memory()
-        self._steps: list[tuple[dict[str, Any], dict[str, Array]]] = []
+        self._steps: list[tuple[dict[str, Any], dict[str, Map]]] = []
 
     def widen(self, pixels: Pixels) -> Floats:
         out = self.memory.new(pixels.shape)
@@ -92,8 +153,11 @@ class Steps:
         merged = [as_strided(view, sizes, own) for view, own in zip(views, strides, strict=True)]
         if len(sizes) > 2 and sizes[-2] < min(sizes[-3], _SHORT):  # the kernel is quick over its last two axes only
             merged = [view.swapaxes(-3, -2) for view in merged]
-        number, slope = activation or Activation()
-        self._add(Kind.MAP, merged, operation=operation, activation=number, scalar=slope)
+        number, parameter = activation or Activation()
+        for index in np.ndindex(merged[0].shape[:-_AXES]):
+            self._add(
+                Kind.MAP, [view[index] for view in merged], operation=operation, activation=number, scalar=parameter
+            )
 
     def reduce(self, source: Floats, axes: Sequence[int], operation: int, factor: float) -> Floats:
         """The sum or the maximum over these axes, which stay with size 1, times the factor."""
@@ -118,30 +182,32 @@ class Steps:
         self._add(Kind.SOFTMAX, [out.transpose(order), source.transpose(order)])
         return out
 
-    def slide(
-        self, kind: Kind, out: Floats, source: Array, weights: Floats | None, window: Window, ending: Ending
-    ) -> None:
+    def slide(self, kind: Kind, out: Map, source: Map, weights: Floats | None, window: Window, ending: Ending) -> None:
         """A convolution, or without weights a max pool. `out` is channels last, with its pixels evenly spaced."""
-        if kind in (Kind.WINDOW, Kind.WINOGRAD):
-            source = self._channels_last(source)
-        addend = None if ending.addend is None else self._channels_last(ending.addend)
+        read, written = source.view, out.view
+        if kind in (Kind.WINDOW, Kind.WINOGRAD) or source.packed:
+            read = self._channels_last(read)
+        added = ending.addend and self._channels_last(ending.addend.view)
         is_pointwise = (*window.kernel, *window.stride, *window.pad) == (1, 1, 1, 1, 0, 0)
-        if kind == Kind.CONVOLVE and is_pointwise and is_channels_last(source) and source.shape[2:] == out.shape[2:]:
-            out, source, addend = _one_row(out), _one_row(source), None if addend is None else _one_row(addend)
+        if kind == Kind.CONVOLVE and is_pointwise and is_channels_last(read) and read.shape[2:] == written.shape[2:]:
+            written, read, added = _one_row(written), _one_row(read), None if added is None else _one_row(added)
         views = [
-            _evenly_strided(out),
-            source.transpose(CHANNELS_LAST),
+            Map(_evenly_strided(written), out.packed),
+            Map(read.transpose(CHANNELS_LAST), source.packed),
             weights,
-            self.memory.constant(np.zeros(out.shape[1]) if ending.bias is None else ending.bias),
-            None if addend is None else _evenly_strided(addend),
+            self.memory.constant(ending.table(out.channels)),
+            None if added is None else Map(_evenly_strided(added), ending.addend and ending.addend.packed),
         ]
         self._add(
             kind,
             views,
-            operation=OPERATIONS["Maximum"] if weights is None else 0,
+            operation=OPERATIONS["Max"] if weights is None else 0,
             activation=ending.activation.number,
-            scalar=ending.activation.slope,
+            scalar=ending.activation.parameter,
             adds_before_activation=ending.adds_before_activation,
+            rounds_before_addend=bool(ending.rounding_before_addend),
+            rounds=bool(ending.rounding),
+            zero_level=source.packed.zero.item() if source.packed else 0,
             **window._asdict(),
         )
 
@@ -156,19 +222,20 @@ class Steps:
         for record, (fields, views) in zip(records, self._steps, strict=True):
             for name, value in fields.items():
                 record[name] = value
-            for name, view in views.items():
+            for name, (view, packed) in views.items():
                 space, missing = CONSTANTS if memory.block_of(view).is_constant else ARENA, _AXES - view.ndim
                 strides = [0] * missing + [stride // view.itemsize for stride in view.strides]
-                record[name] = (space, memory.offset_of(view), (1,) * missing + view.shape, strides, 0)
+                record[name] = (space, memory.offset_of(view), (1,) * missing + view.shape, strides, bool(packed), 0)
         offsets = {name: memory.offset_of(view) for name, view in outputs.items()}
         return Program(Layout(records.tobytes(), arena_size, memory.offset_of(entry), offsets), constants)
 
     def _channels_last(self, source: Floats) -> Floats:
         return source if is_channels_last(source) else self.copy(self.memory.new(source.shape, CHANNELS_LAST), source)
 
-    def _add(self, kind: Kind, views: Sequence[Array | None], **fields: object) -> None:
-        named = {name: view for name, view in zip(_VIEWS, views, strict=False) if view is not None}
-        for view in named.values():
+    def _add(self, kind: Kind, views: Sequence[Array | Map | None], **fields: object) -> None:
+        given = ((name, view) for name, view in zip(_VIEWS, views, strict=False) if view is not None)
+        named = {name: view if isinstance(view, Map) else Map(view) for name, view in given}
+        for view, _ in named.values():
             if view.ndim > _AXES or not view.size:
                 raise UnsupportedGraphError(f"it has a tensor that is empty or has over {_AXES} axes")
             self.memory.use(view, len(self._steps))

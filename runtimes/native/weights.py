@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from edgesdk.runtimes.native.program import InstructionSet, round_up
-from edgesdk.system.arrays import Floats
+from edgesdk.system.arrays import Array, Floats
 
 TILE = 4
 # A panel this narrow runs on the AVX2 kernels, whatever the instruction set.
@@ -14,9 +14,9 @@ _NARROW = 8
 _POINTS = (0.625, -0.625, 1.5, -1.5)
 
 
-def panel_width(channels: int, isa: InstructionSet) -> int:
+def panel_width(channels: int, isa: InstructionSet, may_be_narrow: bool = True) -> int:
     """Wide panels reuse each input more often, but what they overshoot is computed for nothing."""
-    if channels <= _NARROW < isa.lanes:
+    if may_be_narrow and channels <= _NARROW < isa.lanes:
         return _NARROW
     widths = [isa.lanes * vectors for vectors in range(1, isa.most_vectors + 1)]
     return min(widths, key=lambda width: round_up(channels, width) * (1 + 0.25 * isa.lanes / width))
@@ -25,6 +25,12 @@ def panel_width(channels: int, isa: InstructionSet) -> int:
 def direct_panels(weights: Floats, isa: InstructionSet) -> Floats:
     """`weights` are output channels x input channels x rows x columns."""
     return _panels(weights.transpose(2, 3, 1, 0).reshape(1, -1, len(weights)), isa)
+
+
+def byte_panels(levels: Array, isa: InstructionSet) -> Floats:
+    """The same for 8-bit weights. Each float is a word that holds those of four input channels."""
+    words = np.ascontiguousarray(levels.transpose(0, 2, 3, 1), np.int8).reshape(len(levels), -1).view(np.uint32)
+    return _panels(words.T[None], isa, may_be_narrow=False).view(np.float32)
 
 
 def stem_panels(weights: Floats, isa: InstructionSet) -> Floats:
@@ -61,8 +67,8 @@ def _transform(stride: int) -> np.ndarray[tuple[int, ...], np.dtype[np.float64]]
     return np.array([*rows[:4], at_infinity, rows[4] if stride == 1 else middle_weight], np.float64)
 
 
-def _panels(matrices: Floats, isa: InstructionSet) -> Floats:
+def _panels(matrices: Array, isa: InstructionSet, may_be_narrow: bool = True) -> Floats:
     positions, depth, channels = matrices.shape
-    width = panel_width(channels, isa)
+    width = panel_width(channels, isa, may_be_narrow)
     padded = np.pad(matrices, ((0, 0), (0, 0), (0, -channels % width)))
     return padded.reshape(positions, depth, -1, width).transpose(2, 0, 1, 3)

@@ -35,7 +35,6 @@ def test_it_gives_the_recorded_results(backend):
 
 
 def test_its_int8_finds_the_same(backend):
-    backend = "auto" if backend == "native" else backend  # which has no INT8, and must make way
     with Detector(BUNDLE, backend=backend) as default, Detector(BUNDLE, backend=backend, precision="fp32") as exact:
         assert default.precision == "int8"
         assert has_counterpart(exact.predict(FRAME), default.predict(FRAME, conf=0.2), 0.9).tolist() == [True]

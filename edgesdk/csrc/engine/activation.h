@@ -25,7 +25,15 @@ INLINE vec error_function(vec x) {
     return where_negative(x, -magnitude, magnitude);
 }
 
-INLINE vec hard_swish(vec x) { return x * smaller(splat(1), larger(splat(0), add_scaled(splat(0.5f), 1.0f / 6, x))); }
+INLINE vec clipped(vec x, float top) { return smaller(splat(top), larger(splat(0), x)); }
+INLINE vec hard_sigmoid(vec x, float slope) { return clipped(add_scaled(splat(0.5f), slope, x), 1); }
+INLINE vec nearest_level(vec x) { return nearest_whole(clipped(x, 255)); }
+
+/* x tanh(log(1 + e^x)), as one fraction. Past 20 that is 1. */
+INLINE vec mish(vec x) {
+    vec power = two_to(smaller(splat(20), x) * LOG2_E), part = power * (power + 2.0f);
+    return x * (part / (part + 2.0f));
+}
 
 #define TO_EACH(expression) \
     UNROLL for (int i = 0; i < count; i++) { \
@@ -34,14 +42,19 @@ INLINE vec hard_swish(vec x) { return x * smaller(splat(1), larger(splat(0), add
     } \
     break
 
-INLINE void activate_all(vec *values, const int count, int64_t activation, float slope) {
+INLINE void activate_all(vec *values, const int count, int64_t activation, float parameter) {
     switch (activation) {
     case EDGE_SILU: TO_EACH(x / (1.0f + two_to(x * -LOG2_E)));
-    case EDGE_LEAKY: TO_EACH(where_negative(x, x * slope, x));
+    case EDGE_LEAKY_RELU: TO_EACH(where_negative(x, x * parameter, x));
     case EDGE_RELU: TO_EACH(larger(splat(0), x));
     case EDGE_SIGMOID: TO_EACH(1.0f / (1.0f + two_to(x * -LOG2_E)));
-    case EDGE_HARD_SWISH: TO_EACH(hard_swish(x));
-    case EDGE_ROOT: TO_EACH(square_root(x));
+    case EDGE_HARD_SWISH: TO_EACH(x * hard_sigmoid(x, 1.0f / 6));
+    case EDGE_SQRT: TO_EACH(square_root(x));
     case EDGE_ERF: TO_EACH(error_function(x));
+    case EDGE_MISH: TO_EACH(mish(x));
+    case EDGE_TANH: TO_EACH(1.0f - 2.0f / (1.0f + two_to(x * (2 * LOG2_E))));
+    case EDGE_HARD_SIGMOID: TO_EACH(hard_sigmoid(x, parameter));
+    case EDGE_CLIPPED_RELU: TO_EACH(clipped(x, parameter));
+    case EDGE_LEVEL: TO_EACH(nearest_level(x));
     }
 }

@@ -49,9 +49,14 @@ static const char *check_sliding(const edge_record *is) {
     REQUIRE(is_even(&is->out), "the pixels of its output are not evenly spaced");
     REQUIRE(is->in.shape[BATCH] == is->out.shape[BATCH], "its input and its output differ in batch size");
     REQUIRE(is_contiguous(&is->bias, CHANNELS), "its bias is missing or not contiguous");
-    REQUIRE(is->bias.shape[CHANNELS] == is->out.shape[CHANNELS], "its bias does not have one value for each channel");
-    REQUIRE(!is->addend.data || same_shape(&is->out, &is->addend), "its addend and its output differ in shape");
-    REQUIRE(!is->addend.data || is_even(&is->addend), "the pixels of its addend are not evenly spaced");
+    REQUIRE(is->bias.shape[CHANNELS] == edge_channels(&is->out), "its bias does not have one value for each channel");
+    bool has_levels = is->out.is_packed || (is->addend.data && is->addend.is_packed);
+    REQUIRE(is->bias.shape[COLUMNS] == ENDING_ROWS || (is->bias.shape[COLUMNS] == 1 && !has_levels),
+            "the scales of its roundings are missing");
+    if (!is->addend.data) return NULL;
+    REQUIRE(edge_pixels(&is->addend) == edge_pixels(&is->out), "its addend and its output differ in size");
+    REQUIRE(edge_channels(&is->addend) == edge_channels(&is->out), "its addend and its output differ in channels");
+    REQUIRE(is_even(&is->addend), "the pixels of its addend are not evenly spaced");
     return NULL;
 }
 
@@ -61,7 +66,7 @@ static const char *check_panels(const edge_record *is, int64_t positions, int64_
     REQUIRE(is_contiguous(&is->operand, PANEL), "its weights are missing or not contiguous");
     REQUIRE(width % isa->lanes == 0, "its panels of weights are not whole vectors");
     REQUIRE(width <= isa->lanes * isa->most_vectors, "its panels of weights are too wide");
-    REQUIRE(weights[PANELS] == edge_ceil_div(is->out.shape[CHANNELS], width), "its weights do not fit its output");
+    REQUIRE(weights[PANELS] == edge_ceil_div(edge_channels(&is->out), width), "its weights do not fit its output");
     REQUIRE(weights[POSITIONS] == positions && weights[DEPTH] == depth, "its weights do not fit its input");
     return NULL;
 }
@@ -69,8 +74,9 @@ static const char *check_panels(const edge_record *is, int64_t positions, int64_
 static const char *check_window(const edge_record *is) {
     const int64_t *weights = is->operand.shape;
     REQUIRE(is_contiguous(&is->in, CHANNELS), "its input is not channels last");
-    REQUIRE(is->in.shape[CHANNELS] == is->out.shape[CHANNELS], "its input and its output differ in channels");
-    if (is->operation == EDGE_MAXIMUM) return NULL;
+    REQUIRE(edge_channels(&is->in) == edge_channels(&is->out), "its input and its output differ in channels");
+    if (is->operation == EDGE_MAX) return NULL;
+    REQUIRE(!is->in.is_packed, "its input is packed");
     REQUIRE(is_contiguous(&is->operand, CHANNELS), "its weights are missing or not contiguous");
     REQUIRE(weights[ROWS] == is->kernel[0] && weights[COLUMNS] == is->kernel[1], "its weights do not fit its window");
     REQUIRE(weights[CHANNELS] == is->in.shape[CHANNELS], "its weights do not fit its input");

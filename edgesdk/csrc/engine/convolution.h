@@ -4,15 +4,17 @@
 APART void copy_window(const edge_record *is, const float *image, int64_t top, int64_t left, float *to) {
     const edge_view *in = &is->in;
     const int64_t channels = in->shape[CHANNELS], stride = in->strides[CHANNELS];
+    float zero;
+    memset(&zero, (uint8_t)is->zero_level, sizeof zero);
     for (int64_t i = 0, y = top; i < is->kernel[0]; i++, y += is->dilation[0])
         for (int64_t j = 0, x = left; j < is->kernel[1]; j++, x += is->dilation[1], to += channels) {
             bool on_map = y >= 0 && y < in->shape[ROWS] && x >= 0 && x < in->shape[COLUMNS];
             const float *from = on_map ? image + y * in->strides[ROWS] + x * in->strides[COLUMNS] : NULL;
             if (stride == 1)
                 for (int64_t c = 0; c < channels; c += LANES)
-                    store_up_to(to + c, on_map ? load_up_to(from + c, channels - c) : splat(0), channels - c);
+                    store_up_to(to + c, on_map ? load_up_to(from + c, channels - c) : splat(zero), channels - c);
             else
-                for (int64_t c = 0; c < channels; c++) to[c] = on_map ? from[c * stride] : 0;
+                for (int64_t c = 0; c < channels; c++) to[c] = on_map ? from[c * stride] : zero;
         }
 }
 
@@ -36,6 +38,7 @@ TARGET static void convolve(const edge_step *step, int64_t block, int64_t panel,
     /* The windows of the columns before this one end on the map. */
     const int64_t inside_end = edge_min((last_left + is->pad[1] + is->stride[1]) / is->stride[1], out_columns);
     const int64_t rows = rows_at_once[width / LANES];
+    const int kind = !in->is_packed ? OF_FLOATS : step->isa->has_dot_product ? OF_BYTES_BY_DOT_PRODUCT : OF_BYTES;
     _Alignas(64) float sums[GROUPS_TO_FINISH * MOST_ROWS * MOST_VECTORS * LANES];
     product group = {.weights = weights->data + panel * weights->strides[PANELS], .depth = weights->shape[DEPTH],
                      .weights_stride = weights->strides[DEPTH]};
@@ -67,7 +70,7 @@ TARGET static void convolve(const edge_step *step, int64_t block, int64_t panel,
             /* The next pixels may lie in a distant cache. */
             group.fetch = beyond(group.rows, rows * group.row_stride);
             group.fetch_step = edge_min(rows * group.row_stride / group.depth, 16);
-            multiply(&group, group_rows(count, width));
+            multiply(&group, group_rows(count, width, kind));
         }
         finish(is, &part);
     }

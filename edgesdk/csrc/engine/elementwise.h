@@ -22,10 +22,10 @@ INLINE vec load_strided(const float *from, int64_t stride, int64_t count) {
 INLINE vec combine(vec a, vec b, int64_t operation) {
     switch (operation) {
     case EDGE_ADD: return a + b;
-    case EDGE_SUBTRACT: return a - b;
-    case EDGE_MULTIPLY: return a * b;
-    case EDGE_DIVIDE: return a / b;
-    case EDGE_MINIMUM: return smaller(a, b);
+    case EDGE_SUB: return a - b;
+    case EDGE_MUL: return a * b;
+    case EDGE_DIV: return a / b;
+    case EDGE_MIN: return smaller(a, b);
     default: return larger(a, b);
     }
 }
@@ -127,7 +127,7 @@ TARGET static void reduce(const edge_step *step, int64_t block, int64_t span, fl
     if (step->is.operation == EDGE_ADD)
         reduce_as(step, block, span, EDGE_ADD);
     else
-        reduce_as(step, block, span, EDGE_MAXIMUM);
+        reduce_as(step, block, span, EDGE_MAX);
 }
 
 TARGET static void softmax(const edge_step *step, int64_t block, int64_t span, float *scratch) {
@@ -136,7 +136,7 @@ TARGET static void softmax(const edge_step *step, int64_t block, int64_t span, f
     const int64_t end_row = edge_min((block + 1) * step->block, shape[0] * shape[1] * shape[2] * shape[3]);
     for (int64_t row = block * step->block; row < end_row; row++) {
         const float *in = row_of(&step->is.in, row);
-        float *out = row_of(&step->is.out, row), top = fold(in, count, EDGE_MAXIMUM);
+        float *out = row_of(&step->is.out, row), top = fold(in, count, EDGE_MAX);
         for (int64_t i = 0; i < count; i += LANES)
             store_up_to(out + i, two_to(larger(floor, load_up_to(in + i, count - i) - top) * LOG2_E), count - i);
         float share = 1 / fold(out, count, EDGE_ADD);

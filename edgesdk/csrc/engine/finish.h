@@ -1,16 +1,5 @@
 /* The end of every convolution: bias, addend, activation and store in one pass. */
 
-/* An activation is a long chain of dependent steps, so several go side by side. */
-#define SIDE_BY_SIDE 4
-/* Kernels gather this many groups of pixels for each call. */
-#define GROUPS_TO_FINISH 4
-
-/* Sums for a rectangle of the output: `width` floats a pixel. Where there are several rows, it is a tile. */
-typedef struct {
-    const float *sums;
-    int64_t width, first_channel, first_pixel, rows, columns;
-} pending;
-
 INLINE void finish_few(const edge_record *is, const float *sums, int64_t width, vec bias, const float *addends,
                        float *out, int64_t lanes, int64_t count, const int64_t activation, const bool adds) {
     const int64_t out_stride = is->out.strides[COLUMNS], addend_stride = is->addend.strides[COLUMNS];
@@ -52,7 +41,9 @@ INLINE void finish_as(const edge_record *is, const pending *given, const int64_t
 }
 
 APART void finish(const edge_record *is, const pending *part) {
-    if (is->addend.data)
+    if (is->bias.shape[COLUMNS] == ENDING_ROWS)
+        finish_rounded(is, part);
+    else if (is->addend.data)
         finish_as(is, part, is->activation, true);
     else if (is->activation == EDGE_SILU)
         finish_as(is, part, EDGE_SILU, false);
@@ -63,6 +54,7 @@ APART void finish(const edge_record *is, const pending *part) {
 /* Asks for the cache lines that `finish` will write. Another core often holds them, which takes long. */
 INLINE void prepare_to_finish(const edge_record *is, int64_t pixel, int64_t count, int64_t channel, int64_t width) {
     const int64_t stride = is->out.strides[COLUMNS];
+    if (is->out.is_packed) channel /= 4, width /= 4;
     for (int64_t i = pixel; i < pixel + count; i++)
         for (int64_t c = channel; c < channel + width; c += 16)
             __builtin_prefetch(beyond(is->out.data, i * stride + c), 1);

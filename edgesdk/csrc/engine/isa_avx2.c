@@ -2,7 +2,6 @@
 
 #include "step.h"
 
-#define ISA avx2
 #define TARGET __attribute__((target("avx2,fma")))
 #define LANES 8
 #define MOST_VECTORS 2
@@ -11,6 +10,7 @@
 #define INLINE TARGET static inline __attribute__((always_inline))
 
 typedef float vec __attribute__((vector_size(32)));
+typedef int32_t word __attribute__((may_alias));
 
 INLINE vec splat(float value) { return _mm256_set1_ps(value); }
 INLINE vec load(const float *from) { return _mm256_loadu_ps(from); }
@@ -39,5 +39,32 @@ INLINE vec times_two_to(vec value, vec power) {
 INLINE vec where_negative(vec test, vec yes, vec no) {
     return _mm256_blendv_ps(no, yes, _mm256_cmp_ps(test, splat(0), _CMP_LT_OQ));
 }
+INLINE vec load_levels(const uint8_t *from, int64_t count) {
+    __m128i bytes = count >= LANES ? _mm_loadl_epi64((const __m128i *)from) : _mm_cvtsi32_si128(*(const word *)from);
+    return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(bytes));
+}
+INLINE void store_levels(uint8_t *to, vec value, int64_t count) {
+    __m256i whole = _mm256_cvtps_epi32(smaller(splat(255), value));
+    __m128i halves = _mm_packs_epi32(_mm256_castsi256_si128(whole), _mm256_extracti128_si256(whole, 1));
+    __m128i bytes = _mm_packus_epi16(halves, halves);
+    if (count >= LANES)
+        _mm_storel_epi64((__m128i *)to, bytes);
+    else
+        *(word *)to = _mm_cvtsi128_si32(bytes);
+}
+/* In assembly, VNNI needs no second copy of every kernel under another target. */
+INLINE vec add_byte_products(vec sum, vec inputs, vec weights, bool by_dot_product) {
+#if EDGE_BUILDS_AVX_VNNI
+    if (by_dot_product) {
+        __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(inputs), "x"(weights));
+        return sum;
+    }
+#endif
+    __m256i pairs = _mm256_maddubs_epi16((__m256i)inputs, (__m256i)weights);
+    return (vec)_mm256_add_epi32((__m256i)sum, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
+}
+INLINE vec from_integers(vec bits) { return _mm256_cvtepi32_ps((__m256i)bits); }
 
 #include "kernels.h"
+
+const edge_isa edge_isa_avx2 = DESCRIBE_ISA("avx2", false), edge_isa_avx2_vnni = DESCRIBE_ISA("avx2-vnni", true);

@@ -2,8 +2,7 @@
 
 #include "step.h"
 
-#define ISA avx512
-#define TARGET __attribute__((target("avx512f,fma,prfchw")))
+#define TARGET __attribute__((target("avx512f,avx512bw,avx512vl,fma,prfchw")))
 #define LANES 16
 #define MOST_VECTORS 5
 /* The sums, a row of weights and one input must fit 32 registers. */
@@ -27,5 +26,29 @@ INLINE vec times_two_to(vec value, vec power) { return _mm512_scalef_ps(value, p
 INLINE vec where_negative(vec test, vec yes, vec no) {
     return _mm512_mask_blend_ps(_mm512_cmp_ps_mask(test, splat(0), _CMP_LT_OQ), no, yes);
 }
+INLINE vec load_levels(const uint8_t *from, int64_t count) {
+    __m128i bytes = count >= LANES ? _mm_loadu_si128((const __m128i *)from) : _mm_maskz_loadu_epi8(first_lanes(count), from);
+    return _mm512_cvtepi32_ps(_mm512_cvtepu8_epi32(bytes));
+}
+INLINE void store_levels(uint8_t *to, vec value, int64_t count) {
+    __m128i bytes = _mm512_cvtusepi32_epi8(_mm512_cvtps_epu32(larger(value, splat(0))));
+    if (count >= LANES)
+        _mm_storeu_si128((__m128i *)to, bytes);
+    else
+        _mm_mask_storeu_epi8(to, first_lanes(count), bytes);
+}
+/* In assembly, VNNI needs no second copy of every kernel under another target. */
+INLINE vec add_byte_products(vec sum, vec inputs, vec weights, bool by_dot_product) {
+    if (by_dot_product) {
+        __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(inputs), "v"(weights));
+        return sum;
+    }
+    __m512i pairs = _mm512_maddubs_epi16((__m512i)inputs, (__m512i)weights);
+    return (vec)_mm512_add_epi32((__m512i)sum, _mm512_madd_epi16(pairs, _mm512_set1_epi16(1)));
+}
+INLINE vec from_integers(vec bits) { return _mm512_cvtepi32_ps((__m512i)bits); }
 
 #include "kernels.h"
+
+const edge_isa edge_isa_avx512 = DESCRIBE_ISA("avx512", false);
+const edge_isa edge_isa_avx512_vnni = DESCRIBE_ISA("avx512-vnni", true);

@@ -15,13 +15,30 @@ INLINE void store_up_to(float *to, vec value, int64_t count) {
         store_few(to, value, count);
 }
 
+/* From channel `c` on, of the pixel that starts here. */
+INLINE vec load_channels(const float *pixel, int64_t c, int64_t count, bool is_packed) {
+    return is_packed ? load_levels((const uint8_t *)pixel + c, count) : load_up_to(pixel + c, count);
+}
+
 /* An address to prefetch. It may lie outside every buffer: it is never read. */
 INLINE const float *beyond(const float *from, int64_t floats) {
     return (const float *)((uintptr_t)from + (uintptr_t)floats * sizeof *from);
 }
 
+/* An activation is a long chain of dependent steps, so several go side by side. */
+#define SIDE_BY_SIDE 4
+/* Kernels gather this many groups of pixels for each call. */
+#define GROUPS_TO_FINISH 4
+
+/* Sums for a rectangle of the output: `width` floats a pixel. Where there are several rows, it is a tile. */
+typedef struct {
+    const float *sums;
+    int64_t width, first_channel, first_pixel, rows, columns;
+} pending;
+
 #include "activation.h"
 #include "elementwise.h"
+#include "rounding.h"
 #include "finish.h"
 #include "product.h"
 /* These build on the above. */
@@ -30,9 +47,6 @@ INLINE const float *beyond(const float *from, int64_t floats) {
 #include "window.h"
 #include "winograd.h"
 
-#define DEFINE_ISA(name) \
-    const edge_isa edge_isa_##name = { \
-        #name, LANES, MOST_VECTORS, ROWS_AT_ONCE, \
-        {widen, map, reduce, softmax, slide_window, convolve, winograd, convolve_pixels}}
-#define EXPANDED(macro, argument) macro(argument)
-EXPANDED(DEFINE_ISA, ISA);
+#define DESCRIBE_ISA(name, has_dot_product) \
+    {name, has_dot_product, LANES, MOST_VECTORS, ROWS_AT_ONCE, \
+     {widen, map, reduce, softmax, slide_window, convolve, winograd, convolve_pixels}}

@@ -1,6 +1,7 @@
 /* edgesdk._engine: the native back end's kernels and threads. _engine.pyi has the signatures. */
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
+#include <cpuid.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -13,17 +14,32 @@ typedef struct {
     Py_buffer arena, constants;
 } held_job;
 
+#define MOST_ISAS 5
+
+static bool has_avx_vnni(void) {
+#if EDGE_BUILDS_AVX_VNNI
+    unsigned a, b, c, d;
+    return __get_cpuid_count(7, 1, &a, &b, &c, &d) && a >> 4 & 1;
+#else
+    return false;
+#endif
+}
+
 /* The reference first and the fastest last. Returns how many. */
-static int supported_isas(const edge_isa *isas[3]) {
+static int supported_isas(const edge_isa *isas[MOST_ISAS]) {
     int count = 0;
     isas[count++] = &edge_isa_reference;
-    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) isas[count++] = &edge_isa_avx2;
-    if (__builtin_cpu_supports("avx512f")) isas[count++] = &edge_isa_avx512;
+    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return count;
+    isas[count++] = &edge_isa_avx2;
+    if (has_avx_vnni()) isas[count++] = &edge_isa_avx2_vnni;
+    if (!__builtin_cpu_supports("avx512bw") || !__builtin_cpu_supports("avx512vl")) return count;
+    isas[count++] = &edge_isa_avx512;
+    if (__builtin_cpu_supports("avx512vnni")) isas[count++] = &edge_isa_avx512_vnni;
     return count;
 }
 
 static PyObject *list_isas(PyObject *self, PyObject *unused) {
-    const edge_isa *isas[3];
+    const edge_isa *isas[MOST_ISAS];
     int count = supported_isas(isas);
     PyObject *list = PyList_New(count);
     for (int i = 0; list && i < count; i++) {
@@ -34,7 +50,7 @@ static PyObject *list_isas(PyObject *self, PyObject *unused) {
 }
 
 static const edge_isa *isa_named(const char *name) {
-    const edge_isa *isas[3];
+    const edge_isa *isas[MOST_ISAS];
     for (int i = supported_isas(isas); i-- > 0;)
         if (!strcmp(isas[i]->name, name)) return isas[i];
     return NULL;

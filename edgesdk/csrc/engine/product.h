@@ -2,6 +2,14 @@
 
 static const int rows_at_once[] = ROWS_AT_ONCE;
 
+/* With bytes, each input and each weight is a word of four. The sums are integers, and leave as floats. */
+enum { OF_FLOATS, OF_BYTES, OF_BYTES_BY_DOT_PRODUCT };
+
+INLINE vec add_product(vec sum, vec input, vec weights, const int kind) {
+    return kind == OF_FLOATS ? multiply_add(input, weights, sum)
+                             : add_byte_products(sum, input, weights, kind == OF_BYTES_BY_DOT_PRODUCT);
+}
+
 typedef struct {
     const float *rows, *weights;
     const int32_t *taps; /* where in a row each input lies; NULL if they follow one another */
@@ -12,7 +20,8 @@ typedef struct {
 } product;
 
 /* Takes `count` rows, `times` over, and moves `rows` and `sums` past them. */
-INLINE void multiply_as(product *given, int64_t times, const int count, const int vectors, const bool has_taps) {
+INLINE void multiply_as(product *given, int64_t times, const int count, const int vectors, const int kind,
+                        const bool has_taps) {
     const int32_t *taps = given->taps;
     const int64_t depth = given->depth, weights_stride = given->weights_stride, row_stride = given->row_stride;
     const int64_t fetch_step = given->fetch_step;
@@ -34,26 +43,35 @@ INLINE void multiply_as(product *given, int64_t times, const int count, const in
             }
             UNROLL for (int row = 0; row < count; row++) {
                 vec input = splat(inputs[row * row_stride]);
-                UNROLL for (int v = 0; v < vectors; v++) sums[row][v] = multiply_add(input, panel[v], sums[row][v]);
+                UNROLL for (int v = 0; v < vectors; v++) sums[row][v] = add_product(sums[row][v], input, panel[v], kind);
             }
         }
         UNROLL for (int row = 0; row < count; row++)
-            UNROLL for (int v = 0; v < vectors; v++) store(out + (row * vectors + v) * LANES, sums[row][v]);
+            UNROLL for (int v = 0; v < vectors; v++)
+                store(out + (row * vectors + v) * LANES, kind == OF_FLOATS ? sums[row][v] : from_integers(sums[row][v]));
     }
     given->rows = rows, given->sums = out, given->fetch = fetch;
 }
 
 /* One function for each size, since sums stay in registers only if the compiler knows how many there are. */
-#define EACH_COUNT(DO, V) DO(V, 1) DO(V, 2) DO(V, 3) DO(V, 4) DO(V, 5) DO(V, 6) DO(V, 7) DO(V, 8)
-#define EACH_SIZE(DO) EACH_COUNT(DO, 1) EACH_COUNT(DO, 2) EACH_COUNT(DO, 3) EACH_COUNT(DO, 4) EACH_COUNT(DO, 5)
-#define DEFINE_MULTIPLY(V, COUNT) \
-    TARGET static void multiply_##V##_##COUNT(product *given, int64_t times) { \
+#define EACH_COUNT(DO, KIND, V) \
+    DO(KIND, V, 1) DO(KIND, V, 2) DO(KIND, V, 3) DO(KIND, V, 4) DO(KIND, V, 5) DO(KIND, V, 6) DO(KIND, V, 7) DO(KIND, V, 8)
+#define EACH_SIZE(DO, KIND) \
+    EACH_COUNT(DO, KIND, 1) EACH_COUNT(DO, KIND, 2) EACH_COUNT(DO, KIND, 3) EACH_COUNT(DO, KIND, 4) EACH_COUNT(DO, KIND, 5)
+#define DEFINE_MULTIPLY(KIND, V, COUNT) \
+    TARGET static void multiply_##KIND##_##V##_##COUNT(product *given, int64_t times) { \
         if (V > MOST_VECTORS || COUNT > rows_at_once[V <= MOST_VECTORS ? V : 0]) return; \
-        given->taps ? multiply_as(given, times, COUNT, V, true) : multiply_as(given, times, COUNT, V, false); \
+        given->taps ? multiply_as(given, times, COUNT, V, KIND, true) : multiply_as(given, times, COUNT, V, KIND, false); \
     }
-#define NAME_MULTIPLY(V, COUNT) multiply_##V##_##COUNT,
-EACH_SIZE(DEFINE_MULTIPLY)
-static void (*const multipliers[])(product *, int64_t) = {EACH_SIZE(NAME_MULTIPLY)};
+#define NAME_MULTIPLY(KIND, V, COUNT) multiply_##KIND##_##V##_##COUNT,
+EACH_SIZE(DEFINE_MULTIPLY, OF_FLOATS)
+EACH_SIZE(DEFINE_MULTIPLY, OF_BYTES)
+EACH_SIZE(DEFINE_MULTIPLY, OF_BYTES_BY_DOT_PRODUCT)
+static void (*const multipliers[][5 * MOST_ROWS])(product *, int64_t) = {
+    {EACH_SIZE(NAME_MULTIPLY, OF_FLOATS)},
+    {EACH_SIZE(NAME_MULTIPLY, OF_BYTES)},
+    {EACH_SIZE(NAME_MULTIPLY, OF_BYTES_BY_DOT_PRODUCT)},
+};
 
 /* Rows go in groups as large and as even as can be: a last group of one or two would leave the multipliers idle. */
 typedef struct {
@@ -61,9 +79,10 @@ typedef struct {
     int rows, larger_groups, groups;
 } grouping;
 
-INLINE grouping group_rows(int64_t count, int64_t width) {
+INLINE grouping group_rows(int64_t count, int64_t width, int kind) {
     int most = rows_at_once[width / LANES], groups = ((int)count + most - 1) / most;
-    return (grouping){multipliers + (width / LANES - 1) * MOST_ROWS, (int)count / groups, (int)count % groups, groups};
+    return (grouping){multipliers[kind] + (width / LANES - 1) * MOST_ROWS, (int)count / groups,
+                      (int)count % groups, groups};
 }
 
 INLINE void multiply(product *given, grouping in) {

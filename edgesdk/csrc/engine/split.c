@@ -37,7 +37,7 @@ static bool split_convolution(edge_step *step, const edge_isa *isa, int threads)
     const edge_record *is = &step->is;
     const int64_t *weights = is->operand.shape, rows = isa->rows_at_once[weights[PANEL] / isa->lanes];
     /* Each thread reads all of the smaller of the two, and its own share of the larger. */
-    step->spans_first = weights[DEPTH] * is->out.shape[CHANNELS] > 4 * edge_pixels(&is->in) * is->in.shape[CHANNELS];
+    step->spans_first = weights[DEPTH] * edge_channels(&is->out) > 4 * edge_pixels(&is->in) * is->in.shape[CHANNELS];
     int64_t most = edge_max(PRODUCTS_PER_TASK / (weights[DEPTH] * weights[PANEL]), 8 * rows);
     cut_spans(step, weights[PANELS], 1);
     cut_blocks(step, edge_pixels(&is->out), most, rows, step->spans_first && step->spans % threads == 0 ? 1 : threads);
@@ -63,7 +63,7 @@ static void split_winograd(edge_step *step, const edge_isa *isa, int threads) {
     const int64_t *weights = is->operand.shape, rows = isa->rows_at_once[weights[PANEL] / isa->lanes];
     const int64_t tiles = edge_tiles(&is->out), depth = edge_ceil_div(weights[DEPTH], isa->lanes) * isa->lanes;
     /* Each block reads all the weights. Many tiles make up for that, and few keep small layers in the first cache. */
-    bool is_small = weights[DEPTH] * is->out.shape[CHANNELS] <= SMALL_LAYER_WEIGHTS;
+    bool is_small = weights[DEPTH] * edge_channels(&is->out) <= SMALL_LAYER_WEIGHTS;
     /* With few tiles, threads share out the weights instead, and each transforms every tile. */
     int64_t spans = tiles < 2 * rows * threads ? edge_min(threads, weights[PANELS]) : 1;
     cut_spans(step, weights[PANELS], edge_ceil_div(weights[PANELS], spans));
@@ -99,7 +99,8 @@ bool edge_split_step(edge_step *step, const edge_isa *isa, int threads) {
         break;
     case EDGE_WINDOW:
         cut_spans(step, 1, 1);
-        cut_blocks(step, out[BATCH] * out[ROWS], FLOATS_PER_TASK / (out[COLUMNS] * out[CHANNELS]), 1, threads);
+        cut_blocks(step, out[BATCH] * out[ROWS], FLOATS_PER_TASK / (out[COLUMNS] * edge_channels(&step->is.out)), 1,
+                   threads);
         break;
     case EDGE_CONVOLVE:
         if (!split_convolution(step, isa, threads)) return false;

@@ -42,7 +42,7 @@ TARGET static void convolve_pixels(const edge_step *step, int64_t block, int64_t
             pending part = {sums, width, panel * width, row * out[COLUMNS] + x, 1, edge_min(most, out[COLUMNS] - x)};
             prepare_to_finish(is, part.first_pixel + most, part.columns, part.first_channel, width);
             group.sums = sums;
-            multiply(&group, group_rows(part.columns, width));
+            multiply(&group, group_rows(part.columns, width, OF_FLOATS));
             finish(is, &part);
         }
     }

@@ -8,26 +8,38 @@
 
 #define EDGE_AXES 5
 #define EDGE_MAX_THREADS 64
+#if __GNUC__ >= 11 || __clang_major__ >= 12
+#define EDGE_BUILDS_AVX_VNNI 1
+#endif
 
 enum { EDGE_WIDEN, EDGE_MAP, EDGE_REDUCE, EDGE_SOFTMAX, EDGE_WINDOW, EDGE_CONVOLVE, EDGE_WINOGRAD, EDGE_STEM };
 #define EDGE_KINDS (EDGE_STEM + 1)
-enum { EDGE_COPY, EDGE_ADD, EDGE_SUBTRACT, EDGE_MULTIPLY, EDGE_DIVIDE, EDGE_MAXIMUM, EDGE_MINIMUM };
-enum { EDGE_LINEAR, EDGE_SILU, EDGE_LEAKY, EDGE_RELU, EDGE_SIGMOID, EDGE_HARD_SWISH, EDGE_ERF, EDGE_ROOT };
+enum { EDGE_COPY, EDGE_ADD, EDGE_SUB, EDGE_MUL, EDGE_DIV, EDGE_MAX, EDGE_MIN };
+enum {
+    EDGE_LINEAR, EDGE_SILU, EDGE_LEAKY_RELU, EDGE_RELU, EDGE_SIGMOID, EDGE_HARD_SWISH, EDGE_ERF, EDGE_SQRT,
+    EDGE_MISH, EDGE_TANH, EDGE_HARD_SIGMOID, EDGE_CLIPPED_RELU, EDGE_LEVEL
+};
 enum { EDGE_ABSENT, EDGE_ARENA, EDGE_CONSTANTS };
 
 /* The axes of a feature map, and of a panel of weights. */
 enum { BATCH = 1, ROWS, COLUMNS, CHANNELS };
 enum { PANELS = 1, POSITIONS, DEPTH, PANEL };
+/* The rows of `bias`, which has a column for each output channel. A float layer has only the first.
+ * Each rounding takes three: the inverse of its scale, its zero level and its scale. */
+enum { BIAS, GAIN, ROUNDING_BEFORE_ADDEND, ADDEND_ROUNDING = 5, ROUNDING = 8, ENDING_ROWS = 11 };
+enum { INVERSE, ZERO, SCALE };
 
 /* Counted in floats, but for the strides of 8-bit pixels, which count bytes. */
 typedef struct {
     int64_t space, offset, shape[EDGE_AXES], strides[EDGE_AXES];
-    float *data; /* set by edge_bind_step */
+    int64_t is_packed; /* each float is a word that holds four channels, as bytes */
+    float *data;       /* set by edge_bind_step */
 } edge_view;
 
 typedef struct {
     int64_t kind, operation, activation, adds_before_activation;
-    double scalar; /* the slope of a leaky ReLU, or the factor of a sum */
+    int64_t rounds_before_addend, rounds, zero_level; /* the last is what a packed input is padded with */
+    double scalar; /* the parameter of an activation, or the factor of a sum */
     int64_t kernel[2], stride[2], dilation[2], pad[2];
     edge_view out, in, operand, bias, addend;
 } edge_record;
@@ -51,17 +63,20 @@ typedef void edge_task(const edge_step *step, int64_t block, int64_t span, float
 /* The kernels of one instruction set. */
 struct edge_isa {
     const char *name;
+    bool has_dot_product; /* one instruction multiplies four bytes and adds them to a sum */
     int lanes, most_vectors;
     int rows_at_once[6]; /* in a matrix product, by the vectors in a panel */
     edge_task *tasks[EDGE_KINDS];
 };
 
-extern const edge_isa edge_isa_reference, edge_isa_avx2, edge_isa_avx512;
+extern const edge_isa edge_isa_reference, edge_isa_avx2, edge_isa_avx2_vnni, edge_isa_avx512, edge_isa_avx512_vnni;
+
+static inline int64_t edge_channels(const edge_view *map) { return map->shape[CHANNELS] * (map->is_packed ? 4 : 1); }
 
 /* Eight channels would leave half of each AVX-512 vector empty, and make every access a masked one. */
 static inline const edge_isa *edge_isa_for(const edge_record *is, const edge_isa *isa) {
-    bool is_narrow = is->kind >= EDGE_CONVOLVE ? is->operand.shape[PANEL] == 8 : is->out.shape[CHANNELS] <= 8;
-    return is_narrow && is->kind != EDGE_REDUCE && isa == &edge_isa_avx512 ? &edge_isa_avx2 : isa;
+    bool is_narrow = is->kind >= EDGE_CONVOLVE ? is->operand.shape[PANEL] == 8 : edge_channels(&is->out) <= 8;
+    return is_narrow && is->kind != EDGE_REDUCE && isa->lanes == 16 ? &edge_isa_avx2 : isa;
 }
 
 /* Winograd's method gives a tile of 4x4 outputs from 36 matrices of weights. */

@@ -8,6 +8,7 @@ typedef struct {
     bool pools;
     int width;
     int64_t step;
+    bool is_packed;
 } window;
 
 INLINE vec weight_at(window kind, const edge_view *weights, int64_t y, int64_t x, int64_t channel, int64_t lanes) {
@@ -24,19 +25,20 @@ INLINE vec take_in(window kind, vec sum, vec value, vec weight) {
 INLINE void slide_pixels(const edge_record *is, const float *image, int64_t top, int64_t left, int64_t channel,
                          vec *sums, const window kind, const bool is_plain) {
     const edge_view *in = &is->in, *weights = &is->operand;
-    const int64_t lanes = is_plain ? LANES : in->shape[CHANNELS] - channel, pixel_stride = in->strides[COLUMNS];
+    const int64_t lanes = is_plain ? LANES : edge_channels(in) - channel, pixel_stride = in->strides[COLUMNS];
     const uint64_t columns = (uint64_t)in->shape[COLUMNS];
     UNROLL for (int p = 0; p < PIXELS_AT_ONCE; p++) sums[p] = splat(kind.pools ? -INFINITY : 0);
     for (int64_t i = 0, y = top; i < is->kernel[0]; i++, y += is->dilation[0]) {
         if (y < 0 || y >= in->shape[ROWS]) continue;
-        const float *row = image + y * in->strides[ROWS] + channel;
+        const float *row = image + y * in->strides[ROWS];
         if (kind.width == ANY_WIDTH) {
             for (int64_t j = 0; j < is->kernel[1]; j++) {
                 vec weight = weight_at(kind, weights, i, j, channel, lanes);
                 UNROLL for (int p = 0; p < PIXELS_AT_ONCE; p++) {
                     int64_t x = left + j * is->dilation[1] + p * kind.step;
                     if (is_plain || (uint64_t)x < columns)
-                        sums[p] = take_in(kind, sums[p], load_up_to(row + x * pixel_stride, lanes), weight);
+                        sums[p] = take_in(kind, sums[p],
+                                          load_channels(row + x * pixel_stride, channel, lanes, kind.is_packed), weight);
                 }
             }
             continue;
@@ -46,7 +48,7 @@ INLINE void slide_pixels(const edge_record *is, const float *image, int64_t top,
         UNROLL for (int j = 0; j < kind.width; j++) taps[j] = weight_at(kind, weights, i, j, channel, lanes);
         UNROLL for (int n = 0; n < inputs; n++) {
             if (!is_plain && (uint64_t)(left + n) >= columns) continue;
-            vec value = load_up_to(row + (left + n) * pixel_stride, lanes);
+            vec value = load_channels(row + (left + n) * pixel_stride, channel, lanes, kind.is_packed);
             UNROLL for (int p = 0; p < PIXELS_AT_ONCE; p++) {
                 int64_t j = n - p * kind.step;
                 if (j >= 0 && j < kind.width) sums[p] = take_in(kind, sums[p], value, taps[j]);
@@ -59,7 +61,7 @@ INLINE void slide_pixels(const edge_record *is, const float *image, int64_t top,
 INLINE void slide_part(const edge_record *is, const float *image, int64_t top, int64_t column, const pending *part,
                        float *out, const window kind) {
     const int64_t reach = (PIXELS_AT_ONCE - 1) * kind.step + (is->kernel[1] - 1) * is->dilation[1];
-    const int64_t channels = is->in.shape[CHANNELS], first = part->first_channel, width = part->width;
+    const int64_t channels = edge_channels(&is->in), first = part->first_channel, width = part->width;
     for (int64_t x = 0; x < part->columns; x += PIXELS_AT_ONCE) {
         int64_t left = (column + x) * kind.step - is->pad[1];
         bool is_inside = left >= 0 && left + reach < is->in.shape[COLUMNS];
@@ -76,14 +78,14 @@ INLINE void slide_part(const edge_record *is, const float *image, int64_t top, i
 
 INLINE void slide_rows(const edge_step *step, int64_t block, const window kind) {
     const edge_record *is = &step->is;
-    const int64_t *out = is->out.shape, most = GROUPS_TO_FINISH * PIXELS_AT_ONCE;
-    const int64_t width = edge_min(MOST_VECTORS, edge_ceil_div(out[CHANNELS], LANES)) * LANES;
+    const int64_t *out = is->out.shape, most = GROUPS_TO_FINISH * PIXELS_AT_ONCE, channels = edge_channels(&is->out);
+    const int64_t width = edge_min(MOST_VECTORS, edge_ceil_div(channels, LANES)) * LANES;
     _Alignas(64) float sums[GROUPS_TO_FINISH * PIXELS_AT_ONCE * MOST_VECTORS * LANES];
     for (int64_t row = block * step->block; row < edge_min((block + 1) * step->block, out[BATCH] * out[ROWS]); row++) {
         const float *image = is->in.data + row / out[ROWS] * is->in.strides[BATCH];
         int64_t top = row % out[ROWS] * is->stride[0] - is->pad[0];
         for (int64_t x = 0; x < out[COLUMNS]; x += most)
-            for (int64_t channel = 0; channel < out[CHANNELS]; channel += width) {
+            for (int64_t channel = 0; channel < channels; channel += width) {
                 pending part = {sums, width, channel, row * out[COLUMNS] + x, 1, edge_min(most, out[COLUMNS] - x)};
                 slide_part(is, image, top, x, &part, sums, kind);
                 finish(is, &part);
@@ -94,8 +96,12 @@ INLINE void slide_rows(const edge_step *step, int64_t block, const window kind) 
 TARGET static void slide_window(const edge_step *step, int64_t block, int64_t span, float *scratch) {
     const edge_record *is = &step->is;
     const int64_t width = is->dilation[1] == 1 ? is->kernel[1] : ANY_WIDTH, stride = is->stride[1];
-    const bool pools = is->operation == EDGE_MAXIMUM;
-    if (pools && width == 5 && stride == 1)
+    const bool pools = is->operation == EDGE_MAX;
+    if (is->in.is_packed && width == 5 && stride == 1)
+        slide_rows(step, block, (window){true, 5, 1, true});
+    else if (is->in.is_packed)
+        slide_rows(step, block, (window){true, ANY_WIDTH, stride, true});
+    else if (pools && width == 5 && stride == 1)
         slide_rows(step, block, (window){true, 5, 1});
     else if (pools)
         slide_rows(step, block, (window){true, ANY_WIDTH, stride});

@@ -159,7 +159,7 @@ INLINE void run_phase(const edge_step *step, int64_t block, int64_t span, float 
     for (int64_t t = 0; t < count; t++, next_tile(&is->out, &at), own.data += rows_per_tile(of) * depth)
         spread_tile(is, at, own, of);
 
-    const grouping groups = group_rows(rows, width);
+    const grouping groups = group_rows(rows, width, OF_FLOATS);
     product group = {.row_stride = depth, .depth = weights->shape[DEPTH], .weights_stride = weights->strides[DEPTH],
                      .fetch_step = edge_ceil_div(width, groups.groups)};
     for (int64_t i = 0, panel = span * step->span; i < step->span && panel < weights->shape[PANELS]; i++, panel++) {

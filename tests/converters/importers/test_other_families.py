@@ -12,7 +12,7 @@ from edgesdk import ConversionError, Detector, OptionError
 from edgesdk.bundle import read_bundle
 from edgesdk.datasets import load_labelled_set
 from edgesdk.evaluation import evaluate_detector
-from edgesdk.images import list_images, read_image
+from edgesdk.images import list_images, read_image, write_image
 from tests.support import ROOT, run_cli, shared
 
 torch = pytest.importorskip("torch")
@@ -203,7 +203,10 @@ def test_rt_detr_of_ultralytics(tmp_path, as_onnx):
 def test_rf_detr_from_its_own_package(tmp_path):
     if not (package := ROOT / ".venv" / "rfdetr").is_dir():
         pytest.skip("needs the RF-DETR that `make install` fetches")
-    files = strip_frames(tmp_path)
+    # It resizes in floats. With these the result is whole, so that no grey level tips a tie between its queries.
+    files = strip_frames(tmp_path, (192, 192))
+    for file in files:
+        write_image(file, read_image(file).repeat(2, axis=1))
     script = ROOT / "tests" / "converters" / "importers" / "rf_detr_export.py"
     subprocess.run([sys.executable, script, package, *files], cwd=tmp_path, check=True)
     report = edgesdk.convert(next(tmp_path.glob("*.onnx")), tmp_path / "m.edge", data=tmp_path, names=NAMES)

@@ -16,7 +16,20 @@ from edgesdk.converters.packing import describe_graph
 from edgesdk.runtimes import open_runtime
 
 ISAS = [name for name, *_ in _engine.instruction_sets()]
-ACTIVATIONS = ("Identity", "SiLU", "LeakyRelu", "Relu", "Relu6", "Sigmoid", "HardSwish", "Erf")
+ACTIVATIONS = (
+    "Identity",
+    "SiLU",
+    "LeakyRelu",
+    "Relu",
+    "Relu6",
+    "Sigmoid",
+    "HardSwish",
+    "Erf",
+    "Mish",
+    "Tanh",
+    "HardSigmoid",
+)
+FLOAT_ISAS = [name for name in ISAS if "vnni" not in name]
 
 
 class Builder:
@@ -40,7 +53,8 @@ class Builder:
 
     def _constant(self, values):
         values, initializers = np.asarray(values), self._model.graph.initializer
-        values = values.astype(np.float32 if values.dtype.kind == "f" else np.int64)
+        if values.itemsize > 1:
+            values = values.astype(np.float32 if values.dtype.kind == "f" else np.int64)
         initializers.append(numpy_helper.from_array(values, f"constant{len(initializers)}"))
         return initializers[-1].name
 
@@ -56,6 +70,8 @@ class Builder:
     def activate(self, source, kind):
         if kind == "Relu6":
             return self.add("Clip", source, 0.0, 6.0)
+        if kind == "Mish":
+            return self.add("Mul", source, self.add("Tanh", self.add("Softplus", source)))
         return self.add("Mul", source, self.add("Sigmoid", source)) if kind == "SiLU" else self.add(kind, source)
 
     def model(self, *outputs):
@@ -81,7 +97,7 @@ def run_native(model, tensor, isa=ISAS[-1], threads=2):
 def check(model, tensor, threads=2):
     """Holds every instruction set to ONNX Runtime, and returns their outputs."""
     expected = Reference(model)(tensor)
-    results = {isa: run_native(model, tensor, isa, threads) for isa in ISAS}
+    results = {isa: run_native(model, tensor, isa, threads) for isa in FLOAT_ISAS}
     for isa, actual in results.items():
         for name, wanted in expected.items():
             limit = 2e-5 * max(np.abs(wanted).max(), 1)

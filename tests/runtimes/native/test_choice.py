@@ -15,7 +15,7 @@ from edgesdk.bundle import read_bundle
 from edgesdk.converters.graph.builder import Builder
 from edgesdk.converters.graph.models import set_outputs
 from edgesdk.converters.packing import add_graph, read_graph
-from edgesdk.runtimes.native import lowering
+from edgesdk.runtimes.native import lowering, runtime, translation
 from edgesdk.runtimes.native.runtime import NativeSlot
 from tests.support import COLOURS, patch_frame
 
@@ -33,14 +33,6 @@ def with_one_more(operator):
 def test_auto_takes_it_for_fp32_on_the_cpu():
     with Detector(COLOURS, device="cpu") as detector:
         assert (detector.backend, detector.device, detector.precision) == ("native", "CPU", "fp32")
-
-
-def test_auto_leaves_int8_to_openvino():
-    bundle = read_bundle(COLOURS)
-    model = read_graph(bundle, bundle.graph("detector", "fp32", ""))
-    bundle = add_graph(bundle, "detector", "int8", model).with_manifest(precision="int8")
-    with Detector(bundle, device="CPU") as default, Detector(bundle, device="CPU", precision="fp32") as exact:
-        assert (default.backend, default.precision, exact.backend) == ("openvino", "int8", "native")
 
 
 def test_a_graph_without_a_kernel_goes_to_openvino_and_is_examined_once(cache, monkeypatch, caplog):
@@ -70,17 +62,25 @@ def test_an_unknown_level_is_named(monkeypatch):
         Detector(COLOURS, device="CPU")
 
 
-def test_a_warm_start_does_not_import_openvino(cache):
-    script = "import sys, edgesdk; edgesdk.Detector(sys.argv[1], backend='native'); print('openvino' in sys.modules)"
-    answers = [subprocess.check_output([sys.executable, "-c", script, COLOURS], text=True) for _ in range(2)]
-    assert answers == ["True\n", "False\n"]
+def test_it_needs_no_other_library_even_on_its_first_start(cache):
+    hide = "import sys; sys.modules.update(dict.fromkeys(['openvino', 'onnx', 'onnxruntime', 'google']))"
+    script = f"{hide}; import edgesdk; print(edgesdk.Detector(sys.argv[1], device='CPU').backend)"
+    assert subprocess.check_output([sys.executable, "-c", script, COLOURS], text=True) == "native\n"
+
+
+def test_a_refusal_ends_with_the_compiler_that_made_it(cache, monkeypatch):
+    with monkeypatch.context() as older:
+        older.delitem(translation._RULES, "Conv")
+        older.setattr(runtime, "compiler_digest", lambda: "older")
+        with pytest.raises(BackendError, match="no kernel"):
+            Detector(COLOURS, backend="native")
+    Detector(COLOURS, backend="native").close()
 
 
 def test_helpers_sleep_between_frames_and_end_on_close():
     def threads():
         return {thread.id for thread in psutil.Process().threads()}
 
-    Detector(COLOURS, backend="native").close()  # compiling starts OpenVINO's threads
     before = threads()
     with Detector(COLOURS, backend="native", threads=4) as detector:
         helpers = threads() - before

@@ -132,21 +132,16 @@ def test_the_arena_does_not_grow_with_the_depth():
     ("reason", "operator", "constants", "options"),
     [
         (r"Sin\), there is no kernel", "Sin", [], {}),
-        ("Power.*exponent is not 2", "Pow", [3.0], {}),
-        ("PRelu.*slope for each channel", "PRelu", [np.linspace(0, 1, 4).reshape(4, 1, 1)], {}),
-        ("Interpolate.*resizes by linear", "Resize", ["", [1.0, 1.0, 2.0, 2.0]], {"mode": "linear"}),
-        (
-            "Interpolate.*not whole",
-            "Resize",
-            ["", [1.0, 1.0, 2.1, 2.1]],
-            {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"},
-        ),
+        ("Pow.*exponent is neither", "Pow", [3.0], {}),
+        ("Resize.*resizes by linear", "Resize", ["", [1.0, 1.0, 2.0, 2.0]], {"mode": "linear"}),
+        ("Resize.*not whole", "Resize", ["", [1.0, 1.0, 2.1, 2.1]], {}),
+        (r"Softplus\), there is no kernel", "Softplus", [], {}),
         ("Slice.*backwards", "Slice", [[-1], [-99], [2], [-1]], {}),
         ("Pad.*with a constant", "Pad", [[0, 0, 1, 1, 0, 0, 1, 1]], {"mode": "reflect"}),
-        ("Convolution.*padding is automatic", "Conv", [np.ones((2, 4, 2, 2))], {"auto_pad": "SAME_UPPER"}),
+        ("Conv.*padding is automatic", "Conv", [np.ones((2, 4, 2, 2))], {"auto_pad": "SAME_UPPER"}),
     ],
 )
 def test_what_has_no_kernel_is_refused_by_name(reason, operator, constants, options):
     graph = Builder((1, 4, 8, 8))
-    with pytest.raises(BackendError, match=rf"in layer {operator}0.0 \({reason}.*OpenVINO can"):
+    with pytest.raises(BackendError, match=rf"in layer {operator}0.0 \({reason}.*OpenVINO"):
         compiled(graph.model(graph.add(operator, graph.input, *constants, **options)), graph.tensor)

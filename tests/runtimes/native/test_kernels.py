@@ -136,6 +136,66 @@ def test_activations_hold_far_from_zero_and_keep_nan(kind):
         assert np.flatnonzero(np.isnan(result)).tolist() == [77]
 
 
+@given(pairs(7, 30), channel_counts, windows(), st.booleans(), st.booleans())
+def test_average_pools(size, channels, window, ceil_mode, counts_padding):
+    assume(window.pop("dilations") == (1, 1))
+    window |= {"ceil_mode": ceil_mode, "count_include_pad": counts_padding, "kernel_shape": window.pop("kernel")}
+    graph = Builder((1, channels, *size))
+    # ONNX's shape rule and its runtime disagree on a last window that starts in the padding.
+    assume(not ceil_mode or (not max(window["pads"][2:]) and min(window["kernel_shape"]) >= max(window["strides"])))
+    check(graph.model(graph.add("AveragePool", graph.input, **window)), graph.tensor)
+
+
+@given(pairs(7, 12), st.sampled_from([(3, 5, 1), (16, 16, 1), (8, 3, 2), (40, 1, 40)]), windows(), st.booleans())
+def test_transposed_convolutions(size, widths, window, pads_output):
+    assume(window.pop("dilations") == (1, 1))
+    (inputs, outputs, groups), graph = widths, Builder((2, widths[0], *size))
+    weights = graph.random.normal(size=(inputs, outputs, *window.pop("kernel")))
+    window["output_padding"] = [(stride - 1) * pads_output for stride in window["strides"]]
+    result = graph.add(
+        "ConvTranspose", graph.input, weights, graph.random.normal(size=outputs * groups), group=groups, **window
+    )
+    check(graph.model(result), graph.tensor)
+
+
+NORMAL = np.random.default_rng(0).normal
+
+
+@pytest.mark.parametrize(
+    ("shape", "operator", "constants", "options"),
+    [
+        ((1, 5, 7, 24), "LayerNormalization", [NORMAL(size=24), NORMAL(size=24)], {}),
+        ((2, 5, 7, 3), "LayerNormalization", [NORMAL(size=(7, 3))], {"axis": 2, "epsilon": 0.1}),
+        ((2, 5, 7, 3), "InstanceNormalization", NORMAL(size=(2, 5)), {}),
+        ((1, 1, 64), "Conv", [NORMAL(size=(1, 1, 5))], {"pads": [2, 2]}),
+        ((2, 3, 20), "Conv", [NORMAL(size=(4, 3, 3)), NORMAL(size=4)], {"strides": [2], "dilations": [3]}),
+        ((1, 40, 6, 6), "Conv", [NORMAL(size=(80, 1, 3, 3))], {"group": 40}),
+        ((3, 7), "Gemm", [NORMAL(size=(5, 7)), NORMAL(size=5)], {"transB": 1}),
+        ((1, 4, 8, 8), "PRelu", [NORMAL(size=(4, 1, 1))], {}),
+        ((1, 4, 8, 8), "Clip", [-0.5, 0.25], {}),
+        ((1, 4, 8, 8), "Max", [0.25], {}),
+        ((1, 4, 8, 8), "Neg", [], {}),
+        ((1, 4, 8, 6), "SpaceToDepth", [], {"blocksize": 2}),
+        ((1, 8, 3, 5), "DepthToSpace", [], {"blocksize": 2}),
+        ((1, 8, 3, 5), "DepthToSpace", [], {"blocksize": 2, "mode": "CRD"}),
+        ((1, 4, 3, 5), "Resize", ["", "", [1, 4, 9, 10]], {}),
+        ((2, 4, 3, 5), "Gather", [-1], {"axis": 2}),
+        ((2, 4, 3, 5), "GlobalAveragePool", [], {}),
+        ((2, 4, 3, 5), "GlobalMaxPool", [], {}),
+        ((2, 4, 3, 5), "ReduceSum", [[1, -1]], {"keepdims": 0}),
+        ((2, 4, 3, 5), "ReduceSumSquare", [], {"axes": [1]}),
+        ((2, 4, 3, 5), "Flatten", [], {"axis": 2}),
+        ((2, 4, 3, 5), "Reshape", [[0, -1, 5]], {}),
+        ((2, 1, 3, 1), "Squeeze", [], {}),
+        ((2, 3), "Unsqueeze", [[0, -1]], {}),
+        ((2, 1, 3), "Expand", [[4, 1, 5, 1]], {}),
+    ],
+)
+def test_operators_that_are_made_of_others(shape, operator, constants, options):
+    graph = Builder(shape)
+    check(graph.model(graph.add(operator, graph.input, *constants, **options)), graph.tensor)
+
+
 def test_softmax_takes_large_logits_and_masks():
     graph = Builder((3, 5, 37))
     graph.tensor *= 300

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from edgesdk import _engine
 from edgesdk.runtimes.native.steps import ACTIVATIONS, ARENA, CONSTANTS, OPERATIONS, RECORD, Kind
 from tests.runtimes.native.graphs import ISAS, Builder, compiled
+from tests.runtimes.native.test_int8 import conv, rounded
 from tests.support import ROOT
 
 WORDS = RECORD.itemsize // 8
@@ -23,7 +24,11 @@ def program_of_every_kind(isa):
     small = graph.add("MaxPool", graph.conv(stem, 9, (3, 3), strides=[2, 2]), kernel_shape=[3, 3])
     mixed = graph.add("Add", graph.conv(graph.conv(small, 9, (3, 3), group=9), 9, (2, 2), pads=[1, 1, 0, 0]), small)
     means = graph.add("Softmax", graph.add("ReduceMean", graph.input, axes=[2]))
-    with compiled(graph.model(mixed, means, graph.conv(stem, 20, (3, 3))), graph.tensor, isa) as network:
+    packed = rounded(graph, graph.conv(stem, 12))
+    pooled = graph.add("MaxPool", packed, kernel_shape=[3, 3], pads=[1] * 4)
+    inner = rounded(graph, graph.activate(conv(graph, pooled, 12, (3, 3)), "SiLU"))
+    integer = conv(graph, rounded(graph, graph.add("Add", inner, packed)), 5)
+    with compiled(graph.model(mixed, means, integer, graph.conv(stem, 20, (3, 3))), graph.tensor, isa) as network:
         assert set(np.frombuffer(network.program.layout.steps, RECORD)["kind"]) == set(Kind)
         return network.program
 
@@ -42,7 +47,7 @@ def test_a_changed_record_touches_nothing_outside_the_arena(outcomes, isa, data)
     with outcomes.of_call():
         _engine.run(_engine.new_job(record.tobytes(), fenced[size:-size], constants, isa, 2), _engine.new_pool(1))
     assert (fenced.reshape(3, -1)[::2] == 7).all()
-    assert np.array_equal(constants, program.constants)
+    assert constants.tobytes() == program.constants.tobytes()
 
 
 def test_short_buffers_and_odd_arguments_are_refused():
@@ -66,8 +71,9 @@ def test_python_numbers_steps_as_the_c_does():
     header = (ROOT / "edgesdk" / "csrc" / "engine" / "step.h").read_text()
     enums = (re.findall(r"EDGE_(\w+)", names) for names in re.findall(r"enum \{(.*?)\}", header, re.DOTALL))
     kinds, operations, activations, spaces = ({name: at for at, name in enumerate(each)} for each in enums if each)
-    spelled = {"Swish": "SILU", "PRelu": "LEAKY", "HSwish": "HARD_SWISH", "Sqrt": "ROOT"}
     assert kinds == {kind.name: kind.value for kind in Kind}
     assert operations == {"COPY": 0} | {name.upper(): number for name, number in OPERATIONS.items()}
-    assert activations == {"LINEAR": 0} | {spelled.get(name, name.upper()): at for name, at in ACTIVATIONS.items()}
+    assert activations == {"LINEAR": 0} | {
+        re.sub(r"(?<=.)(?=[A-Z])", "_", name).upper(): at for name, at in ACTIVATIONS.items()
+    }
     assert spaces == {"ABSENT": 0, "ARENA": ARENA, "CONSTANTS": CONSTANTS}

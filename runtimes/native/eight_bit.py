@@ -1,0 +1,50 @@
+"""Choosing which maps of an INT8 graph are stored in bytes. Any other that it rounds holds the rounded floats."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from edgesdk.runtimes.native.operators import Operator, Value
+from edgesdk.runtimes.native.steps import PACKED_CHANNELS, Rounding
+
+# Without VNNI, a processor adds pairs of products in 16 bits.
+_LARGEST_WEIGHT = 64
+# These only move or pick values, so bytes can pass through them.
+_CARRIERS = ("Concat", "Slice", "Upsample", "MaxPool")
+
+
+def pack_maps(operators: Sequence[Operator]) -> None:
+    """Sets `Value.packed` on the maps that reach an integer convolution, and on the slices of those."""
+    possible: dict[Value, Rounding] = {}
+    for operator in operators:
+        if rounding := _rounding_of(operator, possible):
+            possible[operator.output] = rounding
+    for operator in reversed(operators):
+        if takes_bytes(operator) or (operator.kind in _CARRIERS and operator.output.packed):
+            for value in operator.inputs:
+                value.packed = possible.get(value)
+    for operator in operators:
+        if operator.kind == "Slice" and operator.inputs[0].packed:
+            operator.output.packed = possible.get(operator.output)
+
+
+def takes_bytes(operator: Operator) -> bool:
+    """Whether it is a convolution that can multiply integers."""
+    if operator.kind != "Conv" or not (quantised := operator.inputs[1].quantised):
+        return False
+    return not quantised[0].shape[1] % PACKED_CHANNELS and bool(np.abs(quantised[0]).max() <= _LARGEST_WEIGHT)
+
+
+def _rounding_of(operator: Operator, possible: dict[Value, Rounding]) -> Rounding | None:
+    """The one rounding of all its result's values, if they fill whole words."""
+    shape = operator.output.shape
+    if len(shape) != 4 or shape[1] % PACKED_CHANNELS:
+        return None
+    if operator.rounding:
+        return operator.rounding if operator.rounding.scale.size == 1 else None
+    if operator.kind not in _CARRIERS or not all(value in possible for value in operator.inputs):
+        return None
+    if operator.kind == "Slice" and ((own := operator.options["index"][1]).start % PACKED_CHANNELS or own.step > 1):
+        return None
+    first, *others = (possible[value] for value in operator.inputs)
+    return first if all(map(first.equals, others)) else None
