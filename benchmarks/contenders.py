@@ -4,7 +4,7 @@ import contextlib
 import functools
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 from unittest import mock
@@ -14,6 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 import edgesdk
+from benchmarks.own_code import Network, Predict, deim, yolox
+from benchmarks.untrained import write_untrained
 from benchmarks.workloads import YOLOV5_SOURCE, Workload
 from edgesdk.bundle.manifest import Manifest
 from edgesdk.converters.graph.models import serialize
@@ -23,10 +25,10 @@ from edgesdk.runtimes.onnxruntime import ort
 from edgesdk.runtimes.openvino import ov
 
 Rows = NDArray[Any]
-Predict = Callable[[NDArray[np.uint8], float], Rows]
 Shape = tuple[int, int]
 
 AS_IT_COMES, SAME_SHAPE, BEST_PRECISION = "as it comes", "same shape, FP32", "same shape, best precision"
+_OWN_CODE = {"yolox": yolox, "rt-detr": deim}
 _FP32 = {"INFERENCE_PRECISION_HINT": "f32"}
 
 
@@ -43,6 +45,8 @@ class Contender(NamedTuple):
 def bundle_of(workload: Workload) -> Path:
     """With INT8 too where there are enough labels to gate it."""
     bundle = workload.folder / "model.edge"
+    if workload.architecture and not workload.checkpoint.exists():
+        write_untrained(workload)
     if not bundle.exists():
         edgesdk.convert(
             workload.checkpoint,
@@ -50,13 +54,15 @@ def bundle_of(workload: Workload) -> Path:
             data=workload.labelled or workload.frames,
             source=YOLOV5_SOURCE if workload.family == "yolov5" else None,
             imgsz=workload.imgsz,
+            names=workload.labelled / "data.yaml" if workload.labelled and workload.family in _OWN_CODE else None,
+            max_drop=1 if workload.architecture else 0.01,  # an untrained model has no accuracy to lose
             precision="int8" if workload.labelled and workload.family == "ultralytics" else "fp32",
         )
     return bundle
 
 
 def ours(bundle: Path, backend: str, precision: Any, *comparisons: str) -> Contender:
-    detector = edgesdk.Detector(bundle, backend=backend, device="CPU", precision=precision)
+    detector = edgesdk.Detector(bundle, backend=backend, device="CPU", precision=precision, check_exposure=False)
 
     def predict(frame: NDArray[np.uint8], conf: float) -> Rows:
         found = detector.predict(frame, conf=conf)
@@ -65,12 +71,18 @@ def ours(bundle: Path, backend: str, precision: Any, *comparisons: str) -> Conte
     return Contender(f"edgesdk {precision.upper()} {detector.backend}", frozenset(comparisons), predict)
 
 
-def peers(workload: Workload, manifest: Manifest) -> Iterator[Contender]:
+def peers(workload: Workload, manifest: Manifest, only_openvino: bool = False) -> Iterator[Contender]:
+    """`only_openvino` spares the time of exports that will not be used."""
     if workload.family != "ultralytics":
-        exported = _plain_export(workload, manifest)
-        yield _plain("plain OpenVINO", _openvino(exported, {}), manifest, AS_IT_COMES)
-        yield _plain("plain OpenVINO FP32", _openvino(exported, _FP32), manifest, SAME_SHAPE)
-        yield _plain("plain ONNX Runtime", _onnxruntime(exported), manifest, AS_IT_COMES, SAME_SHAPE)
+        own_code = _OWN_CODE.get(workload.family)
+        exported = workload.checkpoint if own_code else _plain_export(workload, manifest)
+        for name, network, *comparisons in (
+            ("plain OpenVINO", _openvino(exported, {}), AS_IT_COMES),
+            ("plain OpenVINO FP32", _openvino(exported, _FP32), SAME_SHAPE),
+            ("plain ONNX Runtime", _onnxruntime(exported), AS_IT_COMES, SAME_SHAPE),
+        ):
+            predict = own_code(network, workload.imgsz) if own_code else _plain(network, manifest)
+            yield Contender(name, frozenset(comparisons), predict)
         return
 
     square, fitted = (workload.imgsz,) * 2, (manifest.geometry.height, manifest.geometry.width)
@@ -78,7 +90,7 @@ def peers(workload: Workload, manifest: Manifest) -> Iterator[Contender]:
     for shape in dict.fromkeys((square, fitted)):
         note = ", fitted" * (shape != square)
         default = [AS_IT_COMES] * (shape == square)
-        for name, kind in (("ONNX Runtime", "onnx"), ("ncnn", "ncnn")):
+        for name, kind in () if only_openvino else (("ONNX Runtime", "onnx"), ("ncnn", "ncnn")):
             exact = [SAME_SHAPE] * (shape == fitted)
             yield _ultralytics(name + note, ultralytics_export(workload, kind, shape), shape, *default, *exact)
         # By default OpenVINO computes in BF16 where the processor has it.
@@ -88,7 +100,8 @@ def peers(workload: Workload, manifest: Manifest) -> Iterator[Contender]:
     with openvino_in_fp32():
         exact_peers = [_ultralytics("OpenVINO FP32", exported, fitted, SAME_SHAPE), _model_api(exported)]
     yield from exact_peers
-    yield _plain("plain ONNX Runtime", _onnxruntime(ultralytics_export(workload, "onnx", fitted)), manifest, SAME_SHAPE)
+    plain = _plain(_onnxruntime(ultralytics_export(workload, "onnx", fitted)), manifest)
+    yield Contender("plain ONNX Runtime", frozenset([SAME_SHAPE]), plain)
     if workload.labelled:
         yield _ultralytics(
             "OpenVINO INT8", ultralytics_export(workload, "openvino", fitted, True), fitted, BEST_PRECISION
@@ -160,14 +173,15 @@ def _plain_export(workload: Workload, manifest: Manifest) -> Path:
     return exported
 
 
-def _openvino(exported: Path, options: dict[str, str]) -> Callable[[Rows], Rows]:
+def _openvino(exported: Path, options: dict[str, str]) -> Network:
     request = ov.Core().compile_model(exported, "CPU", options).create_infer_request()
-    return lambda tensor: request.infer(tensor, share_inputs=True, share_outputs=True)[0]
+    return lambda *inputs: request.infer(inputs, share_inputs=True, share_outputs=True).to_tuple()
 
 
-def _onnxruntime(exported: Path) -> Callable[[Rows], Rows]:
+def _onnxruntime(exported: Path) -> Network:
     session = ort.InferenceSession(exported, providers=["CPUExecutionProvider"])
-    return lambda tensor: session.run(None, {session.get_inputs()[0].name: tensor})[0]
+    names = [entry.name for entry in session.get_inputs()]
+    return lambda *inputs: session.run(None, dict(zip(names, inputs, strict=True)))
 
 
 def opencv_tensor(frame: NDArray[np.uint8], width: int, height: int) -> tuple[Rows, float, int, int]:
@@ -183,13 +197,13 @@ def opencv_tensor(frame: NDArray[np.uint8], width: int, height: int) -> tuple[Ro
     return tensor, scale, left, top
 
 
-def _plain(name: str, network: Callable[[Rows], Rows], manifest: Manifest, *comparisons: str) -> Contender:
+def _plain(network: Network, manifest: Manifest) -> Predict:
     """What a careful user writes by hand around a runtime."""
     geometry, rules = manifest.geometry, manifest.rules
 
     def predict(frame: NDArray[np.uint8], conf: float) -> Rows:
         tensor, scale, left, top = opencv_tensor(frame, geometry.width, geometry.height)
-        output = network(tensor)[0]
+        output = network(tensor)[0][0]
         if isinstance(manifest.head, AnchorFree):
             rows = output[:, output[4:].max(axis=0) > conf].T
             scores = rows[:, 4:]
@@ -202,4 +216,4 @@ def _plain(name: str, network: Callable[[Rows], Rows], manifest: Manifest, *comp
         corners = np.hstack([corner, corner + size]).clip(0, frame.shape[1::-1] * 2)
         return np.column_stack([corners, best, labels])[np.asarray(kept, int)[: rules.max_det]]
 
-    return Contender(name, frozenset(comparisons), predict)
+    return predict

@@ -1,6 +1,6 @@
 """edgesdk beside its peers, from frame in to boxes out, on the same checkpoints and frames.
 
-    python -m benchmarks.peers [WORKLOAD...] [--accuracy | --commands | --peers TEXT | --prepare]
+    python -m benchmarks.peers [WORKLOAD...] [--accuracy | --commands | --triggered | --peers TEXT | --prepare]
 
 Needs ../shared/data and benchmarks/requirements.txt. Bundles and exports are kept in build/benchmarks.
 """
@@ -24,7 +24,7 @@ from numpy.typing import NDArray
 
 from benchmarks import contenders
 from benchmarks.contenders import AS_IT_COMES, BEST_PRECISION, SAME_SHAPE, Contender, Rows
-from benchmarks.interleaving import interleaved_ms
+from benchmarks.interleaving import busy_neighbour, interleaved_ms, triggered_ms
 from benchmarks.markdown import print_markdown
 from benchmarks.workloads import EXPORTS, WORKLOADS, Workload
 from edgesdk import Detections
@@ -39,6 +39,7 @@ from edgesdk.images import list_images
 
 CONF = 0.25
 FOLDER_IMAGES = 200
+INTERVAL_SECONDS, TRIGGERED_FRAMES = 0.3, 20
 Table = Iterator[Sequence[object]]
 
 
@@ -48,7 +49,7 @@ def line_up(workload: Workload, peers: str = "", backend: str = "auto") -> list[
     entrants = [contenders.ours(bundle, backend, "fp32", AS_IT_COMES, SAME_SHAPE)]
     if manifest.precision == "int8":
         entrants.append(contenders.ours(bundle, backend, "int8", BEST_PRECISION))
-    return entrants + [peer for peer in contenders.peers(workload, manifest) if peers in peer.name]
+    return entrants + [peer for peer in contenders.peers(workload, manifest, "OpenVINO" in peers) if peers in peer.name]
 
 
 def as_detections(rows: Rows, names: Sequence[str], frame: NDArray[np.uint8]) -> Detections:
@@ -85,6 +86,18 @@ def speed(workload: Workload, rounds: int, peers: str, backend: str) -> Table:
         yield workload.name, load, *(_cell(times, each) for each in (AS_IT_COMES, SAME_SHAPE, BEST_PRECISION))
 
 
+def triggered(workload: Workload, rounds: int) -> Table:
+    entrants = [entrant for entrant in line_up(workload, "OpenVINO") if BEST_PRECISION in entrant.comparisons]
+    frames = [cv2.imread(str(file)) for file in spread(list_images(workload.frames), TRIGGERED_FRAMES)]
+    tools = {entrant: lambda frame, e=entrant: e.predict(frame, CONF) for entrant in entrants}
+    interleaved_ms(tools, frames, 1)  # the first calls are slow
+    for machine, load in (("idle", contextlib.nullcontext()), ("one core busy", busy_neighbour())) * bool(entrants):
+        with load:
+            times = triggered_ms(tools, frames, rounds, INTERVAL_SECONDS)
+        shares = ({entrant: float(np.percentile(ms, share)) for entrant, ms in times.items()} for share in (50, 95))
+        yield workload.name, machine, *(_cell(each, BEST_PRECISION) for each in shares)
+
+
 def _cell(times: Mapping[Contender, float], comparison: str) -> str:
     """The fastest of ours beside the fastest peer. Either side's best precision may be FP32."""
     if not any(entrant.is_ours and comparison in entrant.comparisons for entrant in times):
@@ -97,7 +110,7 @@ def _cell(times: Mapping[Contender, float], comparison: str) -> str:
 
 
 def accuracy(workload: Workload) -> Table:
-    if workload.labelled is None:
+    if workload.labelled is None or workload.architecture:
         return
     names = read_bundle(contenders.bundle_of(workload)).manifest.names
     labelled = load_labelled_set(workload.labelled).in_order_of(names)
@@ -142,10 +155,14 @@ def main() -> None:
     only = parser.add_mutually_exclusive_group()
     only.add_argument("--accuracy", action="store_true", help="score each tool on the labelled sets")
     only.add_argument("--commands", action="store_true", help="time only the command lines")
+    only.add_argument(
+        "--triggered", action="store_true", help="p95 with a part every 0.3 s, alone and beside a busy core"
+    )
     only.add_argument("--peers", default="", metavar="TEXT", help="time the API only, beside the peers so named")
     only.add_argument("--prepare", action="store_true", help="only convert and export")
     arguments = parser.parse_args()
-    workloads = [WORKLOADS[name] for name in arguments.names or WORKLOADS if WORKLOADS[name].checkpoint.exists()]
+    workloads = [WORKLOADS[name] for name in arguments.names or WORKLOADS]
+    workloads = [workload for workload in workloads if workload.architecture or workload.checkpoint.exists()]
     EXPORTS.mkdir(parents=True, exist_ok=True)
     os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false", YOLO_CONFIG_DIR=str(EXPORTS), YOLO_VERBOSE="false")
 
@@ -155,6 +172,9 @@ def main() -> None:
         if arguments.prepare:
             for workload in workloads:
                 line_up(workload)
+        elif arguments.triggered:
+            header = ["Work", "Machine", "p50, best precision", "p95, best precision"]
+            tables.append((header, [row for workload in workloads for row in triggered(workload, arguments.rounds)]))
         elif arguments.accuracy:
             header = ["Work", "Tool", "mAP50", "mAP50-95", "Recall", "ms"]
             tables.append((header, [row for workload in workloads for row in accuracy(workload)]))

@@ -1,6 +1,6 @@
 """Tiling beside SAHI on mosaics of DeepPCB, and how its time and memory grow with the frame.
 
-    python -m benchmarks.tiling [--thorough] [--bundle pcb-int8.edge]
+    python -m benchmarks.tiling [--thorough]
 
 Needs ../shared/data, SAHI and Ultralytics. Both sides use 640-pixel tiles, the same overlap and no whole-frame pass.
 """
@@ -10,7 +10,6 @@ import contextlib
 import logging
 import multiprocessing
 import os
-import shutil
 import statistics
 import sys
 import tempfile
@@ -25,9 +24,10 @@ from unittest import mock
 import numpy as np
 from numpy.typing import NDArray
 
-import edgesdk
+from benchmarks.contenders import bundle_of, ultralytics_export
 from benchmarks.markdown import print_markdown
 from benchmarks.mosaics import IMAGES_EACH, write_mosaics
+from benchmarks.workloads import DATA, WORKLOADS
 from edgesdk import Detections, Detector
 from edgesdk.bundle import read_bundle
 from edgesdk.datasets import LabelledSet, load_labelled_set
@@ -37,8 +37,7 @@ from edgesdk.images import read_image
 from edgesdk.system.machine import package_versions, peak_memory_bytes, processor, usable_cores
 from edgesdk.system.telemetry import import_without_telemetry
 
-DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
-CHECKPOINT = DATA / "models" / "yolov8n-deeppcb.pt"
+WORKLOAD = WORKLOADS["yolov8n-640"]
 TILE, OVERLAP, CONF, SHIFT_SEED = 640, 0.2, 0.25, 0
 SIZES = ((2048, 1024), (4096, 2048), (8192, 4096), (16384, 8192))
 
@@ -46,12 +45,10 @@ Pixels = NDArray[np.uint8]
 Predict = Callable[..., Detections]
 
 
-def export_with_ultralytics(folder: Path) -> str:
+def export_with_ultralytics(folder: Path, int8: bool) -> str:
     os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false", YOLO_CONFIG_DIR=str(folder), YOLO_VERBOSE="false")
     import_without_telemetry("openvino")
-    from ultralytics import YOLO
-
-    return str(YOLO(shutil.copy(CHECKPOINT, folder)).export(format="openvino", imgsz=TILE))
+    return str(ultralytics_export(WORKLOAD, "openvino", (TILE, TILE), int8))
 
 
 def open_sahi(exported: str, names: Sequence[str], **settings: str) -> tuple[Predict, str]:
@@ -101,7 +98,7 @@ def score_cells(score: Evaluation) -> list[str]:
 
 def compare(bundle: Path, singles: LabelledSet, mosaics: LabelledSet, folder: Path, thorough: bool) -> list[list[str]]:
     frames = [read_image(sample.image) for sample in mosaics.samples]
-    rgb_frames, exported = [np.ascontiguousarray(f[..., ::-1]) for f in frames], export_with_ultralytics(folder)
+    rgb_frames, exported = [np.ascontiguousarray(f[..., ::-1]) for f in frames], export_with_ultralytics(folder, False)
     sahi, number_type = open_sahi(exported, mosaics.names)
     working, baseline = timed(sahi, rgb_frames)
 
@@ -113,6 +110,10 @@ def compare(bundle: Path, singles: LabelledSet, mosaics: LabelledSet, folder: Pa
     if number_type != "f32":
         exact, _ = open_sahi(exported, mosaics.names, INFERENCE_PRECISION_HINT="f32")
         rows.append(["SAHI, held to f32", *[""] * 4, *speed_cells(timed(exact, rgb_frames[:3])[1])])
+    quantised, _ = open_sahi(export_with_ultralytics(folder, True), mosaics.names)
+    working, seconds = timed(quantised, rgb_frames)
+    score = evaluate([quantised(frame, MAP_CONF) for frame in rgb_frames], mosaics, working=working)
+    rows.append(["SAHI, on the INT8 export", *score_cells(score), *speed_cells(seconds)])
     # At mAP's low threshold SAHI's default turns into NMS by IoU, which need not be its best.
     for kind in ("GREEDYNMM", "NMS") * thorough:
         merge = partial(sahi, postprocess_type=kind, postprocess_match_metric="IOS", force_postprocess_type=True)
@@ -157,14 +158,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--mosaics", type=int, default=12, help="of 16 images each; the set has enough for 12")
     parser.add_argument("--thorough", action="store_true", help="also score SAHI's other ways of merging")
-    parser.add_argument(
-        "--bundle", type=Path, help="a conversion of the checkpoint, such as one to INT8; default: FP32"
-    )
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as name, contextlib.redirect_stdout(sys.stderr):
-        folder = Path(name)
-        if (bundle := arguments.bundle) is None:
-            edgesdk.convert(CHECKPOINT, bundle := folder / "pcb.edge")
+        folder, bundle = Path(name), bundle_of(WORKLOAD)
         with Detector(bundle) as detector:
             labelled = load_labelled_set(DATA / "deeppcb" / "data.yaml").in_order_of(detector.names)
         count = min(arguments.mosaics, len(labelled.samples) // IMAGES_EACH)

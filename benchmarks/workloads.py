@@ -13,12 +13,14 @@ YOLOV5_SOURCE = ROOT / ".venv" / "peers" / "yolov5"
 @dataclass(frozen=True)
 class Workload:
     name: str
-    family: Literal["ultralytics", "yolov5", "zoo"]
+    family: Literal["ultralytics", "yolov5", "zoo", "yolox", "rt-detr"]
     checkpoint: Path
     imgsz: int
     frames: Path
     labelled: Path | None = None
     """For mAP, and for INT8."""
+    architecture: str | None = None
+    """Ultralytics' name for it, if the checkpoint is made here, untrained."""
 
     @property
     def folder(self) -> Path:
@@ -35,6 +37,14 @@ WORKLOADS = {
         Workload("yolo11n-640-wide", "ultralytics", _V11, 640, _GC10 / "images"),
         Workload("yolo11n-1280-wide", "ultralytics", _V11, 1280, _GC10 / "images"),
         Workload("yolov5n-640", "yolov5", _V5, 640, _COCO / "images" / "val", _COCO),
+        Workload("yolox-nano-416", "yolox", DATA / "models" / "yolox-nano.onnx", 416, _COCO / "images" / "val", _COCO),
+        Workload(
+            "deimv2-atto-320", "rt-detr", DATA / "models" / "deimv2-atto.onnx", 320, _COCO / "images" / "val", _COCO
+        ),
+        *(
+            Workload(f"{name}-640", "ultralytics", EXPORTS / f"{name}.pt", 640, _PCB / "images" / "val", _PCB, name)
+            for name in ("yolo11s", "yolo11m", "yolo12n", "yolo26n", "yolov8n-ghost")
+        ),
         *(
             Workload(f"{name}-{size}", "zoo", ROOT / "runs" / "zoo" / f"{name}.safetensors", *work)
             for name in ("bcgs-yolov7-tiny", "yolo-wdd")

@@ -25,7 +25,8 @@ from edgesdk.converters.importers.sizing import choose_imgsz
 from edgesdk.converters.importers.source import check_task
 from edgesdk.converters.inputs.convention import checked_inputs
 from edgesdk.converters.inputs.samples import common_shape, labels_for, read_data, spread, survey
-from edgesdk.converters.int8.bundling import Budget, MaxDrop, add_int8, measure_speedup
+from edgesdk.converters.int8.bundling import MaxDrop, add_int8, measure_speedup
+from edgesdk.converters.int8.search import Budget
 from edgesdk.converters.int8.splits import split_data
 from edgesdk.converters.stages import Given, add_classifier, choose_geometry, convert_detector, source_results
 from edgesdk.converters.verify.compare import verify_bundle
@@ -177,7 +178,7 @@ def convert(
         bundle = bundle.with_manifest(exposure=exposure, frame_sizes=(sizes[0], sizes[-1]) if sizes else None)
         bundle = add_fp16(bundle, sample, findings, required=precision == "fp16")
         if splits is not None:
-            bundle, findings.int8 = add_int8(bundle, splits, budget)
+            bundle, findings.int8 = add_int8(bundle, splits, budget, findings.notes)
         write_bundle(bundle.with_manifest(report=msgspec.to_builtins(findings)), output)
 
         if page is not None:
@@ -185,7 +186,7 @@ def convert(
             labelled = splits.labelled if splits else given.labelled if given else None
             find = functools.partial(source_results, trained, decoded, bundle.manifest)
             write_conversion_page(page, output, splits.gate if splits else files, labelled, find)
-    speedup = measure_speedup(bundle, sample) if splits else None
+    speedup = measure_speedup(bundle, sample) if any(not gate.simulated for gate in findings.int8) else None
     return ConversionReport(**msgspec.structs.asdict(findings), manifest=bundle.manifest, int8_speedup=speedup)
 
 

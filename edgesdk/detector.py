@@ -25,6 +25,7 @@ from edgesdk.inference.second_stage import SecondStage
 from edgesdk.inference.tiling.tiler import Tiling
 from edgesdk.options import BitDepth, Count, checked, checked_size
 from edgesdk.runtimes import Runtime, load_on_first_able
+from edgesdk.runtimes.choice import CpuChoice
 from edgesdk.streams.options import DEADLINE, TIMEOUT, OnDrop, OnError, StreamOptions
 from edgesdk.streams.results import Results, Source, is_one_frame
 from edgesdk.system.arrays import Floats, Size
@@ -89,8 +90,14 @@ class Detector:
             raise OptionError("check_exposure needs a bundle that knows your frames. Convert again with --data.")
 
         precision = checked("precision", precision or None, Precision | None)
+        threads = checked("threads", threads, Count | None)
+
+        def fastest_on_cpu() -> str | None:
+            choice = CpuChoice(self.bundle, precision, threads)
+            return choice.remembered() if isinstance(bundle, Bundle) else choice.fastest()
+
         runtime, network = load_on_first_able(
-            backend, device, checked("threads", threads, Count | None), lambda runtime: self._load(runtime, precision)
+            backend, device, threads, lambda runtime: self._load(runtime, precision), fastest_on_cpu
         )
         self.backend, self.device = runtime.name, runtime.device
         self._closed = threading.Event()

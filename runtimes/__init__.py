@@ -3,7 +3,7 @@
 import importlib
 import importlib.util
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 from edgesdk.errors import BackendError, OptionError, SelfCheckError
@@ -41,13 +41,17 @@ def open_runtime(backend: str = "auto", device: str | int | None = None, threads
 
 
 def load_on_first_able(
-    backend: str, device: str | int | None, threads: int | None, load: Callable[[Runtime], Loaded]
+    backend: str,
+    device: str | int | None,
+    threads: int | None,
+    load: Callable[[Runtime], Loaded],
+    fastest_on_cpu: Callable[[], str | None] = lambda: None,
 ) -> Loaded:
     """`load` on the back end named, or for "auto" on the first that runs here and takes the model."""
     if backend != "auto":
         return load(open_runtime(backend, device, threads))
     reasons = []
-    for name in BACKENDS:
+    for name in _in_order(fastest_on_cpu if device is None or str(device).upper() == "CPU" else lambda: None):
         on_gpu = name == "tensorrt"
         # Loading CUDA is slow, so it is tried only where a GPU shows or is asked for.
         if on_gpu and (not system.has_nvidia_gpu() if device is None else gpu_number(device) is None):
@@ -63,6 +67,14 @@ def load_on_first_able(
             logger.log(level, "Passing over %s: %s", "the NVIDIA GPU" if on_gpu else name, str(error))
             reasons.append(str(error))
     raise BackendError("No back end can run here. " + " ".join(reasons))
+
+
+def _in_order(fastest_on_cpu: Callable[[], str | None]) -> Iterator[str]:
+    """The CPU's back ends are timed only once the GPU is passed over."""
+    on_gpu, *others = BACKENDS
+    yield on_gpu
+    fastest = fastest_on_cpu()
+    yield from sorted(others, key=lambda name: name != fastest)
 
 
 def installed_cpu_backends() -> list[str]:

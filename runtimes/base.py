@@ -13,7 +13,7 @@ from typing import ClassVar
 
 from edgesdk import _imaging
 from edgesdk.bundle import Bundle
-from edgesdk.bundle.manifest import DETECTOR, Graph, Precision
+from edgesdk.bundle.manifest import DETECTOR, TRUNK, Graph, Precision
 from edgesdk.bundle.probe import check_probe, probe_input
 from edgesdk.errors import BackendError, InferenceError, reported_as
 from edgesdk.runtimes.cache import CacheEntry
@@ -22,6 +22,7 @@ from edgesdk.system.arrays import Array, Floats
 logger = logging.getLogger(__name__)
 
 Outputs = Mapping[str, Floats]
+PROFILED_RUNS = 20
 _executables: "weakref.WeakSet[Executable]" = weakref.WeakSet()
 
 
@@ -196,6 +197,10 @@ class Runtime(ABC):
         """The rest of a cache file, for `restore`. A back end that runs from this memory may choose where it lies."""
         return file.readall()
 
+    def profile(self, graph: Graph, model: bytes) -> dict[str, float]:
+        """The seconds of each operator, by the name of an ONNX node. Empty if this back end does not tell."""
+        return {}
+
     def for_throughput(self) -> "Runtime":
         """This back end set up for the most frames a second, where that differs from the lowest latency."""
         return self
@@ -204,9 +209,14 @@ class Runtime(ABC):
         """The bundle's variant of this graph for this back end."""
         return bundle.graph(name, precision, self.name)
 
+    def main_graph(self, bundle: Bundle, precision: Precision) -> Graph | None:
+        """The one that runs on every frame."""
+        trunk = self.graph_in(bundle, TRUNK, precision) if self.device == "CPU" else None
+        return trunk or self.graph_in(bundle, DETECTOR, precision)
+
     def default_precision(self, bundle: Bundle, name: str) -> Precision:
-        """INT8 if the model was converted to it, or else the first that both this device and the bundle have."""
-        if name == DETECTOR and bundle.manifest.precision == "int8":
+        """INT8 if it passed its gate for this back end, or else the first that both this device and the bundle have."""
+        if name == DETECTOR and bundle.manifest.precision == "int8" and self.main_graph(bundle, "int8"):
             return "int8"
         held = (each for each in self.precisions if each != "int8" and self.graph_in(bundle, name, each))
         return next(held, self.precisions[0])

@@ -80,16 +80,18 @@ class CacheEntry:
             _warn_once(error.strerror or str(error))
 
     @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
-        """Let one process compile while others wait for its result."""
+    def locked(self) -> Iterator[bool]:
+        """Let one process compile while others wait for its result. False if the cache cannot be written to."""
         import filelock  # slow to import, and a warm start never needs it
 
         with contextlib.ExitStack() as stack:
+            is_locked = False
             with contextlib.suppress(OSError):
                 if self.path is not None:
                     self.path.parent.mkdir(parents=True, exist_ok=True)
                     stack.enter_context(filelock.FileLock(self.path.with_suffix(".lock")))
-            yield
+                    is_locked = cache_limit_bytes() > 0
+            yield is_locked
 
 
 @functools.cache

@@ -7,8 +7,8 @@ from typing import Any
 from edgesdk.bundle.manifest import Graph
 from edgesdk.bundle.probe import probe_input
 from edgesdk.errors import BackendError, InferenceError, reported_as
-from edgesdk.runtimes.base import Executable, Outputs, Runtime, Slot
-from edgesdk.system.machine import processor, usable_cores
+from edgesdk.runtimes.base import PROFILED_RUNS, Executable, Outputs, Runtime, Slot
+from edgesdk.system.machine import processor, quota_cores, usable_cores
 from edgesdk.system.telemetry import import_without_telemetry
 
 ov = import_without_telemetry("openvino")
@@ -87,11 +87,10 @@ class OpenVinoRuntime(Runtime):
     def restore(self, graph: Graph, compiled: bytes) -> Executable:
         return OpenVinoExecutable(graph, self._core.import_model(compiled, self.device, self._options(graph)))
 
-    def profile(self, graph: Graph, model: bytes, runs: int = 20) -> dict[str, float]:
-        """The mean seconds of each operator, under OpenVINO's names for them."""
+    def profile(self, graph: Graph, model: bytes) -> dict[str, float]:
         options = self._options(graph) | {"PERF_COUNT": True}
         request = self._core.compile_model(self._core.read_model(model), self.device, options).create_infer_request()
-        for _ in range(runs):
+        for _ in range(PROFILED_RUNS):
             request.infer(probe_input(graph), share_outputs=True)
         return {entry.node_name: entry.real_time.total_seconds() for entry in request.profiling_info}
 
@@ -101,7 +100,7 @@ class OpenVinoRuntime(Runtime):
             # Left alone, it drops to BF16 or FP16 on processors that have them, and pins every process to the
             # same cores.
             options |= {"INFERENCE_PRECISION_HINT": "f32", "ENABLE_CPU_PINNING": False}
-            options["INFERENCE_NUM_THREADS"] = self._threads or 0
+            options["INFERENCE_NUM_THREADS"] = self._threads or (usable_cores() if quota_cores() else 0)
             if self._streams > 1:
                 options |= {"PERFORMANCE_HINT": "THROUGHPUT", "NUM_STREAMS": self._streams}
         elif not self.device.startswith("NPU"):

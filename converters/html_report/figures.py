@@ -108,7 +108,9 @@ def latency_histograms(benchmarks: Sequence[Benchmark]) -> str:
 def layer_costs(layers: Sequence[LayerCost]) -> str:
     figure = Figure((_WIDTH, 0.9 + 0.19 * len(layers)))
     columns = {"MFLOPs": [layer.flops / 1e6 for layer in layers], "milliseconds": [layer.ms for layer in layers]}
-    for axes, (unit, values), colour in zip(figure.subplots(1, 2, sharey=True), columns.items(), COLOURS, strict=True):
+    columns = {unit: values for unit, values in columns.items() if any(values)}  # some back ends give no times
+    panels = figure.subplots(1, len(columns), sharey=True, squeeze=False)[0]
+    for axes, (unit, values), colour in zip(panels, columns.items(), COLOURS, strict=False):
         axes.barh([layer.name for layer in layers], values, color=colour)
         axes.set(xlabel=unit, ylim=(len(layers) - 0.4, -0.6))
     return _encoded(figure)

@@ -1,13 +1,14 @@
-"""Arithmetic and time for each layer of a bundle's detector, on OpenVINO's CPU back end."""
+"""Arithmetic and time for each layer of a bundle's detector."""
 
 from collections import Counter
 from typing import NamedTuple
 
 from edgesdk.bundle import Bundle
-from edgesdk.bundle.manifest import DETECTOR, TRUNK, Precision
+from edgesdk.bundle.manifest import Precision
 from edgesdk.converters.graph.cost import node_flops
 from edgesdk.converters.graph.nodes import layer, name_of
 from edgesdk.converters.packing import read_graph
+from edgesdk.runtimes import Runtime
 
 _MOST_LAYERS = 48
 _OTHER = "(copies and conversions)"
@@ -19,11 +20,9 @@ class LayerCost(NamedTuple):
     ms: float
 
 
-def profile_layers(bundle: Bundle, precision: Precision) -> list[LayerCost]:
+def profile_layers(bundle: Bundle, precision: Precision, runtime: Runtime) -> list[LayerCost]:
     """For the graph that runs on every frame, in its order, by the finest module paths that fit a page."""
-    from edgesdk.runtimes.openvino import OpenVinoRuntime
-
-    graph = bundle.graph(TRUNK, precision, "openvino") or bundle.graph(DETECTOR, precision, "openvino")
+    graph = runtime.main_graph(bundle, precision)
     assert graph is not None
     nodes = [node for node in read_graph(bundle, graph).graph if "uantizeLinear" not in node.op_type]
     named = ((name, node) for node in nodes for name in (node.name, *map(name_of, node.outputs)))
@@ -35,10 +34,10 @@ def profile_layers(bundle: Bundle, precision: Precision) -> list[LayerCost]:
     for node in nodes:
         flops[layers[node.outputs[0].name]] += node_flops(node)
     milliseconds = dict.fromkeys([*flops, _OTHER], 0.0)
-    for name, seconds in OpenVinoRuntime().profile(graph, bundle.files[graph.model_file]).items():
-        # It names a fused operator after one of its parts, and may add a suffix.
+    for name, seconds in runtime.profile(graph, bundle.files[graph.model_file]).items():
+        # OpenVINO names a fused operator after one of its parts, and may add a suffix.
         milliseconds[layers.get(name) or layers.get(name.rpartition("/")[0], _OTHER)] += 1000 * seconds
-    shown = set(sorted(milliseconds, key=milliseconds.__getitem__, reverse=True)[:_MOST_LAYERS])
+    shown = set(sorted(milliseconds, key=lambda name: (milliseconds[name], flops[name]), reverse=True)[:_MOST_LAYERS])
     return [
         LayerCost(name, flops[name], ms) for name, ms in milliseconds.items() if name in shown and (ms or flops[name])
     ]

@@ -1,7 +1,6 @@
 """Filling in the page."""
 
 import datetime
-import importlib.util
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -15,6 +14,7 @@ from edgesdk.converters.html_report.comparison import Comparison
 from edgesdk.converters.html_report.layers import profile_layers
 from edgesdk.evaluation.benchmark import Benchmark
 from edgesdk.evaluation.doctor import describe_machine
+from edgesdk.runtimes import open_runtime
 from edgesdk.system.files import write_atomically
 
 
@@ -47,9 +47,10 @@ def write_page(
             parts["plots"]["latency"] = figures.latency_histograms(benchmarks)
         if bundle is not None:
             parts |= {"rows": bundle_rows(bundle.manifest, bundle.manifest.report), "findings": bundle.manifest.report}
-        if bundle is not None and benchmarks and importlib.util.find_spec("openvino"):
-            parts["layer_precision"] = "int8" if benchmarks[0].precision == "int8" else "fp32"
-            parts["plots"]["layers"] = figures.layer_costs(profile_layers(bundle, parts["layer_precision"]))
+        if bundle is not None and benchmarks:
+            parts["running"] = running = benchmarks[0]
+            layers = profile_layers(bundle, running.precision, open_runtime(running.backend, running.device))
+            parts["plots"]["layers"] = figures.layer_costs(layers)
     templates = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
     page = templates.get_template("page.html").render(
         **parts,

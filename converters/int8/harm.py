@@ -1,6 +1,6 @@
-"""Finding the layers that INT8 harms most."""
+"""How much INT8 harms a layer, or several."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -14,21 +14,21 @@ from edgesdk.evaluation.agreement import Cells, paired_cells
 from edgesdk.system.arrays import Floats
 
 
-def rank_by_harm(
-    calibrated: Calibrated, manifest: Manifest, files: Sequence[Path], on_layer: Callable[[int], None]
-) -> list[str]:
-    """The layers, worst first, by what each does to scores and boxes when it alone is in INT8."""
-    frames = [frame_pixels(file, manifest.geometry) for file in files]
+class HarmMeter:
+    """Measures what it does to scores and boxes, on some frames, if only the given layers are in INT8."""
 
-    def outputs_of(model: ir.Model) -> list[Mapping[str, Floats]]:
-        return list(map(Reference(model, optimize=True), frames))
+    def __init__(self, calibrated: Calibrated, manifest: Manifest, files: Sequence[Path]) -> None:
+        self._calibrated, self._manifest = calibrated, manifest
+        self._frames = [frame_pixels(file, manifest.geometry) for file in files]
+        self._expected = self._outputs_of(calibrated.original)
 
-    expected, harm = outputs_of(calibrated.original), {}
-    for done, layer in enumerate(calibrated.layers):
-        on_layer(done)
-        runs = zip(expected, outputs_of(calibrated.with_int8([layer])), strict=True)
-        harm[layer] = sum(_harm(*paired_cells(*pair, manifest.head, manifest.rules)) for pair in runs)
-    return sorted(harm, key=harm.__getitem__, reverse=True)
+    def __call__(self, layers: Collection[str]) -> float:
+        model = self._calibrated.with_int8(set(layers) & set(self._calibrated.layers))
+        runs = zip(self._expected, self._outputs_of(model), strict=True)
+        return sum(_harm(*paired_cells(*pair, self._manifest.head, self._manifest.rules)) for pair in runs)
+
+    def _outputs_of(self, model: ir.Model) -> list[Mapping[str, Floats]]:
+        return list(map(Reference(model, optimize=True), self._frames))
 
 
 def _harm(expected: Cells, actual: Cells) -> float:

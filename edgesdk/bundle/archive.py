@@ -1,6 +1,7 @@
 """Reading and writing the bundle: one zip file, checked in full on load."""
 
 import contextlib
+import functools
 import hashlib
 import io
 import os
@@ -13,6 +14,7 @@ from pathlib import Path
 import msgspec
 
 from edgesdk.bundle.manifest import DETECTOR, FORMAT_VERSION, TRUNK, Graph, Manifest, Precision
+from edgesdk.bundle.shared_weights import Insertion, StoredGraph, checksum_of, share_weights
 from edgesdk.errors import BundleError
 from edgesdk.heads.grid import GridHead
 from edgesdk.limits import MAX_BUNDLE_BYTES, MAX_MANIFEST_BYTES
@@ -46,7 +48,7 @@ class Bundle:
         return self.with_manifest(graphs=graphs).with_files({graph.model_file: model, graph.probe_file: probe})
 
     def with_files(self, added: Mapping[str, bytes]) -> "Bundle":
-        checksums = self.manifest.checksums | {name: _checksum(content) for name, content in added.items()}
+        checksums = self.manifest.checksums | {name: checksum_of(content) for name, content in added.items()}
         return Bundle(self.with_manifest(checksums=checksums).manifest, {**self.files, **added})
 
     def with_manifest(self, **changes: object) -> "Bundle":
@@ -54,9 +56,10 @@ class Bundle:
 
 
 def write_bundle(bundle: Bundle, path: Path) -> None:
-    bundle = bundle.with_manifest(format_version=bundle.manifest.oldest_format())
-    manifest = msgspec.json.format(msgspec.json.encode(bundle.manifest))
-    members = {MANIFEST: manifest, MANIFEST_CHECKSUM: _checksum(manifest).encode(), **bundle.files}
+    stored, graphs = share_weights(bundle.files)
+    stated = msgspec.to_builtins(bundle.manifest) | {"format_version": FORMAT_VERSION, "stored_graphs": graphs}
+    manifest = msgspec.json.format(msgspec.json.encode(stated))
+    members = {MANIFEST: manifest, MANIFEST_CHECKSUM: checksum_of(manifest).encode(), **stored}
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, content in members.items():
@@ -71,21 +74,39 @@ def write_bundle(bundle: Bundle, path: Path) -> None:
 class _Members(Mapping[str, bytes]):
     """A checked bundle's files. Large ones are read again on demand: a warm start needs none of them."""
 
-    def __init__(self, path: Path, archive: zipfile.ZipFile, checksums: Mapping[str, str]) -> None:
-        self._path, self._checksums = path.absolute(), checksums
-        self._small = {}
+    def __init__(
+        self, path: Path, archive: zipfile.ZipFile, checksums: Mapping[str, str], graphs: Mapping[str, StoredGraph]
+    ) -> None:
+        self._path, self._checksums, self._graphs = path.absolute(), checksums, graphs
+        self._small: dict[str, bytes] = {}
+        large: dict[str, str] = {}
         for name, checksum in checksums.items():
-            if archive.getinfo(name).file_size <= _CHUNK_BYTES:
-                self._small[name] = _read_checked(archive, name, checksum)
+            parts: list[StoredGraph | Insertion] = [graphs[name], *graphs[name].weights] if name in graphs else []
+            members = [(part.member, part.checksum) for part in parts] or [(name, checksum)]
+            size = sum(archive.getinfo(member).file_size for member, _ in members)
+            if size > 2 * MAX_BUNDLE_BYTES:  # halved weights count double here
+                raise ValueError(f"{name} is beyond the limit of {MAX_BUNDLE_BYTES:,} bytes")
+            if size <= _CHUNK_BYTES:
+                self._small[name] = self._read(archive, name)
             else:
-                _check(name, _chunks(archive, name), checksum)
+                large.update(members)
+        for name, checksum in large.items():
+            _check(name, _chunks(archive, name), checksum)
 
     def __getitem__(self, name: str) -> bytes:
-        checksum = self._checksums[name]
+        if name not in self._checksums:
+            raise KeyError(name)
         if name in self._small:
             return self._small[name]
         with _opened(self._path) as archive:
-            return _read_checked(archive, name, checksum)
+            return self._read(archive, name)
+
+    def _read(self, archive: zipfile.ZipFile, name: str) -> bytes:
+        if name not in self._graphs:
+            return _read_checked(archive, name, self._checksums[name])
+        content = self._graphs[name].assemble(functools.partial(_read_checked, archive))
+        _check(name, [content], self._checksums[name])
+        return content
 
     def __contains__(self, name: object) -> bool:
         return name in self._checksums
@@ -109,8 +130,9 @@ def read_bundle(path: str | os.PathLike[str]) -> Bundle:
     if path.suffix.lower() in MODEL_SUFFIXES:
         raise BundleError(f"{path} is a model, not a bundle. Convert it first: edgesdk convert {path} -o model.edge")
     with _opened(path) as archive:
-        manifest = _read_manifest(archive, path)
-        bundle = Bundle(manifest, _Members(path, archive, manifest.checksums))
+        text = _read_manifest(archive, path)
+        manifest, storage = msgspec.json.decode(text, type=Manifest), msgspec.json.decode(text, type=_Storage)
+        bundle = Bundle(manifest, _Members(path, archive, manifest.checksums, storage.stored_graphs))
         _check_consistency(bundle)
     return bundle
 
@@ -127,10 +149,6 @@ def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
             yield archive
     except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, OSError, RuntimeError, ValueError) as error:
         raise BundleError(f"{path} is damaged, altered or not a bundle: {error}. Copy or convert it again.") from error
-
-
-def _checksum(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
 
 
 def _check_sizes(archive: zipfile.ZipFile, path: Path) -> None:
@@ -173,7 +191,11 @@ class _Versioned(msgspec.Struct):
     format_version: int
 
 
-def _read_manifest(archive: zipfile.ZipFile, path: Path) -> Manifest:
+class _Storage(msgspec.Struct):
+    stored_graphs: dict[str, StoredGraph] = {}
+
+
+def _read_manifest(archive: zipfile.ZipFile, path: Path) -> bytes:
     version = msgspec.json.decode(_read_member(archive, MANIFEST), type=_Versioned).format_version
     if version > FORMAT_VERSION:
         raise BundleError(
@@ -181,7 +203,7 @@ def _read_manifest(archive: zipfile.ZipFile, path: Path) -> Manifest:
             "Upgrade edgesdk."
         )
     checksum = _read_member(archive, MANIFEST_CHECKSUM).decode()
-    return msgspec.json.decode(_read_checked(archive, MANIFEST, checksum), type=Manifest)
+    return _read_checked(archive, MANIFEST, checksum)
 
 
 def _check_consistency(bundle: Bundle) -> None:

@@ -5,8 +5,6 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct, field
 
 from edgesdk.heads import AnyHead
-from edgesdk.heads.anchor_based import AnchorBased
-from edgesdk.heads.anchor_free import AnchorFree
 from edgesdk.heads.rules import Rules
 from edgesdk.images.exposure import Exposure
 from edgesdk.images.frame import Color
@@ -127,7 +125,7 @@ class Cost(Struct, frozen=True):
 
 
 class Manifest(Struct, frozen=True, kw_only=True):
-    format_version: int = 1
+    format_version: int = FORMAT_VERSION
     family: str
     names: tuple[str, ...]
     geometry: Geometry
@@ -152,8 +150,3 @@ class Manifest(Struct, frozen=True, kw_only=True):
     report: dict[str, Any] = field(default_factory=dict)
     """What conversion did and measured. For people: nothing at run time depends on it."""
     checksums: dict[str, str] = field(default_factory=dict)
-
-    def oldest_format(self) -> int:
-        """A reader of format 1 ignores keys that it does not know, so a bundle whose answers depend on one is of 2."""
-        is_letterboxed = self.geometry.resize == "letterbox" and not self.geometry.antialias
-        return 1 if is_letterboxed and isinstance(self.head, AnchorBased | AnchorFree) else FORMAT_VERSION

@@ -20,6 +20,7 @@ _MOST_FRAMES = 32
 @click.option("--data", type=PATH, multiple=True, help="The same as FRAMES.")
 @click.option("--frame", metavar="WxH", help="The size of the generated frame. Default: the network's input.")
 @click.option("--runs", type=int, default=100, show_default=True)
+@click.option("--interval", type=float, metavar="SECONDS", help="Start one run this often, as a triggered camera does.")
 @report_option
 @json_option
 @detector_options
@@ -29,6 +30,7 @@ def command(
     data: tuple[Path, ...],
     frame: str | None,
     runs: int,
+    interval: float | None,
     report: Path | None,
     as_json: bool,
     **options: Any,
@@ -40,7 +42,7 @@ def command(
     """
     files = image_files([*frames, *data])[:_MOST_FRAMES]
     results = benchmark_precisions(
-        bundle, files, runs=runs, frame_size=checked_size(frame) if frame else None, **options
+        bundle, files, runs=runs, interval=interval, frame_size=checked_size(frame) if frame else None, **options
     )
     if as_json:
         print_json({**msgspec.to_builtins(results[0]), "other_precisions": results[1:]})
@@ -70,6 +72,7 @@ def print_benchmark(result: Benchmark) -> None:
         header=("ms", *(name.rjust(8) for name in ("p50", "p90", "p99", "max"))),
     )
     click.echo()
+    pace = f"{result.interval_s:g} s apart" if result.interval_s else "back to back"
     origin = "generated" if result.generated_frames else "real"
     frames = "{}x{} {}, into {}x{}".format(*result.frame_size, origin, *result.input_size)
     print_table(
@@ -77,7 +80,7 @@ def print_benchmark(result: Benchmark) -> None:
             ("Throughput", f"{result.throughput_fps:g} frames a second, through predict_batch"),
             ("Cold start", f"{result.cold_start_s:.2f} s from process start to first result"),
             ("Peak memory", f"{result.peak_memory_mb:.0f} MB"),
-            ("Frames", f"{frames}; {result.runs} runs, {result.boxes_per_frame:g} boxes a frame"),
+            ("Frames", f"{frames}; {result.runs} runs {pace}, {result.boxes_per_frame:g} boxes a frame"),
             ("Running", f"{result.precision} on {result.backend} ({result.device})"),
             ("Source", describe_cost(result.source_cost)),
             ("Converted", describe_cost(result.cost)),

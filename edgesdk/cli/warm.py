@@ -4,10 +4,12 @@ from typing import Any
 
 import click
 
+from edgesdk.bundle import read_bundle
 from edgesdk.cli.options import bundle_argument, detector_options, json_option
 from edgesdk.cli.output import print_json, print_table
 from edgesdk.detector import Detector
 from edgesdk.runtimes.cache import cache_folder
+from edgesdk.runtimes.choice import CpuChoice
 
 
 @click.command("warm")
@@ -18,8 +20,10 @@ def command(bundle: Path, as_json: bool, **options: Any) -> None:
     """Compile a bundle now, to spare its first start.
 
     Run it on the device, as the user or with the EDGESDK_CACHE of the program that will inspect. It starts the
-    detector twice, and the second time is what that program will see.
+    detector twice, and the second time is what that program will see. On a CPU it also times the back ends again, so
+    run it while the machine is idle.
     """
+    CpuChoice(read_bundle(bundle), options.get("precision"), options.get("threads")).forget()
     seconds = []
     for _ in range(2):
         start = time.perf_counter()

@@ -15,13 +15,13 @@ import numpy as np
 from msgspec import Struct
 
 from edgesdk.bundle import read_bundle
-from edgesdk.bundle.manifest import DETECTOR, Cost
+from edgesdk.bundle.manifest import Cost, Precision
 from edgesdk.bundle.probe import probe_pixels
 from edgesdk.detector import Detector
 from edgesdk.errors import BackendError
 from edgesdk.evaluation.doctor import describe_machine
 from edgesdk.images.frame import Frame, FrameLike, as_frame
-from edgesdk.options import Count, checked
+from edgesdk.options import Count, Positive, checked
 from edgesdk.runtimes import open_runtime
 from edgesdk.system.stopwatch import STAGES, Stopwatch
 
@@ -49,11 +49,13 @@ class Latency(Struct, frozen=True):
 class Benchmark(Struct, frozen=True, kw_only=True):
     backend: str
     device: str
-    precision: str
+    precision: Precision
     input_size: tuple[int, int]
     frame_size: tuple[int, int]
     generated_frames: bool
     runs: int
+    interval_s: float | None = None
+    """From the start of one run to that of the next. None if they follow at once."""
     boxes_per_frame: float
     latency_ms: dict[str, Latency]
     """For each stage, and the `total`."""
@@ -76,9 +78,14 @@ def benchmark(
     *,
     runs: int = 100,
     frame_size: tuple[int, int] | None = None,
+    interval: float | None = None,
     **options: Any,
 ) -> Benchmark:
-    """With no frames, a generated one of `frame_size` is used. The options are those of `Detector`."""
+    """With no frames, a generated one of `frame_size` is used. The options are those of `Detector`.
+
+    With `interval`, a frame comes every so many seconds, as from a triggered camera.
+    """
+    checked("interval", interval, Positive | None)
     checked("runs", runs, Count)
     if not frames:
         options["check_exposure"] = False  # a generated frame is like none of the user's
@@ -90,7 +97,7 @@ def benchmark(
         sequence = list(itertools.islice(itertools.cycle(pool), runs))
         for frame in sequence[:_WARM_UP_RUNS]:
             detector.predict(frame)
-        times, boxes = time_each(detector, sequence)
+        times, boxes = time_each(detector, sequence, interval or 0)
 
         detector.predict_batch(sequence[:_WARM_UP_RUNS])
         start = time.perf_counter()
@@ -106,6 +113,7 @@ def benchmark(
         frame_size=pool[0].size,
         generated_frames=not frames,
         runs=runs,
+        interval_s=interval,
         boxes_per_frame=round(boxes / runs, 1),
         latency_ms={stage: Latency.of(milliseconds) for stage, milliseconds in times.items()},
         total_ms=np.round(times["total"], 3).tolist(),
@@ -124,7 +132,7 @@ def benchmark_precisions(bundle: Path, frames: Sequence[FrameLike] = (), **optio
     if options.get("precision"):
         return [first]
     held, runtime = read_bundle(bundle), open_runtime(first.backend, options.get("device"))
-    others = [each for each in runtime.precisions if each != first.precision and runtime.graph_in(held, DETECTOR, each)]
+    others = [each for each in runtime.precisions if each != first.precision and runtime.main_graph(held, each)]
     options.pop("precision", None)
     return [first, *(benchmark(bundle, frames, precision=each, **options) for each in others)]
 
@@ -133,10 +141,12 @@ def _generated_frame(size: tuple[int, int]) -> Frame:
     return as_frame(probe_pixels((3, size[1], size[0])).transpose(1, 2, 0).copy())
 
 
-def time_each(detector: Detector, frames: Sequence[Frame]) -> tuple[dict[str, list[float]], int]:
+def time_each(detector: Detector, frames: Sequence[Frame], interval: float = 0) -> tuple[dict[str, list[float]], int]:
     times: dict[str, list[float]] = {stage: [] for stage in (*STAGES, "total")}
-    boxes = 0
+    boxes, start = 0, time.perf_counter()
     for frame in frames:
+        if interval:
+            time.sleep(max(start + interval - time.perf_counter(), 0))
         start, stopwatch = time.perf_counter(), Stopwatch()
         boxes += len(detector.predict(frame, stopwatch=stopwatch))
         times["total"].append(1000 * (time.perf_counter() - start))

@@ -41,7 +41,7 @@ class _Graphs:
 
     def __init__(self, runtime: Runtime, bundle: Bundle, precision: Precision) -> None:
         self._manifest = manifest = bundle.manifest
-        is_sparse = runtime.device == "CPU" and runtime.graph_in(bundle, TRUNK, precision) is not None
+        is_sparse = (main := runtime.main_graph(bundle, precision)) is not None and main.name == TRUNK
         self._features = {sparse.features for sparse in manifest.sparse}
         head, self._branches = manifest.head, {}
         with contextlib.ExitStack() as opened:

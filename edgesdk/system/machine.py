@@ -1,5 +1,6 @@
 """Facts about this computer, for cache keys and reports."""
 
+import contextlib
 import functools
 import os
 import platform
@@ -25,18 +26,36 @@ def processor() -> dict[str, str]:
 
 
 def usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    """Those that this process may run on, and has the CPU quota for."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, quota_cores() or cores)
 
 
 def physical_cores() -> int:
     """The usable cores, counting the hardware threads of one core once."""
     try:
         folders = (Path(f"/sys/devices/system/cpu/cpu{number}/topology") for number in os.sched_getaffinity(0))
-        return len({(folder / "thread_siblings_list").read_text() for folder in folders})
+        return min(len({(folder / "thread_siblings_list").read_text() for folder in folders}), usable_cores())
     except (OSError, AttributeError):
         return usable_cores()
+
+
+def quota_cores(root: Path = Path("/")) -> int | None:
+    """The whole cores that a container's CPU quota pays for. With more threads, Linux stops all of them in turns."""
+    quotas = []
+    with contextlib.suppress(OSError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, group = line.split(":", 2)
+            if controllers and "cpu" not in controllers.split(","):
+                continue
+            # In version 2 of control groups, one file holds both numbers.
+            names = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
+            for level in (Path(group), *Path(group).parents):
+                folder = root / "sys/fs/cgroup" / controllers / str(level).lstrip("/")
+                with contextlib.suppress(OSError, ValueError):  # no such level here, or "max"
+                    quota, period = map(int, " ".join((folder / name).read_text() for name in names).split())
+                    quotas += [max(quota // period, 1)] * (quota > 0)
+    return min(quotas, default=None)
 
 
 def peak_memory_bytes() -> int:

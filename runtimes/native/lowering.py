@@ -40,6 +40,7 @@ def compile_program(graph: Graph, model: bytes, isa: InstructionSet) -> Program:
     lowering = _Lowering(graph, isa)
     lowering.reserve_concatenations(operators)
     for operator in operators:
+        lowering.steps.layer = operator.layer.name
         try:
             require(operator.kind in _LOWERINGS, "there is no kernel for this operator")
             _LOWERINGS[operator.kind](lowering, operator)

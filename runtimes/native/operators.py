@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -30,6 +30,16 @@ class Value:
         return self.constant
 
 
+class Layer(NamedTuple):
+    """The ONNX node that an operator comes from."""
+
+    name: str
+    kind: str
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.kind})"
+
+
 @dataclasses.dataclass(eq=False)
 class Operator:
     """The fields after `layer` say what happens to its result, in order. Fusion adds most of them."""
@@ -38,7 +48,7 @@ class Operator:
     inputs: list[Value]
     output: Value
     options: dict[str, Any]
-    layer: str
+    layer: Layer
     bias: Floats | None = None
     adds_before_activation: bool = False
     activation: Activation | None = None
@@ -66,8 +76,8 @@ class Operators:
 
     def __init__(self) -> None:
         self.all: list[Operator] = []
-        self.layer = ""
-        """Where the next ones come from, for messages."""
+        self.layer = Layer("input", "")
+        """Where the next ones come from."""
 
     def add(self, kind: str, inputs: Sequence[Value], shape: Sequence[int], **options: Any) -> Value:
         self.all.append(Operator(kind, list(inputs), Value(tuple(shape)), options, self.layer))

@@ -33,6 +33,8 @@ class Layout(msgspec.Struct, frozen=True):
     arena_size: int
     input_offset: int
     output_offsets: dict[str, int]
+    layers: list[str]
+    """For each step, the ONNX node that it comes from."""
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The native back end, as the runtime contract sees it."""
 
+import contextlib
 import copy
 import functools
 import hashlib
@@ -18,11 +19,12 @@ import edgesdk.bundle
 from edgesdk._version import __version__
 from edgesdk.bundle import Bundle
 from edgesdk.bundle.manifest import Graph, Precision
+from edgesdk.bundle.probe import probe_input
 from edgesdk.errors import BackendError, OptionError, SelfCheckError, UnsupportedGraphError
-from edgesdk.runtimes.base import Executable, Outputs, Runtime, Slot
+from edgesdk.runtimes.base import PROFILED_RUNS, Executable, Outputs, Runtime, Slot
 from edgesdk.runtimes.cache import CacheEntry
 from edgesdk.runtimes.native.program import FLOAT_BYTES, InstructionSet, Program, aligned_floats
-from edgesdk.system.machine import physical_cores
+from edgesdk.system.machine import physical_cores, usable_cores
 
 try:
     from edgesdk import _engine
@@ -97,7 +99,8 @@ class NativeRuntime(Runtime):
     def __init__(self, device: str | int | None = None, threads: int | None = None) -> None:
         self._require_cpu(device)
         self.isa = _chosen_isa()
-        self._threads = min(threads or min(physical_cores(), _MOST_THREADS_UNASKED), _MOST_THREADS)
+        # Threads that take turns on a core only wait for one another.
+        self._threads = min(threads or min(physical_cores(), _MOST_THREADS_UNASKED), usable_cores(), _MOST_THREADS)
         self._streams = 1
         self._pools: weakref.WeakValueDictionary[int, ThreadPools] = weakref.WeakValueDictionary()
         # A program does not depend on the threads, so the set-up for throughput shares it.
@@ -153,6 +156,15 @@ class NativeRuntime(Runtime):
             raise UnsupportedGraphError(
                 f"The native back end cannot run {graph.model_file}: {error}. OpenVINO and ONNX Runtime can."
             ) from None
+
+    def profile(self, graph: Graph, model: bytes) -> dict[str, float]:
+        with contextlib.closing(self.compile(graph, model)) as executable, executable.slot() as slot:
+            assert isinstance(executable, NativeExecutable)
+            assert isinstance(slot, NativeSlot)
+            slot.input[...] = probe_input(graph)
+            steps = np.median([slot.time_steps() for _ in range(PROFILED_RUNS)], axis=0)
+            layers = np.array(executable.program.layout.layers)
+        return {str(layer): float(steps[layers == layer].sum()) for layer in set(layers)}
 
     def read_compiled(self, file: io.FileIO) -> bytes:
         size = os.fstat(file.fileno()).st_size - file.tell()

@@ -131,6 +131,9 @@ class Steps:
 
     def __init__(self) -> None:
         self.memory = Memory()
+        self.layer = ""
+        """Where the next ones come from."""
+        self._layers: list[str] = []
         self._steps: list[tuple[dict[str, Any], dict[str, Map]]] = []
 
     def widen(self, pixels: Pixels) -> Floats:
@@ -227,7 +230,7 @@ class Steps:
                 strides = [0] * missing + [stride // view.itemsize for stride in view.strides]
                 record[name] = (space, memory.offset_of(view), (1,) * missing + view.shape, strides, bool(packed), 0)
         offsets = {name: memory.offset_of(view) for name, view in outputs.items()}
-        return Program(Layout(records.tobytes(), arena_size, memory.offset_of(entry), offsets), constants)
+        return Program(Layout(records.tobytes(), arena_size, memory.offset_of(entry), offsets, self._layers), constants)
 
     def _channels_last(self, source: Floats) -> Floats:
         return source if is_channels_last(source) else self.copy(self.memory.new(source.shape, CHANNELS_LAST), source)
@@ -240,6 +243,7 @@ class Steps:
                 raise UnsupportedGraphError(f"it has a tensor that is empty or has over {_AXES} axes")
             self.memory.use(view, len(self._steps))
         self._steps.append(({"kind": kind, **fields}, named))
+        self._layers.append(self.layer)
 
 
 def is_channels_last(view: Floats) -> bool:

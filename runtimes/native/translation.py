@@ -12,7 +12,7 @@ from edgesdk.bundle.manifest import Graph
 from edgesdk.bundle.onnx_reader import FLOAT, Node, read_onnx
 from edgesdk.errors import UnsupportedGraphError
 from edgesdk.runtimes.native import sliding
-from edgesdk.runtimes.native.operators import Operator, Operators, Value, constant, require, shaped_like
+from edgesdk.runtimes.native.operators import Layer, Operator, Operators, Value, constant, require, shaped_like
 from edgesdk.runtimes.native.steps import Rounding
 
 Rule = Callable[..., Value | list[Value]]
@@ -31,7 +31,7 @@ def translate(graph: Graph, model: bytes) -> list[Operator]:
     values: dict[str, Any] = {name: constant(array) for name, array in content.constants.items()}
     values[graph.input.name] = new.add("Input", [], graph.input.shape)
     for node in content.nodes:
-        new.layer = f"{node.name} ({node.kind})"
+        new.layer = Layer(node.name, node.kind)
         try:
             results = _apply(new, node, [values[name] if name else None for name in node.inputs])
         except UnsupportedGraphError as error:

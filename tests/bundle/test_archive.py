@@ -6,13 +6,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from edgesdk import BundleError
+from edgesdk import BundleError, demo
 from edgesdk.bundle import read_bundle, write_bundle
 from tests.support import COLOURS
 
 
-def rezipped(path, change):
-    with zipfile.ZipFile(COLOURS) as archive:
+def rezipped(path, change, original=COLOURS):
+    with zipfile.ZipFile(original) as archive:
         members = {name: archive.read(name) for name in archive.namelist()}
     change(members)
     with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
@@ -28,7 +28,7 @@ def edit_manifest(**changes):
 def test_a_bundle_survives_writing_and_rezipping(tmp_path):
     bundle = read_bundle(COLOURS)
     write_bundle(bundle, tmp_path / "new" / "copy.edge")
-    assert read_bundle(tmp_path / "new" / "copy.edge") == bundle
+    assert read_bundle(tmp_path / "new" / "copy.edge") == bundle.with_manifest(format_version=2)
     assert read_bundle(rezipped(tmp_path / "deflated.edge", lambda members: None)) == bundle
     assert [path.name for path in (tmp_path / "new").iterdir()] == ["copy.edge"]
 
@@ -62,6 +62,20 @@ def test_a_manifest_that_contradicts_its_graph_is_refused(tmp_path):
         write_bundle(bundle.with_manifest(**change), tmp_path / "odd.edge")
         with pytest.raises(BundleError):
             read_bundle(tmp_path / "odd.edge")
+
+
+def test_each_weight_is_stored_once_and_checked_on_load(tmp_path):
+    bundle, path = read_bundle(demo.BUNDLE), tmp_path / "shared.edge"
+    write_bundle(bundle, path)
+    assert dict(read_bundle(path).files) == dict(bundle.files)
+    graphs = [len(content) for name, content in bundle.files.items() if name.endswith(".onnx")]
+    with zipfile.ZipFile(path) as archive:
+        weights = [member for member in archive.infolist() if member.filename.startswith("weights/")]
+    assert 0.8 * max(graphs) < sum(member.file_size for member in weights) < 1.1 * max(graphs) < 0.8 * sum(graphs)
+    with pytest.raises(BundleError, match=r"weights/.* does not match"):
+        read_bundle(
+            rezipped(tmp_path / "altered.edge", lambda members: members.update({weights[0].filename: b"0"}), path)
+        )
 
 
 def test_what_is_no_bundle_is_named(tmp_path):

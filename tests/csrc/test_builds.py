@@ -38,6 +38,16 @@ def test_the_kernels_stay_within_their_buffers(tmp_path):
 
 
 @pytest.mark.slow
+def test_the_thread_pool_has_no_race(tmp_path):
+    pytest.importorskip("edgesdk._engine")
+    sources = [path for path in (SOURCES / "engine").glob("*.c") if path.name != "module.c"]
+    flags = ["-std=c11", "-O0", "-g", "-fsanitize=thread", f"-I{SOURCES}/engine", "-o", tmp_path / "race"]
+    subprocess.run([tool("gcc"), *flags, ROOT / "tests" / "csrc" / "race_the_pool.c", *sources, "-lm"], check=True)
+    # Older sanitizers cannot place their memory among randomised addresses.
+    assert subprocess.check_output([tool("setarch"), "-R", tmp_path / "race"], text=True) == "no race\n"
+
+
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="preloads the sanitizer")
 @pytest.mark.parametrize(
     ("module", "folder", "tests"),
@@ -50,7 +60,7 @@ def test_the_kernels_stay_within_their_buffers(tmp_path):
         (
             "_engine",
             "engine",
-            ["runtimes/native/test_records.py", "runtimes/native/test_kernels.py", "runtimes/native/test_compiler.py"],
+            [f"runtimes/native/test_{name}.py" for name in ("records", "kernels", "compiler", "int8")],
         ),
     ],
 )

@@ -42,7 +42,7 @@ def rows_of(bundle, files):
 def test_a_published_file_scores_as_with_its_own_code(tmp_path, model, family, map50):
     coco, bundle = shared("coco"), tmp_path / "m.edge"
     report = edgesdk.convert(shared(f"models/{model}.onnx"), bundle, data=coco, names=coco / "data.yaml")
-    assert (report.manifest.family, read_bundle(bundle).manifest.format_version) == (family, 2)
+    assert (report.manifest.family, report.manifest.geometry.resize != "letterbox") == (family, True)
     assert report.accuracy.map50 == pytest.approx(map50, abs=0.01)
     for backend in ("openvino", "onnxruntime"):
         with Detector(bundle, backend=backend) as detector:

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import pytest
 
@@ -16,6 +17,7 @@ from edgesdk import DatasetError, Detector, OptionError, VerificationError
 from edgesdk.bundle import read_bundle
 from edgesdk.images import list_images, read_image, write_image
 from edgesdk.synthetic import write_yolo_set
+from tests.runtimes.tensorrt.machines import doubled
 from tests.support import run_cli, shared
 
 onnx = pytest.importorskip("onnx")
@@ -24,7 +26,7 @@ pytest.importorskip("nncf")
 from edgesdk.converters.graph.builder import new_constant  # noqa: E402
 from edgesdk.converters.graph.nodes import constant, layer  # noqa: E402
 from edgesdk.converters.inputs.samples import read_data  # noqa: E402
-from edgesdk.converters.int8 import bundling  # noqa: E402
+from edgesdk.converters.int8 import search  # noqa: E402
 from edgesdk.converters.int8.splits import split_data  # noqa: E402
 
 MODEL = next(Path(edgesdk.demo.__file__).parent.glob("*.onnx"))
@@ -51,7 +53,7 @@ def graph_for(bundle, backend):
 def test_the_gate_reports_what_eval_measures(converted, data):
     bundle, report = converted
     assert [(gate.target, gate.simulated, gate.frames) for gate in report.int8] == [
-        ("OpenVINO", False, 80),
+        ("CPUs", False, 80),
         ("TensorRT", True, 80),
     ]
     before, after = (
@@ -90,9 +92,11 @@ def test_the_graph_for_openvino_cannot_saturate_and_keeps_activations_fused(conv
     assert not activated & {node.output[0] for node in nodes if node.op_type == "DequantizeLinear"}
 
 
-def test_it_is_right_on_a_processor_without_vnni(converted, data):
-    command = [sys.executable, "-m", "edgesdk", "eval", converted[0], data, "--json"]
-    result = json.loads(subprocess.check_output(command, env=os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}))
+@pytest.mark.parametrize("backend", ["auto", "openvino"])
+def test_it_is_right_on_a_processor_without_vnni(converted, data, backend):
+    command = [sys.executable, "-m", "edgesdk", "eval", converted[0], data, "--json", "--backend", backend]
+    held = {"ONEDNN_MAX_CPU_ISA": "AVX2", "EDGESDK_NATIVE_LEVEL": "avx2"}
+    result = json.loads(subprocess.check_output(command, env=os.environ | held))
     assert result["map50"] == pytest.approx(converted[1].int8[0].map50.after, abs=0.005)
 
 
@@ -115,26 +119,29 @@ def test_calibration_with_the_lamp_off_is_refused(data, tmp_path):
     assert "<strong>Failed</strong>" in (tmp_path / "r.html").read_text("utf-8")
 
 
-def spoil_weights(monkeypatch, which):
+def spoil_weights(monkeypatch, which, symmetric=(True, False)):
     """Makes calibration give some layers wrong weights. Returns the names of those layers."""
-    honest, spoiled = bundling.calibrate, set()
+    honest, spoiled = search.calibrate, set()
 
     def calibrate(*given, **options):
         model = honest(*given, **options)
         layers = [node for node in model.graph if node.op_type == "Conv" and node.inputs[1].producer()]
-        for node in layers[which]:
+        for node in layers[which] * (options["symmetric"] in symmetric):
             scale = node.inputs[1].producer().inputs[1]
             scale.const_value = new_constant(constant(scale) / -5, scale.name).const_value
             spoiled.add(layer(node))
         return model
 
-    monkeypatch.setattr(bundling, "calibrate", calibrate)
+    monkeypatch.setattr(search, "calibrate", calibrate)
     return spoiled
 
 
 @pytest.mark.parametrize(
     ("time_limit", "words"),
-    [(0.001, "within 0.001 s"), pytest.param(600, "even with most layers in float", marks=pytest.mark.slow)],
+    [
+        (0.001, "within 0.001 s"),
+        pytest.param(600, "CPUs. It fails the gate.*TensorRT. It fails.*No bundle", marks=pytest.mark.slow),
+    ],
 )
 def test_a_bad_calibration_is_refused_by_the_gate(data, tmp_path, monkeypatch, time_limit, words):
     spoil_weights(monkeypatch, slice(None))
@@ -149,8 +156,37 @@ def test_the_harmful_layer_goes_back_to_float(data, tmp_path, monkeypatch):
     report = edgesdk.convert(MODEL, tmp_path / "m.edge", data=data, precision="int8", max_drop=0.02)
     for gate in report.int8:
         assert {gate.float_layers[0]} == spoiled
-        assert gate.attempts > 1
+        assert gate.attempts <= 2
         assert gate.int8_share > 0.5
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("spoiled", ["TensorRT", "CPUs"])
+def test_a_target_that_fails_its_gate_runs_in_float_and_the_other_in_int8(data, tmp_path, monkeypatch, spoiled):
+    spoil_weights(monkeypatch, slice(None), [spoiled == "TensorRT"])
+    report = edgesdk.convert(MODEL, tmp_path / "m.edge", data=data, precision="int8", max_drop=0.02)
+    assert {gate.target for gate in report.int8} == {"TensorRT", "CPUs"} - {spoiled}
+    assert any(f"no INT8 for {spoiled}" in note for note in report.notes)
+    with doubled(), Detector(tmp_path / "m.edge", backend="tensorrt") as gpu:
+        assert gpu.precision == ("fp16" if spoiled == "TensorRT" else "int8")
+    for backend in ("auto", "openvino"):
+        with Detector(tmp_path / "m.edge", backend=backend, device="CPU") as cpu:
+            assert cpu.precision == ("fp32" if spoiled == "CPUs" else "int8")
+
+
+@pytest.mark.slow
+def test_the_gates_frames_judge_two_graphs_at_most(data, tmp_path, monkeypatch):
+    honest, looks = search.judge, []
+
+    def judge(before, after, max_drop, margin):
+        gate = honest(before, after, max_drop, margin)
+        looks.extend([gate] * (gate.frames == 80))
+        return msgspec.structs.replace(gate, failures=["bad luck"])
+
+    monkeypatch.setattr(search, "judge", judge)
+    with pytest.raises(VerificationError, match="bad luck"):
+        edgesdk.convert(MODEL, tmp_path / "m.edge", data=data, precision="int8", max_drop=0.02)
+    assert len(looks) == 2 * 2
 
 
 def test_no_data_or_too_little_is_an_error(data, tmp_path):

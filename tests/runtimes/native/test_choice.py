@@ -15,9 +15,10 @@ from edgesdk.bundle import read_bundle
 from edgesdk.converters.graph.builder import Builder
 from edgesdk.converters.graph.models import set_outputs
 from edgesdk.converters.packing import add_graph, read_graph
+from edgesdk.runtimes import choice
 from edgesdk.runtimes.native import lowering, runtime, translation
 from edgesdk.runtimes.native.runtime import NativeSlot
-from tests.support import COLOURS, patch_frame
+from tests.support import COLOURS, patch_frame, run_cli
 
 
 def with_one_more(operator):
@@ -92,6 +93,46 @@ def test_helpers_sleep_between_frames_and_end_on_close():
     deadline = time.monotonic() + 20
     while threads() & helpers:  # the system lists a thread for a moment after it is joined
         assert time.monotonic() < deadline
+
+
+def test_it_starts_no_more_threads_than_there_are_cores(monkeypatch):
+    monkeypatch.setattr(runtime, "usable_cores", lambda: 2)
+    before = psutil.Process().num_threads()
+    with Detector(COLOURS, backend="native", threads=16):
+        assert psutil.Process().num_threads() <= before + 1
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """The seconds that each back end seems to take, and how often each was timed."""
+    seconds, timed = {"Native": 0.010, "OpenVino": 0.010, "OnnxRuntime": 0.010}, []
+
+    def seconds_of(slot):
+        timed.append(type(slot).__name__.removesuffix("Slot"))
+        return seconds[timed[-1]]
+
+    monkeypatch.setattr(choice, "_seconds", seconds_of)
+    return seconds, timed
+
+
+def backend_of(bundle=COLOURS):
+    with Detector(bundle, device="CPU") as detector:
+        return detector.backend
+
+
+def test_auto_times_the_back_ends_once_and_warm_again(cache, clock):
+    seconds, timed = clock
+    seconds["OpenVino"] = 0.009
+    assert (backend_of(), timed) == ("native", ["Native", "OpenVino", "OnnxRuntime"] * 3)
+    seconds["OpenVino"] = 0.007
+    assert (backend_of(), len(timed)) == ("native", 9)
+    assert "openvino" in run_cli("warm", COLOURS, "--device", "CPU").output
+    assert (backend_of(), backend_of(read_bundle(COLOURS)), len(timed)) == ("openvino", "openvino", 18)
+
+
+def test_nothing_is_timed_where_it_cannot_be_remembered(cache, clock):
+    cache.write_text("not a folder")
+    assert (backend_of(), clock[1]) == ("native", [])
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")

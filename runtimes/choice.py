@@ -1,0 +1,94 @@
+"""Which CPU back end is the fastest for a bundle on this machine. It is timed once, and remembered in the cache."""
+
+import contextlib
+import importlib.util
+import logging
+import os
+import statistics
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from edgesdk.bundle import Bundle
+from edgesdk.bundle.manifest import DETECTOR, Precision
+from edgesdk.errors import BackendError, InferenceError, SelfCheckError
+from edgesdk.runtimes import CPU_BACKENDS, Slot, open_runtime
+from edgesdk.runtimes.cache import CacheEntry
+from edgesdk.system.machine import processor, usable_cores
+
+logger = logging.getLogger(__name__)
+
+_TURNS, _RUNS, _TURN_SECONDS = 3, 9, 0.2
+# Thread pools spin for a while after their last job, at the next one's cost.
+_SETTLING_SECONDS = 0.02
+# To take the first one's place, another must need less than this share of its time in every turn.
+_CLEARLY_FASTER = 0.85
+_LEAST_GAIN_SECONDS = 1e-4
+_PACKAGES = ("edgesdk._engine", *CPU_BACKENDS)
+_LIMITING_VARIABLES = ("EDGESDK_NATIVE_LEVEL", "ONEDNN_MAX_CPU_ISA")
+
+
+class CpuChoice:
+    def __init__(self, bundle: Bundle, precision: Precision | None, threads: int | None) -> None:
+        self._bundle, self._precision, self._threads = bundle, precision, threads
+        specs = (importlib.util.find_spec(package) for package in _PACKAGES)
+        installed = [(spec.name, Path(spec.origin).stat().st_mtime) for spec in specs if spec and spec.origin]
+        machine = processor(), usable_cores(), [os.environ.get(name) for name in _LIMITING_VARIABLES]
+        wanted = precision or bundle.manifest.precision
+        self._entry = CacheEntry("choice", bundle.manifest.checksums, wanted, threads, machine, installed)
+        self._has_rivals = len(installed) > 1
+
+    def remembered(self) -> str | None:
+        return (self._entry.read() or b"").decode() or None
+
+    def fastest(self) -> str | None:
+        """None leaves the usual order. Without a cache nothing is timed, since every start would pay for it."""
+        if (known := self.remembered()) or not self._has_rivals:
+            return known
+        with self._entry.locked() as can_remember:
+            return self.remembered() or (self._measure() if can_remember else None)
+
+    def forget(self) -> None:
+        if self.remembered():
+            self._entry.write(b"")
+
+    def _measure(self) -> str | None:
+        with contextlib.ExitStack() as opened:
+            slots = dict(self._rivals(opened))
+            turns = [{name: _seconds(slot) for name, slot in slots.items()} for _ in range(_TURNS * (len(slots) > 1))]
+        if not slots:
+            return None
+        best, *others = slots
+        for other in others:
+            if all(own[other] < min(_CLEARLY_FASTER * own[best], own[best] - _LEAST_GAIN_SECONDS) for own in turns):
+                best = other
+        times = ", ".join(f"{name} {1000 * min(own[name] for own in turns):.2f} ms" for name in slots if turns)
+        logger.info("%s is the CPU back end for this bundle (%s).", best, times or "no other runs it")
+        self._entry.write(best.encode())
+        return best
+
+    def _rivals(self, opened: contextlib.ExitStack) -> Iterator[tuple[str, Slot]]:
+        """The back ends that run the same graph as the first that is able to, so that the choice changes no result."""
+        first = None
+        for name in ("native", *CPU_BACKENDS):
+            try:
+                runtime = open_runtime(name, "CPU", self._threads)
+                precision = self._precision or runtime.default_precision(self._bundle, DETECTOR)
+                graph = runtime.main_graph(self._bundle, precision)
+                if graph is None or graph != (first or graph):
+                    continue
+                executable = opened.enter_context(contextlib.closing(runtime.load(self._bundle, graph.name, precision)))
+            except (BackendError, InferenceError, SelfCheckError):
+                continue  # the detector reports it, if it comes to this back end
+            first = graph
+            yield name, opened.enter_context(executable.slot())  # it still holds the probe
+
+
+def _seconds(slot: Slot) -> float:
+    time.sleep(_SETTLING_SECONDS)
+    times: list[float] = []
+    while len(times) < _RUNS and sum(times) < _TURN_SECONDS:
+        start = time.perf_counter()
+        slot.run()
+        times.append(time.perf_counter() - start)
+    return statistics.median_low(times)
