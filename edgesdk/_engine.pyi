@@ -1,4 +1,4 @@
-"""The native back end's kernels and threads. Built only for Linux on x86-64."""
+"""The native back end's kernels and threads."""
 
 from typing import NewType
 
@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 _ThreadPool = NewType("_ThreadPool", object)
 _Job = NewType("_Job", object)
 
-def instruction_sets() -> list[tuple[str, int, int]]:
-    """The name, lanes and most vectors of each instruction set that this processor runs. The fastest is last."""
+def instruction_sets() -> list[tuple[str, int, int, int]]:
+    """The fields of an `InstructionSet`, for each that this processor runs. The fastest is last."""
 
 def new_pool(threads: int, /) -> _ThreadPool:
     """Starts one worker fewer than `threads`. They end when the pool is dropped."""

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from edgesdk.bundle import read_bundle
-from edgesdk.bundle.manifest import DETECTOR, Precision
+from edgesdk.bundle.manifest import DETECTOR, TRUNK, Precision
 from edgesdk.converters.exporters import formats
 from edgesdk.converters.exporters.standalone import Standalone, compile_checked, standalone
 from edgesdk.errors import OptionError
@@ -52,6 +52,8 @@ def export(
     if to not in TARGETS:
         raise OptionError(f"Cannot export to {to!r}. Choose {', '.join(TARGETS)}.")
     target, source = TARGETS[to], read_bundle(bundle)
+    # An export is the whole detector, which may lack a precision that the trunk has.
+    source = source.with_manifest(graphs=tuple(graph for graph in source.manifest.graphs if graph.name != TRUNK))
     checked("precision", precision, Precision | None)
     first = _model_path(Path(bundle), Path(output), target)
     models = {DETECTOR: first}

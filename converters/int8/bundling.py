@@ -26,7 +26,8 @@ def add_int8(bundle: Bundle, splits: Splits, budget: Budget, notes: list[str]) -
     """Each target is gated on its own. A second stage stays in float, and the gate judges the boxes without it."""
     _check_alike(splits, bundle.manifest.geometry.bit_depth)
     search = Search(bundle, splits, budget)
-    gates, failures = [], []
+    gates: list[Gate] = []
+    failures: list[str] = []
     for target in (CPUS, TENSORRT):
         try:
             # OpenVINO would take any graph that names no back end, so only one that has its own gets that chance.

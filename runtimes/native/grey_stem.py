@@ -22,7 +22,7 @@ def is_grey_stem_right(program: Program, shape: Shape, isa: InstructionSet) -> b
         _engine.run(_engine.new_job(step.tobytes(), arena, program.constants, isa.name, 1), pool)
         out = step["out"][0]
         values = np.ndarray(out["shape"], np.float32, arena[out["offset"] :], 0, FLOAT_BYTES * out["strides"]).copy()
-        return values.view(np.uint8).astype(np.float32) if out["is_packed"] else values
+        return (values.view(np.uint8) ^ isa.level_offset).astype(np.float32) if out["is_packed"] else values
 
     for place in np.flatnonzero(steps["kind"] == Kind.STEM):
         step = steps[place : place + 1].copy()

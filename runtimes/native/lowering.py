@@ -149,9 +149,7 @@ class _Lowering:
             self.steps.slide(Kind.STEM, out, Map(self._pixels[source]), panels, window, ending)
         elif source.packed and weights.quantised and takes_bytes(operator):
             levels, scales = weights.quantised
-            gain = scales.astype(np.float64) * source.packed.scale.item()
-            bias = -gain * source.packed.zero.item() * levels.sum(axis=(1, 2, 3))
-            ending = ending._replace(gain=gain, bias=bias if operator.bias is None else bias + operator.bias)
+            ending = ending._replace(gain=scales * source.packed.scale.item())
             convolve(self.steps, out, self._stored(source), levels, window, ending, self._isa)
         else:
             convolve(self.steps, out, Map(self._view(source)), weights.fixed, window, ending, self._isa)

@@ -31,7 +31,7 @@ def convolve(
     for group in range(groups):
         written, read = slice(group * outputs, (group + 1) * outputs), slice(group * inputs, (group + 1) * inputs)
         if source.packed:
-            kind, panels = Kind.CONVOLVE, byte_panels(weights[written], isa)
+            kind, panels = Kind.CONVOLVE, byte_panels(weights[written], int(source.packed.zero.item()), isa)
         elif is_plain and suits_winograd(weights[written], stride, out.view.shape):
             kind, panels = Kind.WINOGRAD, winograd_panels(weights[written], stride, isa)
         else:

@@ -24,6 +24,8 @@ class InstructionSet(NamedTuple):
     lanes: int
     most_vectors: int
     """In a panel: the output channels that a convolution computes at once."""
+    level_offset: int
+    """What it subtracts from a level to store it in a byte."""
 
 
 class Layout(msgspec.Struct, frozen=True):

@@ -27,10 +27,14 @@ def direct_panels(weights: Floats, isa: InstructionSet) -> Floats:
     return _panels(weights.transpose(2, 3, 1, 0).reshape(1, -1, len(weights)), isa)
 
 
-def byte_panels(levels: Array, isa: InstructionSet) -> Floats:
-    """The same for 8-bit weights. Each float is a word that holds those of four input channels."""
-    words = np.ascontiguousarray(levels.transpose(0, 2, 3, 1), np.int8).reshape(len(levels), -1).view(np.uint32)
-    return _panels(words.T[None], isa, may_be_narrow=False).view(np.float32)
+def byte_panels(levels: Array, zero: int, isa: InstructionSet) -> Floats:
+    """The same for 8-bit weights. Each float is a word that holds those of four input channels.
+
+    A last row holds the integers from which the sums start, which take the input's zero level out.
+    """
+    words = np.ascontiguousarray(levels.transpose(0, 2, 3, 1), np.int8).reshape(len(levels), -1).view(np.int32)
+    starts = ((isa.level_offset - zero) * levels.sum(axis=(1, 2, 3))).astype(np.int32)
+    return _panels(np.vstack([words.T, starts])[None], isa, may_be_narrow=False).view(np.float32)
 
 
 def stem_panels(weights: Floats, isa: InstructionSet) -> Floats:

@@ -112,7 +112,7 @@ const char *edge_bind_step(edge_record *is, const edge_space spaces[3], const ed
     case EDGE_WINDOW:
         return check_window(is);
     case EDGE_CONVOLVE:
-        return check_panels(is, 1, is->kernel[0] * is->kernel[1] * in->shape[CHANNELS], isa);
+        return check_panels(is, 1, is->kernel[0] * is->kernel[1] * in->shape[CHANNELS] + (in->is_packed != 0), isa);
     case EDGE_STEM:
         REQUIRE(is_contiguous(in, COLUMNS), "its rows of pixels are not contiguous");
         REQUIRE(in->shape[CHANNELS] <= 4, "its pixels have over four planes");

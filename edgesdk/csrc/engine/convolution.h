@@ -5,7 +5,7 @@ APART void copy_window(const edge_record *is, const float *image, int64_t top, i
     const edge_view *in = &is->in;
     const int64_t channels = in->shape[CHANNELS], stride = in->strides[CHANNELS];
     float zero;
-    memset(&zero, (uint8_t)is->zero_level, sizeof zero);
+    memset(&zero, (uint8_t)((uint64_t)is->zero_level - LEVEL_OFFSET), sizeof zero);
     for (int64_t i = 0, y = top; i < is->kernel[0]; i++, y += is->dilation[0])
         for (int64_t j = 0, x = left; j < is->kernel[1]; j++, x += is->dilation[1], to += channels) {
             bool on_map = y >= 0 && y < in->shape[ROWS] && x >= 0 && x < in->shape[COLUMNS];
@@ -40,7 +40,7 @@ TARGET static void convolve(const edge_step *step, int64_t block, int64_t panel,
     const int64_t rows = rows_at_once[width / LANES];
     const int kind = !in->is_packed ? OF_FLOATS : step->isa->has_dot_product ? OF_BYTES_BY_DOT_PRODUCT : OF_BYTES;
     _Alignas(64) float sums[GROUPS_TO_FINISH * MOST_ROWS * MOST_VECTORS * LANES];
-    product group = {.weights = weights->data + panel * weights->strides[PANELS], .depth = weights->shape[DEPTH],
+    product group = {.weights = weights->data + panel * weights->strides[PANELS], .depth = edge_depth(is),
                      .weights_stride = weights->strides[DEPTH]};
 
     int64_t pixel = block * step->block, end = edge_min(pixel + step->block, edge_pixels(&is->out));

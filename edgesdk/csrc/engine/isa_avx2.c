@@ -1,12 +1,14 @@
-#include <immintrin.h>
-
 #include "step.h"
+
+#ifdef EDGE_X86
+#include <immintrin.h>
 
 #define TARGET __attribute__((target("avx2,fma")))
 #define LANES 8
 #define MOST_VECTORS 2
 /* The sums, a row of weights and one input must fit 16 registers. */
 #define ROWS_AT_ONCE {0, 8, 6}
+#define LEVEL_OFFSET 0
 #define INLINE TARGET static inline __attribute__((always_inline))
 
 typedef float vec __attribute__((vector_size(32)));
@@ -67,4 +69,6 @@ INLINE vec from_integers(vec bits) { return _mm256_cvtepi32_ps((__m256i)bits); }
 
 #include "kernels.h"
 
-const edge_isa edge_isa_avx2 = DESCRIBE_ISA("avx2", false), edge_isa_avx2_vnni = DESCRIBE_ISA("avx2-vnni", true);
+const edge_isa edge_isa_avx2 = DESCRIBE_ISA("avx2", false, NULL);
+const edge_isa edge_isa_avx2_vnni = DESCRIBE_ISA("avx2-vnni", true, NULL);
+#endif

@@ -1,12 +1,14 @@
-#include <immintrin.h>
-
 #include "step.h"
+
+#ifdef EDGE_X86
+#include <immintrin.h>
 
 #define TARGET __attribute__((target("avx512f,avx512bw,avx512vl,fma,prfchw")))
 #define LANES 16
 #define MOST_VECTORS 5
 /* The sums, a row of weights and one input must fit 32 registers. */
 #define ROWS_AT_ONCE {0, 8, 8, 8, 6, 5}
+#define LEVEL_OFFSET 0
 #define INLINE TARGET static inline __attribute__((always_inline))
 
 typedef float vec __attribute__((vector_size(64)));
@@ -50,5 +52,6 @@ INLINE vec from_integers(vec bits) { return _mm512_cvtepi32_ps((__m512i)bits); }
 
 #include "kernels.h"
 
-const edge_isa edge_isa_avx512 = DESCRIBE_ISA("avx512", false);
-const edge_isa edge_isa_avx512_vnni = DESCRIBE_ISA("avx512-vnni", true);
+const edge_isa edge_isa_avx512 = DESCRIBE_ISA("avx512", false, &edge_isa_avx2);
+const edge_isa edge_isa_avx512_vnni = DESCRIBE_ISA("avx512-vnni", true, &edge_isa_avx2);
+#endif

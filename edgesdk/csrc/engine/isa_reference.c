@@ -8,6 +8,7 @@
 #define LANES 1
 #define MOST_VECTORS 2
 #define ROWS_AT_ONCE {0, 2, 2}
+#define LEVEL_OFFSET 0
 #define INLINE static inline __attribute__((always_inline))
 
 typedef float vec;
@@ -51,4 +52,4 @@ INLINE vec from_integers(vec bits) {
 
 #include "kernels.h"
 
-const edge_isa edge_isa_reference = DESCRIBE_ISA("reference", false);
+const edge_isa edge_isa_reference = DESCRIBE_ISA("reference", false, NULL);

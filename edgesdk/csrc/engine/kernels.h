@@ -47,6 +47,6 @@ typedef struct {
 #include "window.h"
 #include "winograd.h"
 
-#define DESCRIBE_ISA(name, has_dot_product) \
-    {name, has_dot_product, LANES, MOST_VECTORS, ROWS_AT_ONCE, \
+#define DESCRIBE_ISA(name, has_dot_product, narrow) \
+    {name, has_dot_product, narrow, LANES, MOST_VECTORS, LEVEL_OFFSET, ROWS_AT_ONCE, \
      {widen, map, reduce, softmax, slide_window, convolve, winograd, convolve_pixels}}

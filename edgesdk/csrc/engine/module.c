@@ -1,7 +1,6 @@
 /* edgesdk._engine: the native back end's kernels and threads. _engine.pyi has the signatures. */
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
-#include <cpuid.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -16,25 +15,20 @@ typedef struct {
 
 #define MOST_ISAS 5
 
-static bool has_avx_vnni(void) {
-#if EDGE_BUILDS_AVX_VNNI
-    unsigned a, b, c, d;
-    return __get_cpuid_count(7, 1, &a, &b, &c, &d) && a >> 4 & 1;
-#else
-    return false;
-#endif
-}
-
 /* The reference first and the fastest last. Returns how many. */
 static int supported_isas(const edge_isa *isas[MOST_ISAS]) {
     int count = 0;
     isas[count++] = &edge_isa_reference;
-    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return count;
-    isas[count++] = &edge_isa_avx2;
-    if (has_avx_vnni()) isas[count++] = &edge_isa_avx2_vnni;
-    if (!__builtin_cpu_supports("avx512bw") || !__builtin_cpu_supports("avx512vl")) return count;
-    isas[count++] = &edge_isa_avx512;
-    if (__builtin_cpu_supports("avx512vnni")) isas[count++] = &edge_isa_avx512_vnni;
+#ifdef EDGE_X86
+    const edge_features has = edge_processor();
+    if (has.avx2) isas[count++] = &edge_isa_avx2;
+    if (has.avx_vnni && EDGE_BUILDS_AVX_VNNI) isas[count++] = &edge_isa_avx2_vnni;
+    if (has.avx512) isas[count++] = &edge_isa_avx512;
+    if (has.avx512_vnni) isas[count++] = &edge_isa_avx512_vnni;
+#else
+    isas[count++] = &edge_isa_neon;
+    if (edge_has_dot_product()) isas[count++] = &edge_isa_neon_dot;
+#endif
     return count;
 }
 
@@ -43,7 +37,7 @@ static PyObject *list_isas(PyObject *self, PyObject *unused) {
     int count = supported_isas(isas);
     PyObject *list = PyList_New(count);
     for (int i = 0; list && i < count; i++) {
-        PyObject *item = Py_BuildValue("sii", isas[i]->name, isas[i]->lanes, isas[i]->most_vectors);
+        PyObject *item = Py_BuildValue("siii", isas[i]->name, isas[i]->lanes, isas[i]->most_vectors, isas[i]->level_offset);
         if (!item || PyList_SetItem(list, i, item) < 0) Py_CLEAR(list);
     }
     return list;

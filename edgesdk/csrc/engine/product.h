@@ -31,7 +31,8 @@ INLINE void multiply_as(product *given, int64_t times, const int count, const in
         vec sums[MOST_ROWS][MOST_VECTORS];
         const float *weights = given->weights;
         UNROLL for (int row = 0; row < count; row++)
-            UNROLL for (int v = 0; v < vectors; v++) sums[row][v] = splat(0);
+            UNROLL for (int v = 0; v < vectors; v++) 
+                sums[row][v] = kind == OF_FLOATS ? splat(0) : load(weights + depth * weights_stride + v * LANES);
         for (int64_t k = 0; k < depth; k++, weights += weights_stride) {
             const float *inputs = rows + (has_taps ? taps[k] : k);
             vec panel[MOST_VECTORS];

@@ -42,7 +42,7 @@ static bool split_convolution(edge_step *step, const edge_isa *isa, int threads)
     cut_spans(step, weights[PANELS], 1);
     cut_blocks(step, edge_pixels(&is->out), most, rows, step->spans_first && step->spans % threads == 0 ? 1 : threads);
     step->scratch_floats = (size_t)(rows * edge_spaced(1, weights[DEPTH]));
-    bool is_pointwise = weights[DEPTH] == is->in.shape[CHANNELS] && is->in.strides[CHANNELS] == 1;
+    bool is_pointwise = edge_depth(is) == is->in.shape[CHANNELS] && is->in.strides[CHANNELS] == 1;
     return is_pointwise || list_taps(step);
 }
 

@@ -6,10 +6,14 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "../processor.h"
+
 #define EDGE_AXES 5
 #define EDGE_MAX_THREADS 64
 #if __GNUC__ >= 11 || __clang_major__ >= 12
 #define EDGE_BUILDS_AVX_VNNI 1
+#else
+#define EDGE_BUILDS_AVX_VNNI 0
 #endif
 
 enum { EDGE_WIDEN, EDGE_MAP, EDGE_REDUCE, EDGE_SOFTMAX, EDGE_WINDOW, EDGE_CONVOLVE, EDGE_WINOGRAD, EDGE_STEM };
@@ -64,19 +68,24 @@ typedef void edge_task(const edge_step *step, int64_t block, int64_t span, float
 struct edge_isa {
     const char *name;
     bool has_dot_product; /* one instruction multiplies four bytes and adds them to a sum */
+    const edge_isa *narrow; /* for eight channels, which would fill half of a vector and mask every access */
     int lanes, most_vectors;
+    int level_offset; /* subtracted from each level as it is stored, where products take signed bytes */
     int rows_at_once[6]; /* in a matrix product, by the vectors in a panel */
     edge_task *tasks[EDGE_KINDS];
 };
 
 extern const edge_isa edge_isa_reference, edge_isa_avx2, edge_isa_avx2_vnni, edge_isa_avx512, edge_isa_avx512_vnni;
+extern const edge_isa edge_isa_neon, edge_isa_neon_dot;
 
 static inline int64_t edge_channels(const edge_view *map) { return map->shape[CHANNELS] * (map->is_packed ? 4 : 1); }
 
-/* Eight channels would leave half of each AVX-512 vector empty, and make every access a masked one. */
+/* A panel for a packed input ends in one more row, of the integers from which its sums start. */
+static inline int64_t edge_depth(const edge_record *is) { return is->operand.shape[DEPTH] - (is->in.is_packed != 0); }
+
 static inline const edge_isa *edge_isa_for(const edge_record *is, const edge_isa *isa) {
     bool is_narrow = is->kind >= EDGE_CONVOLVE ? is->operand.shape[PANEL] == 8 : edge_channels(&is->out) <= 8;
-    return is_narrow && is->kind != EDGE_REDUCE && isa->lanes == 16 ? &edge_isa_avx2 : isa;
+    return is_narrow && is->kind != EDGE_REDUCE && isa->narrow ? isa->narrow : isa;
 }
 
 /* Winograd's method gives a tile of 4x4 outputs from 36 matrices of weights. */

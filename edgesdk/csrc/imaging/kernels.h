@@ -6,11 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#if defined(__x86_64__) || defined(_M_X64)
-#define EDGE_X86 1
-#elif defined(__aarch64__) || defined(_M_ARM64)
-#define EDGE_ARM 1
-#endif
+#include "../processor.h"
 
 /* Fixed point as in OpenCV's 8-bit INTER_LINEAR, so that a model sees the pixels it was validated on. */
 #define EDGE_WEIGHT_ONE 2048

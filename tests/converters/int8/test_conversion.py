@@ -172,6 +172,7 @@ def test_a_target_that_fails_its_gate_runs_in_float_and_the_other_in_int8(data, 
     for backend in ("auto", "openvino"):
         with Detector(tmp_path / "m.edge", backend=backend, device="CPU") as cpu:
             assert cpu.precision == ("fp32" if spoiled == "CPUs" else "int8")
+    run_cli("export", tmp_path / "m.edge", "--to", "openvino", "-o", tmp_path / "m.xml")
 
 
 @pytest.mark.slow
