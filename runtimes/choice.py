@@ -78,8 +78,12 @@ class CpuChoice:
                 if graph is None or graph != (first or graph):
                     continue
                 executable = opened.enter_context(contextlib.closing(runtime.load(self._bundle, graph.name, precision)))
-            except (BackendError, InferenceError, SelfCheckError):
-                continue  # the detector reports it, if it comes to this back end
+            except (InferenceError, SelfCheckError):
+                if first is None:
+                    return  # so that each start comes to this back end, and reports the fault
+                continue
+            except BackendError:
+                continue
             first = graph
             yield name, opened.enter_context(executable.slot())  # it still holds the probe
 

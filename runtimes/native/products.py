@@ -7,7 +7,14 @@ import numpy as np
 from edgesdk.errors import UnsupportedGraphError
 from edgesdk.runtimes.native.program import FLOAT_BYTES, InstructionSet, round_up
 from edgesdk.runtimes.native.steps import Ending, Kind, Map, Steps, Window
-from edgesdk.runtimes.native.weights import byte_panels, direct_panels, panel_width, suits_winograd, winograd_panels
+from edgesdk.runtimes.native.weights import (
+    byte_panels,
+    direct_panels,
+    panel_width,
+    suits_pairs,
+    suits_winograd,
+    winograd_panels,
+)
 from edgesdk.system.arrays import Array, Floats
 
 # Each group or matrix is a step of its own. Many small ones would leave the threads waiting for one another.
@@ -28,16 +35,20 @@ def convolve(
         raise UnsupportedGraphError(f"it has over {_MOST_PARTS} groups and is not depthwise")
     stride = window.stride[0]
     is_plain = (*window.kernel, *window.dilation, window.stride[1]) == (3, 3, 1, 1, stride) and stride <= 2
+    is_pointwise = window.is_pointwise and source.view.shape[2:] == out.view.shape[2:]
     for group in range(groups):
         written, read = slice(group * outputs, (group + 1) * outputs), slice(group * inputs, (group + 1) * inputs)
+        in_pairs = False
         if source.packed:
             kind, panels = Kind.CONVOLVE, byte_panels(weights[written], int(source.packed.zero.item()), isa)
         elif is_plain and suits_winograd(weights[written], stride, out.view.shape):
-            kind, panels = Kind.WINOGRAD, winograd_panels(weights[written], stride, isa)
+            in_pairs = stride == 2 and suits_pairs(inputs, outputs, isa)
+            kind, panels = Kind.WINOGRAD, winograd_panels(weights[written], stride, isa, in_pairs)
         else:
-            kind, panels = Kind.CONVOLVE, direct_panels(weights[written], isa)
+            in_pairs = is_pointwise and suits_pairs(inputs, outputs, isa)
+            kind, panels = Kind.CONVOLVE, direct_panels(weights[written], isa, in_pairs)
         own = steps.memory.constant(panels)
-        steps.slide(kind, out.part(written), source.part(read), own, window, ending.part(written))
+        steps.slide(kind, out.part(written), source.part(read), own, window, ending.part(written), in_pairs)
 
 
 def multiply_matrices(steps: Steps, left: Floats, right: Floats, isa: InstructionSet) -> Floats:

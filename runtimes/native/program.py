@@ -26,6 +26,8 @@ class InstructionSet(NamedTuple):
     """In a panel: the output channels that a convolution computes at once."""
     level_offset: int
     """What it subtracts from a level to store it in a byte."""
+    pairs_products: int
+    """Not 0 if wide FP32 layers gain from `csrc/engine/pairs.h`."""
 
 
 class Layout(msgspec.Struct, frozen=True):

@@ -197,5 +197,5 @@ def _chosen_isa() -> InstructionSet:
             raise OptionError(f"{ISA_VARIABLE} is {wanted!r}, but this processor runs {', '.join(isas)}.")
         return isas[wanted]
     if len(isas) == 1:
-        raise BackendError("The native back end needs a processor with AVX2 and FMA.")
+        raise BackendError("On x86-64, the native back end needs a processor with AVX2 and FMA.")
     return list(isas.values())[-1]

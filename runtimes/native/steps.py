@@ -26,7 +26,7 @@ _VIEWS = ("out", "in", "operand", "bias", "addend")
 _VIEW = [("space", "i8"), ("offset", "i8"), ("shape", "i8", _AXES), ("strides", "i8", _AXES)]
 RECORD = np.dtype(
     [(name, "i8") for name in ("kind", "operation", "activation", "adds_before_activation")]
-    + [(name, "i8") for name in ("rounds_before_addend", "rounds", "zero_level")]
+    + [(name, "i8") for name in ("rounds_before_addend", "rounds", "zero_level", "in_pairs")]
     + [("scalar", "f8")]
     + [(name, "i8", 2) for name in ("kernel", "stride", "dilation", "pad")]
     + [(name, [*_VIEW, ("is_packed", "i8"), ("data", "i8")]) for name in _VIEWS]
@@ -59,6 +59,10 @@ class Window(NamedTuple):
     stride: Sequence[int] = (1, 1)
     dilation: Sequence[int] = (1, 1)
     pad: Sequence[int] = (0, 0)
+
+    @property
+    def is_pointwise(self) -> bool:
+        return (*self.kernel, *self.stride, *self.pad) == (1, 1, 1, 1, 0, 0)
 
 
 class Rounding(NamedTuple):
@@ -185,18 +189,31 @@ class Steps:
         self._add(Kind.SOFTMAX, [out.transpose(order), source.transpose(order)])
         return out
 
-    def slide(self, kind: Kind, out: Map, source: Map, weights: Floats | None, window: Window, ending: Ending) -> None:
+    def slide(
+        self,
+        kind: Kind,
+        out: Map,
+        source: Map,
+        weights: Floats | None,
+        window: Window,
+        ending: Ending,
+        in_pairs: bool = False,
+    ) -> None:
         """A convolution, or without weights a max pool. `out` is channels last, with its pixels evenly spaced."""
         read, written = source.view, out.view
-        if kind in (Kind.WINDOW, Kind.WINOGRAD) or source.packed:
+        if kind in (Kind.WINDOW, Kind.WINOGRAD) or source.packed or in_pairs:
             read = self._channels_last(read)
         added = ending.addend and self._channels_last(ending.addend.view)
-        is_pointwise = (*window.kernel, *window.stride, *window.pad) == (1, 1, 1, 1, 0, 0)
-        if kind == Kind.CONVOLVE and is_pointwise and is_channels_last(read) and read.shape[2:] == written.shape[2:]:
+        if (
+            kind == Kind.CONVOLVE
+            and window.is_pointwise
+            and is_channels_last(read)
+            and read.shape[2:] == written.shape[2:]
+        ):
             written, read, added = _one_row(written), _one_row(read), None if added is None else _one_row(added)
         views = [
             Map(_evenly_strided(written), out.packed),
-            Map(read.transpose(CHANNELS_LAST), source.packed),
+            Map(_evenly_strided(read) if in_pairs else read.transpose(CHANNELS_LAST), source.packed),
             weights,
             self.memory.constant(ending.table(out.channels)),
             None if added is None else Map(_evenly_strided(added), ending.addend and ending.addend.packed),
@@ -209,6 +226,7 @@ class Steps:
             scalar=ending.activation.parameter,
             adds_before_activation=ending.adds_before_activation,
             rounds_before_addend=bool(ending.rounding_before_addend),
+            in_pairs=in_pairs,
             rounds=bool(ending.rounding),
             zero_level=source.packed.zero.item() if source.packed else 0,
             **window._asdict(),

@@ -10,6 +10,7 @@ from edgesdk.system.arrays import Array, Floats
 TILE = 4
 # A panel this narrow runs on the AVX2 kernels, whatever the instruction set.
 _NARROW = 8
+_LEAST_PAIRED_CHANNELS = 128
 # The finite points of csrc/engine/winograd.h, in its order.
 _POINTS = (0.625, -0.625, 1.5, -1.5)
 
@@ -22,9 +23,9 @@ def panel_width(channels: int, isa: InstructionSet, may_be_narrow: bool = True) 
     return min(widths, key=lambda width: round_up(channels, width) * (1 + 0.25 * isa.lanes / width))
 
 
-def direct_panels(weights: Floats, isa: InstructionSet) -> Floats:
+def direct_panels(weights: Floats, isa: InstructionSet, in_pairs: bool) -> Floats:
     """`weights` are output channels x input channels x rows x columns."""
-    return _panels(weights.transpose(2, 3, 1, 0).reshape(1, -1, len(weights)), isa)
+    return _float_panels(weights.transpose(2, 3, 1, 0).reshape(1, -1, len(weights)), isa, in_pairs)
 
 
 def byte_panels(levels: Array, zero: int, isa: InstructionSet) -> Floats:
@@ -34,21 +35,23 @@ def byte_panels(levels: Array, zero: int, isa: InstructionSet) -> Floats:
     """
     words = np.ascontiguousarray(levels.transpose(0, 2, 3, 1), np.int8).reshape(len(levels), -1).view(np.int32)
     starts = ((isa.level_offset - zero) * levels.sum(axis=(1, 2, 3))).astype(np.int32)
-    return _panels(np.vstack([words.T, starts])[None], isa, may_be_narrow=False).view(np.float32)
+    return _panels(np.vstack([words.T, starts])[None], panel_width(len(levels), isa, may_be_narrow=False)).view(
+        np.float32
+    )
 
 
 def stem_panels(weights: Floats, isa: InstructionSet) -> Floats:
     """Plane by plane, and then their sum, for grey rows."""
     planes = np.concatenate([weights, weights.sum(axis=1, keepdims=True)], axis=1)
-    return _panels(planes.reshape(len(weights), -1).T[None], isa)
+    return _panels(planes.reshape(len(weights), -1).T[None], panel_width(len(weights), isa))
 
 
-def winograd_panels(weights: Floats, stride: int, isa: InstructionSet) -> Floats:
+def winograd_panels(weights: Floats, stride: int, isa: InstructionSet, in_pairs: bool) -> Floats:
     transform = _transform(stride)
     phases = [transform] if stride == 1 else [transform[:5], transform[5:]]
     both_ways = np.concatenate([np.kron(down, across) for down in phases for across in phases])
     taps = weights.transpose(2, 3, 1, 0).reshape(9, -1).astype(np.float64)
-    return _panels((both_ways @ taps).astype(np.float32).reshape(36, -1, len(weights)), isa)
+    return _float_panels((both_ways @ taps).astype(np.float32).reshape(36, -1, len(weights)), isa, in_pairs)
 
 
 def suits_winograd(weights: Floats, stride: int, out_shape: tuple[int, ...]) -> bool:
@@ -57,6 +60,11 @@ def suits_winograd(weights: Floats, stride: int, out_shape: tuple[int, ...]) -> 
     tiles = batch * math.ceil(rows / TILE) * math.ceil(columns / TILE)
     is_well_covered = 1.5 * rows * columns * batch >= tiles * TILE**2
     return tiles >= 12 and is_well_covered and weights.shape[1] >= (8 if stride == 1 else 32)
+
+
+def suits_pairs(inputs: int, outputs: int, isa: InstructionSet) -> bool:
+    """It saves products, but scales every input first. Only wide layers make up for that."""
+    return bool(isa.pairs_products) and min(inputs, outputs) >= _LEAST_PAIRED_CHANNELS
 
 
 def _transform(stride: int) -> np.ndarray[tuple[int, ...], np.dtype[np.float64]]:
@@ -71,8 +79,16 @@ def _transform(stride: int) -> np.ndarray[tuple[int, ...], np.dtype[np.float64]]
     return np.array([*rows[:4], at_infinity, rows[4] if stride == 1 else middle_weight], np.float64)
 
 
-def _panels(matrices: Array, isa: InstructionSet, may_be_narrow: bool = True) -> Floats:
+def _float_panels(matrices: Floats, isa: InstructionSet, in_pairs: bool) -> Floats:
+    if not in_pairs:
+        return _panels(matrices, panel_width(matrices.shape[2], isa))
+    scales = np.sqrt(np.square(matrices).mean(axis=1, keepdims=True))
+    scaled, paired = matrices / np.where(scales, scales, 1), matrices.shape[1] // 3 * 3
+    own_terms = -(scaled[:, 0:paired:3] * scaled[:, 1:paired:3]).sum(axis=1, keepdims=True, dtype=np.float64)
+    return _panels(np.concatenate([scaled, own_terms, scales], axis=1, dtype=np.float32), 2 * isa.lanes)
+
+
+def _panels(matrices: Array, width: int) -> Floats:
     positions, depth, channels = matrices.shape
-    width = panel_width(channels, isa, may_be_narrow)
     padded = np.pad(matrices, ((0, 0), (0, 0), (0, -channels % width)))
     return padded.reshape(positions, depth, -1, width).transpose(2, 0, 1, 3)

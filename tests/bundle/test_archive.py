@@ -71,7 +71,7 @@ def test_each_weight_is_stored_once_and_checked_on_load(tmp_path):
     graphs = [len(content) for name, content in bundle.files.items() if name.endswith(".onnx")]
     with zipfile.ZipFile(path) as archive:
         weights = [member for member in archive.infolist() if member.filename.startswith("weights/")]
-    assert 0.8 * max(graphs) < sum(member.file_size for member in weights) < 1.1 * max(graphs) < 0.8 * sum(graphs)
+    assert 0.7 * max(graphs) < sum(member.file_size for member in weights) < max(graphs) < 0.7 * sum(graphs)
     with pytest.raises(BundleError, match=r"weights/.* does not match"):
         read_bundle(
             rezipped(tmp_path / "altered.edge", lambda members: members.update({weights[0].filename: b"0"}), path)

@@ -9,6 +9,7 @@ import pytest
 
 from edgesdk import Detector
 from edgesdk.cli import COMMANDS
+from edgesdk.evaluation.doctor import check_backends
 from edgesdk.images import read_image, write_image
 from edgesdk.inference.network import _Graphs
 from tests.support import COLOURS, patch_frame, run_cli
@@ -108,7 +109,7 @@ def test_bench_reports_every_stage(frames):
 
 
 def test_the_cache_is_bounded_and_can_be_cleared(cache, monkeypatch):
-    Detector(COLOURS).close()
+    Detector(COLOURS, backend="openvino").close()
     assert lines(run_cli("cache", "--json"))[0]["entries"] == 1
     assert lines(run_cli("cache", "--clear", "--json"))[0]["entries"] == 0
     monkeypatch.setenv("EDGESDK_CACHE_MB", "0")
@@ -122,7 +123,9 @@ def test_processes_that_start_at_once_agree(frames, cache):
     first, second = (process.communicate(timeout=120)[0] for process in processes)
     assert [process.returncode for process in processes] == [0, 0]
     assert first == second != b""
-    assert len(list(cache.glob("*.compiled"))) == 1
+    assert (
+        len(list(cache.glob("*.compiled"))) == sum(status.usable for status in check_backends().values()) + 1
+    )  # and the choice
 
 
 def test_predicting_on_arrays_imports_nothing_heavy():

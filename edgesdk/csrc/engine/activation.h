@@ -14,6 +14,13 @@ INLINE vec two_to(vec x) {
 
 #define LOG2_E 1.44269504f
 
+/* Good to 2e-5, which is enough ahead of a rounding to 8 bits. */
+INLINE vec rough_silu(vec x) {
+    vec power = x * -LOG2_E, whole = nearest_whole(power), rest = power - whole;
+    vec sum = multiply_add(multiply_add(rest, splat(0.05517168f), splat(0.24261130f)), rest, splat(0.69326100f));
+    return x / (1.0f + times_two_to(multiply_add(sum, rest, splat(0.99992806f)), whole));
+}
+
 /* Abramowitz and Stegun 7.1.26, good to 1.5e-7. */
 INLINE vec error_function(vec x) {
     vec t = 1.0f / add_scaled(splat(1), 0.3275911f, larger(-x, x));

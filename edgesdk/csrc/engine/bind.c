@@ -67,7 +67,14 @@ static const char *check_panels(const edge_record *is, int64_t positions, int64_
     REQUIRE(width % isa->lanes == 0, "its panels of weights are not whole vectors");
     REQUIRE(width <= isa->lanes * isa->most_vectors, "its panels of weights are too wide");
     REQUIRE(weights[PANELS] == edge_ceil_div(edge_channels(&is->out), width), "its weights do not fit its output");
-    REQUIRE(weights[POSITIONS] == positions && weights[DEPTH] == depth, "its weights do not fit its input");
+    REQUIRE(weights[POSITIONS] == positions && edge_depth(is) == depth, "its weights do not fit its input");
+    REQUIRE(is->kind == EDGE_CONVOLVE || !is->in.is_packed, "its input is packed");
+    if (!is->in_pairs) return NULL;
+    REQUIRE(isa->pairs_products && is->kind != EDGE_STEM, "its products cannot go in pairs");
+    REQUIRE(width == 2 * isa->lanes && is->operand.strides[DEPTH] == width, "its panels do not suit pairs");
+    if (is->kind == EDGE_WINOGRAD) return NULL;
+    REQUIRE(is_even(&is->in) && depth == is->in.shape[CHANNELS], "its input does not suit pairs");
+    REQUIRE(edge_pixels(&is->in) == edge_pixels(&is->out), "its input and its output differ in size");
     return NULL;
 }
 
@@ -112,7 +119,7 @@ const char *edge_bind_step(edge_record *is, const edge_space spaces[3], const ed
     case EDGE_WINDOW:
         return check_window(is);
     case EDGE_CONVOLVE:
-        return check_panels(is, 1, is->kernel[0] * is->kernel[1] * in->shape[CHANNELS] + (in->is_packed != 0), isa);
+        return check_panels(is, 1, is->kernel[0] * is->kernel[1] * in->shape[CHANNELS], isa);
     case EDGE_STEM:
         REQUIRE(is_contiguous(in, COLUMNS), "its rows of pixels are not contiguous");
         REQUIRE(in->shape[CHANNELS] <= 4, "its pixels have over four planes");

@@ -31,6 +31,12 @@ INLINE void advance(const edge_record *is, place *at, int64_t pixels) {
 
 TARGET static void convolve(const edge_step *step, int64_t block, int64_t panel, float *scratch) {
     const edge_record *is = &step->is;
+#ifdef PAIRS_PRODUCTS
+    if (is->in_pairs) {
+        convolve_in_pairs(step, block, panel, scratch);
+        return;
+    }
+#endif
     const edge_view *in = &is->in, *weights = &is->operand;
     const int64_t width = weights->shape[PANEL], out_rows = is->out.shape[ROWS], out_columns = is->out.shape[COLUMNS];
     const int64_t last_top = in->shape[ROWS] - 1 - (is->kernel[0] - 1) * is->dilation[0];

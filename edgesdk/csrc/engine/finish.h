@@ -54,7 +54,7 @@ APART void finish(const edge_record *is, const pending *part) {
 /* Asks for the cache lines that `finish` will write. Another core often holds them, which takes long. */
 INLINE void prepare_to_finish(const edge_record *is, int64_t pixel, int64_t count, int64_t channel, int64_t width) {
     const int64_t stride = is->out.strides[COLUMNS];
-    if (is->out.is_packed) channel /= 4, width /= 4;
+    if (is->out.is_packed) return; /* so few lines that asking costs more than it saves */
     for (int64_t i = pixel; i < pixel + count; i++)
         for (int64_t c = channel; c < channel + width; c += 16)
             __builtin_prefetch(beyond(is->out.data, i * stride + c), 1);

@@ -69,6 +69,6 @@ INLINE vec from_integers(vec bits) { return _mm256_cvtepi32_ps((__m256i)bits); }
 
 #include "kernels.h"
 
-const edge_isa edge_isa_avx2 = DESCRIBE_ISA("avx2", false, NULL);
-const edge_isa edge_isa_avx2_vnni = DESCRIBE_ISA("avx2-vnni", true, NULL);
+const edge_isa edge_isa_avx2 = DESCRIBE_ISA("avx2", false, false, NULL);
+const edge_isa edge_isa_avx2_vnni = DESCRIBE_ISA("avx2-vnni", true, false, NULL);
 #endif

@@ -9,6 +9,7 @@
 /* The sums, a row of weights and one input must fit 32 registers. */
 #define ROWS_AT_ONCE {0, 8, 8, 8, 6, 5}
 #define LEVEL_OFFSET 0
+#define PAIRS_PRODUCTS
 #define INLINE TARGET static inline __attribute__((always_inline))
 
 typedef float vec __attribute__((vector_size(64)));
@@ -49,9 +50,12 @@ INLINE vec add_byte_products(vec sum, vec inputs, vec weights, bool by_dot_produ
     return (vec)_mm512_add_epi32((__m512i)sum, _mm512_madd_epi16(pairs, _mm512_set1_epi16(1)));
 }
 INLINE vec from_integers(vec bits) { return _mm512_cvtepi32_ps((__m512i)bits); }
+INLINE float sum_of_lanes(vec value) { return _mm512_reduce_add_ps(value); }
+INLINE float square_root_of_one(float value) { return _mm_cvtss_f32(_mm_sqrt_ss(_mm_set_ss(value))); }
 
 #include "kernels.h"
 
-const edge_isa edge_isa_avx512 = DESCRIBE_ISA("avx512", false, &edge_isa_avx2);
-const edge_isa edge_isa_avx512_vnni = DESCRIBE_ISA("avx512-vnni", true, &edge_isa_avx2);
+const edge_isa edge_isa_avx512 = DESCRIBE_ISA("avx512", false, false, &edge_isa_avx2);
+const edge_isa edge_isa_avx512_vnni = DESCRIBE_ISA("avx512-vnni", true, false, &edge_isa_avx2);
+const edge_isa edge_isa_zen4 = DESCRIBE_ISA("zen4", true, true, &edge_isa_avx2);
 #endif

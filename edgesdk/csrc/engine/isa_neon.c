@@ -59,6 +59,6 @@ INLINE vec from_integers(vec bits) { return vcvtq_f32_s32(vreinterpretq_s32_f32(
 
 #include "kernels.h"
 
-const edge_isa edge_isa_neon = DESCRIBE_ISA("neon", false, NULL);
-const edge_isa edge_isa_neon_dot = DESCRIBE_ISA("neon-dot", true, NULL);
+const edge_isa edge_isa_neon = DESCRIBE_ISA("neon", false, false, NULL);
+const edge_isa edge_isa_neon_dot = DESCRIBE_ISA("neon-dot", true, false, NULL);
 #endif

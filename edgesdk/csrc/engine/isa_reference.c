@@ -52,4 +52,4 @@ INLINE vec from_integers(vec bits) {
 
 #include "kernels.h"
 
-const edge_isa edge_isa_reference = DESCRIBE_ISA("reference", false, NULL);
+const edge_isa edge_isa_reference = DESCRIBE_ISA("reference", false, false, NULL);

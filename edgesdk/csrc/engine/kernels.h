@@ -42,11 +42,14 @@ typedef struct {
 #include "finish.h"
 #include "product.h"
 /* These build on the above. */
+#ifdef PAIRS_PRODUCTS
+#include "pairs.h"
+#endif
 #include "convolution.h"
 #include "stem.h"
 #include "window.h"
 #include "winograd.h"
 
-#define DESCRIBE_ISA(name, has_dot_product, narrow) \
-    {name, has_dot_product, narrow, LANES, MOST_VECTORS, LEVEL_OFFSET, ROWS_AT_ONCE, \
+#define DESCRIBE_ISA(name, has_dot_product, pairs_products, narrow) \
+    {name, has_dot_product, pairs_products, narrow, LANES, MOST_VECTORS, LEVEL_OFFSET, ROWS_AT_ONCE, \
      {widen, map, reduce, softmax, slide_window, convolve, winograd, convolve_pixels}}

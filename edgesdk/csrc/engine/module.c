@@ -13,7 +13,7 @@ typedef struct {
     Py_buffer arena, constants;
 } held_job;
 
-#define MOST_ISAS 5
+#define MOST_ISAS 6
 
 /* The reference first and the fastest last. Returns how many. */
 static int supported_isas(const edge_isa *isas[MOST_ISAS]) {
@@ -25,6 +25,7 @@ static int supported_isas(const edge_isa *isas[MOST_ISAS]) {
     if (has.avx_vnni && EDGE_BUILDS_AVX_VNNI) isas[count++] = &edge_isa_avx2_vnni;
     if (has.avx512) isas[count++] = &edge_isa_avx512;
     if (has.avx512_vnni) isas[count++] = &edge_isa_avx512_vnni;
+    if (has.avx512_vnni && has.is_amd) isas[count++] = &edge_isa_zen4;
 #else
     isas[count++] = &edge_isa_neon;
     if (edge_has_dot_product()) isas[count++] = &edge_isa_neon_dot;
@@ -37,7 +38,9 @@ static PyObject *list_isas(PyObject *self, PyObject *unused) {
     int count = supported_isas(isas);
     PyObject *list = PyList_New(count);
     for (int i = 0; list && i < count; i++) {
-        PyObject *item = Py_BuildValue("siii", isas[i]->name, isas[i]->lanes, isas[i]->most_vectors, isas[i]->level_offset);
+        const edge_isa *isa = isas[i];
+        PyObject *item =
+            Py_BuildValue("siiii", isa->name, isa->lanes, isa->most_vectors, isa->level_offset, isa->pairs_products);
         if (!item || PyList_SetItem(list, i, item) < 0) Py_CLEAR(list);
     }
     return list;

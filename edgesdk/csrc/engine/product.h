@@ -37,7 +37,7 @@ INLINE void multiply_as(product *given, int64_t times, const int count, const in
             const float *inputs = rows + (has_taps ? taps[k] : k);
             vec panel[MOST_VECTORS];
             UNROLL for (int v = 0; v < vectors; v++) panel[v] = load(weights + v * LANES);
-            if (vectors > 1) { /* with one, the load units are busy enough */
+            if (vectors > 1 && kind == OF_FLOATS) { /* otherwise the load units are busy enough */
                 __builtin_prefetch(fetch, 0, 2);
                 if (vectors > 2) __builtin_prefetch(beyond(fetch, 16), 0, 2);
                 fetch = beyond(fetch, fetch_step);

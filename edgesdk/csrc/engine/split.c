@@ -6,6 +6,7 @@
 #define FLOATS_PER_TASK 8192
 #define PRODUCTS_PER_TASK (1 << 19)
 #define TILES_PER_TASK 32
+#define PAIRED_PIXELS_PER_TASK 64
 #define SMALL_LAYER_WEIGHTS 1024
 
 /* Blocks of about `most`, as many for one thread as for another. Where they are many, each is whole `units`. */
@@ -31,6 +32,17 @@ static bool list_taps(edge_step *step) {
                 *tap++ = (int32_t)(y * is->dilation[0] * in->strides[ROWS] +
                                    x * is->dilation[1] * in->strides[COLUMNS] + channel * in->strides[CHANNELS]);
     return true;
+}
+
+static void split_pairs(edge_step *step, int threads) {
+    const edge_record *is = &step->is;
+    const int64_t *weights = is->operand.shape, pixels = edge_pixels(&is->out);
+    /* With few pixels, threads share out the weights instead, and each scales every pixel. */
+    int64_t spans = edge_min(edge_ceil_div(threads * PAIRED_PIXELS_PER_TASK, pixels), edge_min(threads, weights[PANELS]));
+    cut_spans(step, weights[PANELS], edge_ceil_div(weights[PANELS], spans));
+    cut_blocks(step, pixels, PAIRED_PIXELS_PER_TASK, 8, edge_ceil_div(threads, step->spans));
+    step->spans_first = true;
+    step->scratch_floats = (size_t)(step->block * (edge_spaced(1, weights[DEPTH]) + weights[PANEL]));
 }
 
 static bool split_convolution(edge_step *step, const edge_isa *isa, int threads) {
@@ -61,7 +73,7 @@ static bool split_stem(edge_step *step, int threads) {
 static void split_winograd(edge_step *step, const edge_isa *isa, int threads) {
     const edge_record *is = &step->is;
     const int64_t *weights = is->operand.shape, rows = isa->rows_at_once[weights[PANEL] / isa->lanes];
-    const int64_t tiles = edge_tiles(&is->out), depth = edge_ceil_div(weights[DEPTH], isa->lanes) * isa->lanes;
+    const int64_t tiles = edge_tiles(&is->out), depth = edge_tile_row(is, isa->lanes);
     /* Each block reads all the weights. Many tiles make up for that, and few keep small layers in the first cache. */
     bool is_small = weights[DEPTH] * edge_channels(&is->out) <= SMALL_LAYER_WEIGHTS;
     /* With few tiles, threads share out the weights instead, and each transforms every tile. */
@@ -103,7 +115,10 @@ bool edge_split_step(edge_step *step, const edge_isa *isa, int threads) {
                    threads);
         break;
     case EDGE_CONVOLVE:
-        if (!split_convolution(step, isa, threads)) return false;
+        if (step->is.in_pairs)
+            split_pairs(step, threads);
+        else if (!split_convolution(step, isa, threads))
+            return false;
         break;
     case EDGE_STEM:
         if (!split_stem(step, threads)) return false;

@@ -43,6 +43,7 @@ typedef struct {
 typedef struct {
     int64_t kind, operation, activation, adds_before_activation;
     int64_t rounds_before_addend, rounds, zero_level; /* the last is what a packed input is padded with */
+    int64_t in_pairs; /* see pairs.h */
     double scalar; /* the parameter of an activation, or the factor of a sum */
     int64_t kernel[2], stride[2], dilation[2], pad[2];
     edge_view out, in, operand, bias, addend;
@@ -68,6 +69,7 @@ typedef void edge_task(const edge_step *step, int64_t block, int64_t span, float
 struct edge_isa {
     const char *name;
     bool has_dot_product; /* one instruction multiplies four bytes and adds them to a sum */
+    bool pairs_products;  /* see pairs.h */
     const edge_isa *narrow; /* for eight channels, which would fill half of a vector and mask every access */
     int lanes, most_vectors;
     int level_offset; /* subtracted from each level as it is stored, where products take signed bytes */
@@ -76,12 +78,17 @@ struct edge_isa {
 };
 
 extern const edge_isa edge_isa_reference, edge_isa_avx2, edge_isa_avx2_vnni, edge_isa_avx512, edge_isa_avx512_vnni;
-extern const edge_isa edge_isa_neon, edge_isa_neon_dot;
+extern const edge_isa edge_isa_zen4, edge_isa_neon, edge_isa_neon_dot;
 
 static inline int64_t edge_channels(const edge_view *map) { return map->shape[CHANNELS] * (map->is_packed ? 4 : 1); }
 
 /* A panel for a packed input ends in one more row, of the integers from which its sums start. */
-static inline int64_t edge_depth(const edge_record *is) { return is->operand.shape[DEPTH] - (is->in.is_packed != 0); }
+static inline int64_t edge_last_rows(const edge_record *is) { return is->in_pairs ? 2 : is->in.is_packed != 0; }
+static inline int64_t edge_depth(const edge_record *is) { return is->operand.shape[DEPTH] - edge_last_rows(is); }
+/* The floats of scratch for one row of Winograd's inputs. */
+static inline int64_t edge_tile_row(const edge_record *is, int64_t lanes) {
+    return (is->operand.shape[DEPTH] + lanes - 1) / lanes * lanes;
+}
 
 static inline const edge_isa *edge_isa_for(const edge_record *is, const edge_isa *isa) {
     bool is_narrow = is->kind >= EDGE_CONVOLVE ? is->operand.shape[PANEL] == 8 : edge_channels(&is->out) <= 8;

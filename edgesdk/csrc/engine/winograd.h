@@ -146,7 +146,7 @@ INLINE void run_phase(const edge_step *step, int64_t block, int64_t span, float 
                       const int first_matrix) {
     const edge_record *is = &step->is;
     const edge_view *weights = &is->operand;
-    const int64_t width = weights->shape[PANEL], depth = edge_ceil_div(weights->shape[DEPTH], LANES) * LANES;
+    const int64_t width = weights->shape[PANEL], depth = edge_tile_row(is, LANES);
     const int64_t count = edge_min(step->block, edge_tiles(&is->out) - block * step->block);
     const int64_t rows = count * rows_per_tile(of), tile_floats = EDGE_TILE * EDGE_TILE * width;
     const bool is_first = first_matrix == 0, is_last = first_matrix + matrices_of(of) == EDGE_MATRICES;
@@ -159,8 +159,18 @@ INLINE void run_phase(const edge_step *step, int64_t block, int64_t span, float 
     for (int64_t t = 0; t < count; t++, next_tile(&is->out, &at), own.data += rows_per_tile(of) * depth)
         spread_tile(is, at, own, of);
 
-    const grouping groups = group_rows(rows, width, OF_FLOATS);
-    product group = {.row_stride = depth, .depth = weights->shape[DEPTH], .weights_stride = weights->strides[DEPTH],
+    grouping groups = group_rows(rows, width, OF_FLOATS);
+#ifdef PAIRS_PRODUCTS
+    if (is->in_pairs) {
+        groups = group_paired_rows(rows);
+        for (int matrix = 0; matrix < matrices_of(of); matrix++)
+            for (int64_t i = 0; i < rows; i++) {
+                float *row = inputs.data + matrix * inputs.matrix_stride + i * depth;
+                scale_row(row, row, edge_depth(is));
+            }
+    }
+#endif
+    product group = {.row_stride = depth, .depth = edge_depth(is), .weights_stride = weights->strides[DEPTH],
                      .fetch_step = edge_ceil_div(width, groups.groups)};
     for (int64_t i = 0, panel = span * step->span; i < step->span && panel < weights->shape[PANELS]; i++, panel++) {
         for (int matrix = 0; matrix < matrices_of(of); matrix++) {

@@ -1,13 +1,11 @@
 """Converting an nn.Module."""
 
-import io
-import zipfile
-
 import numpy as np
 import pytest
 
 import edgesdk
 from edgesdk import ConversionError, OptionError, VerificationError
+from edgesdk.bundle import read_bundle
 from edgesdk.evaluation.doctor import check_backends
 
 torch = pytest.importorskip("torch")
@@ -76,7 +74,7 @@ def test_the_same_inputs_give_the_same_bytes_and_no_paths(tmp_path):
     content = (tmp_path / "first.edge").read_bytes()
     assert content == (tmp_path / "second.edge").read_bytes()
     assert not any(word in content for word in (tmp_path.name.encode(), b"strip0", b"test_modules"))
-    graph = onnx.load_from_string(zipfile.ZipFile(io.BytesIO(content)).read("graphs/detector.fp32.onnx"))
+    graph = onnx.load_from_string(read_bundle(tmp_path / "first.edge").files["graphs/detector.fp32.onnx"])
     assert [entry.version for entry in graph.opset_import] == [17]
     assert "Sigmoid" not in {node.op_type for node in graph.graph.node}
 

@@ -29,7 +29,7 @@ ACTIVATIONS = (
     "Tanh",
     "HardSigmoid",
 )
-FLOAT_ISAS = [name for name in ISAS if "vnni" not in name]
+FLOAT_ISAS = [name for name in ISAS if not name.endswith(("vnni", "dot"))]
 
 
 class Builder:

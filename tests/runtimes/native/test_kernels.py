@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import assume, given
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from edgesdk.runtimes.native.steps import RECORD, Kind
@@ -73,6 +73,24 @@ def test_winograd(batch, size, stride_and_inputs, outputs, pads, ending, threads
     model = ended(graph, lambda: graph.conv(graph.input, outputs, (3, 3), strides=[stride] * 2, pads=pads), ending)
     assert Kind.WINOGRAD in kinds(model, graph.tensor)
     check_bit_for_bit(model, graph.tensor, threads)
+
+
+@pytest.mark.skipif("zen4" not in ISAS, reason="needs an AMD processor with AVX-512")
+@settings(max_examples=25)
+@given(st.booleans(), pairs(16, 19), pairs(128, 165), st.sampled_from([1e-12, 1e-3, 1, 1e4, 1e12]), thread_counts)
+def test_products_in_pairs_are_accurate_for_inputs_and_weights_of_any_size(strides, size, channels, gain, threads):
+    graph = Builder((1, channels[0], *(np.array(size) * (1 + strides)).tolist()))
+    graph.tensor = np.abs(graph.tensor) * np.float32(gain)
+    graph.tensor[..., :9, :9] = 0
+    weights = graph.random.normal(size=(channels[1], channels[0], *[1 + 2 * strides] * 2))
+    weights *= np.logspace(-4, 2, len(weights))[:, None, None, None]
+    weights[5] = 0
+    model = graph.model(graph.add("Conv", graph.input, weights, strides=[1 + strides] * 2, pads=[int(strides)] * 4))
+    with compiled(model, graph.tensor, "zen4") as network:
+        assert np.frombuffer(network.program.layout.steps, RECORD)["in_pairs"].any()
+    (expected,), (actual,) = (run_native(model, graph.tensor, isa, threads).values() for isa in ("avx512", "zen4"))
+    assert (np.abs(actual - expected) <= 2e-5 * np.abs(expected).max(axis=(2, 3), keepdims=True)).all()
+    np.testing.assert_equal([*run_native(model, graph.tensor, "zen4", 1).values()], [actual])
 
 
 @given(

@@ -28,7 +28,8 @@ def program_of_every_kind(isa):
     pooled = graph.add("MaxPool", packed, kernel_shape=[3, 3], pads=[1] * 4)
     inner = rounded(graph, graph.activate(conv(graph, pooled, 12, (3, 3)), "SiLU"))
     integer = conv(graph, rounded(graph, graph.add("Add", inner, packed)), 5)
-    with compiled(graph.model(mixed, means, integer, graph.conv(stem, 20, (3, 3))), graph.tensor, isa) as network:
+    wide = graph.conv(graph.conv(small, 128), 130)
+    with compiled(graph.model(mixed, means, integer, wide, graph.conv(stem, 20, (3, 3))), graph.tensor, isa) as network:
         assert set(np.frombuffer(network.program.layout.steps, RECORD)["kind"]) == set(Kind)
         return network.program
 
