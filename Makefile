@@ -2,13 +2,14 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 DEMO := .venv-demo
-BUILD_INPUTS := setup.cfg setup.py $(wildcard edgesdk/csrc/*/*.[ch])
+TOOLS := .venv-tools
+BUILD_INPUTS := setup.cfg setup.py $(wildcard edgesdk/csrc/*.h edgesdk/csrc/*/*.[ch])
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 # Versions that cannot share an environment get a folder each. Where one has no wheel, its tests skip.
 install_apart = test -d $(VENV)/$(1) || $(BIN)/pip install --quiet --no-deps --target $(VENV)/$(1) $(2)
 
-.PHONY: demo install test test-full lint bench
+.PHONY: demo install test test-full lint bench wheels
 
 demo: $(DEMO)/installed
 	$(DEMO)/bin/edgesdk convert edgesdk/demo/steel.onnx --frame 640x320 -o build/demo/steel.edge
@@ -52,3 +53,8 @@ lint: install
 bench: install
 	$(BIN)/pip install --quiet --no-deps --requirement benchmarks/requirements.txt
 	$(BIN)/python -m benchmarks.peers
+
+wheels:
+	test -x $(TOOLS)/bin/python || $(PYTHON) -m venv $(TOOLS)
+	$(TOOLS)/bin/pip install --quiet --requirement tools/requirements.txt
+	$(TOOLS)/bin/python -m tools.wheels

@@ -1,5 +1,6 @@
 """The back ends, each imported on first use."""
 
+import sys
 import importlib
 import importlib.util
 import logging
@@ -36,7 +37,10 @@ def open_runtime(backend: str = "auto", device: str | int | None = None, threads
     try:
         runtime: Runtime = getattr(importlib.import_module(module), name)(device, threads)
     except ImportError as error:
-        raise BackendError(f"{backend} is not installed ({error}). Run: pip install {backend}") from error
+        if getattr(sys, "frozen", False):
+            raise BackendError(f"This application was built without {backend} ({error}).") from error
+        advice = "Install edgesdk again." if backend == "native" else f"Run: pip install {backend}"
+        raise BackendError(f"{backend} is not installed ({error}). {advice}") from error
     return runtime
 
 

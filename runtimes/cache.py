@@ -44,7 +44,14 @@ def cached_files() -> list[Path]:
 
 def clear_cache() -> None:
     for path in cached_files():
+        _remove(path)
+
+
+def _remove(path: Path) -> None:
+    try:
         path.unlink(missing_ok=True)
+    except PermissionError as error:  # on Windows, also while another process reads it
+        logger.warning("The cache entry %s stays: %s.", path, error.strerror)
 
 
 class CacheEntry:
@@ -104,4 +111,4 @@ def _drop_least_recently_used() -> None:
     for path in sorted(cached_files(), key=lambda path: path.stat().st_mtime, reverse=True):
         room -= path.stat().st_size
         if room < 0:
-            path.unlink(missing_ok=True)
+            _remove(path)

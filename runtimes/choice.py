@@ -1,5 +1,6 @@
 """Which CPU back end is the fastest for a bundle on this machine. It is timed once, and remembered in the cache."""
 
+import sys
 import contextlib
 import importlib.util
 import logging
@@ -32,7 +33,7 @@ class CpuChoice:
     def __init__(self, bundle: Bundle, precision: Precision | None, threads: int | None) -> None:
         self._bundle, self._precision, self._threads = bundle, precision, threads
         specs = (importlib.util.find_spec(package) for package in _PACKAGES)
-        installed = [(spec.name, Path(spec.origin).stat().st_mtime) for spec in specs if spec and spec.origin]
+        installed = [(spec.name, _installed_at(spec.origin)) for spec in specs if spec and spec.origin]
         machine = processor(), usable_cores(), [os.environ.get(name) for name in _LIMITING_VARIABLES]
         wanted = precision or bundle.manifest.precision
         self._entry = CacheEntry("choice", bundle.manifest.checksums, wanted, threads, machine, installed)
@@ -86,6 +87,11 @@ class CpuChoice:
                 continue
             first = graph
             yield name, opened.enter_context(executable.slot())  # it still holds the probe
+
+
+def _installed_at(file: str) -> float:
+    """A frozen application may unpack its files anew for each start."""
+    return Path(sys.executable if getattr(sys, "frozen", False) else file).stat().st_mtime
 
 
 def _seconds(slot: Slot) -> float:

@@ -1,10 +1,12 @@
 """OpenVINO: CPUs, and Intel's GPUs and NPUs."""
 
+from edgesdk.bundle import Bundle
+from edgesdk.bundle.onnx_reader import FLOAT, read_onnx
 import copy
 import io
 from typing import Any
 
-from edgesdk.bundle.manifest import Graph
+from edgesdk.bundle.manifest import Graph, Precision
 from edgesdk.bundle.probe import probe_input
 from edgesdk.errors import BackendError, InferenceError, reported_as
 from edgesdk.runtimes.base import PROFILED_RUNS, Executable, Outputs, Runtime, Slot
@@ -65,8 +67,10 @@ class OpenVinoRuntime(Runtime):
             raise BackendError(f"OpenVINO has no device {device!r} here; it has {devices}.") from error
         if self.device == "CPU":
             self.precisions = ("fp32", "int8")
+        elif self.device.startswith("NPU"):
+            self.precisions = ("fp16", "int8")
         else:
-            self.precisions = ("fp16", "int8") if self.device.startswith("NPU") else ("fp32", "fp16", "int8")
+            self.precisions = ("fp16", "fp32", "int8") if self.device.startswith("GPU") else ("fp32", "fp16", "int8")
 
     def fingerprint(self) -> object:
         return self._device_name, processor(), self._streams
@@ -79,6 +83,17 @@ class OpenVinoRuntime(Runtime):
         bulk = copy.copy(self)
         bulk._streams, bulk.workers = streams, streams + 1
         return bulk
+
+    def load(self, bundle: Bundle, name: str, precision: Precision) -> Executable:
+        """An NPU computes all that is not INT8 in FP16, whatever the graph says."""
+        if self.device.startswith("NPU"):
+            half = self.graph_in(bundle, name, "fp16")
+            if half is None or _has_fp32_parts(bundle.files[half.model_file]):
+                raise BackendError(
+                    "This model needs FP32 in some layers, and an NPU computes everything in FP16. It could miss "
+                    "defects there with no error. Use the device GPU or CPU."
+                )
+        return super().load(bundle, name, precision)
 
     def compile(self, graph: Graph, model: bytes) -> Executable:
         compiled = self._core.compile_model(self._core.read_model(model), self.device, self._options(graph))
@@ -107,3 +122,11 @@ class OpenVinoRuntime(Runtime):
             # Compute each operator in the type that the graph gives it.
             options["EXECUTION_MODE_HINT"] = "ACCURACY"
         return options
+
+
+def _has_fp32_parts(guarded: bytes) -> bool:
+    """Whether a guarded FP16 graph casts to FP32 anywhere but at its outputs."""
+    graph = read_onnx(guarded)
+    casts = (node for node in graph.nodes if node.kind == "Cast" and node.attributes["to"] == FLOAT)
+    widened = {node.outputs[0] for node in casts}
+    return any(widened.intersection(node.inputs) for node in graph.nodes if node.kind not in ("Cast", "Identity"))

@@ -26,16 +26,16 @@ static inline unsigned edge_saved_registers(void) {
 /* AVX2 counts only with FMA, and AVX-512 only with its BW and VL parts. */
 typedef struct {
     bool avx2, avx_vnni, avx512, avx512_vnni, is_amd;
-} edge_features;
+} edge_abilities;
 
 static inline bool edge_has_bits(unsigned value, unsigned bits) { return (value & bits) == bits; }
 
-static inline edge_features edge_processor(void) {
+static inline edge_abilities edge_processor(void) {
     enum { EAX, EBX, ECX };
     const unsigned fma = 1u << 12, saves_registers = 1u << 27, ymm = 0x06, zmm = 0xE6;
     unsigned highest[4], basic[4], extended[4], further[4];
     edge_cpuid(0, 0, highest), edge_cpuid(1, 0, basic), edge_cpuid(7, 0, extended), edge_cpuid(7, 1, further);
-    edge_features has = {.is_amd = highest[EBX] == 0x68747541}; /* "AuthenticAMD" starts so */
+    edge_abilities has = {.is_amd = highest[EBX] == 0x68747541}; /* "AuthenticAMD" starts so */
     if (highest[EAX] < 7 || !edge_has_bits(basic[ECX], fma | saves_registers)) return has;
     has.avx2 = edge_has_bits(edge_saved_registers(), ymm) && edge_has_bits(extended[EBX], 1u << 5);
     has.avx_vnni = has.avx2 && extended[EAX] >= 1 && edge_has_bits(further[EAX], 1u << 4);

@@ -1,5 +1,6 @@
 """Timing a bundle on this machine, from frame in to boxes out."""
 
+from edgesdk.system.processes import start_module
 import itertools
 import json
 import os
@@ -26,11 +27,6 @@ from edgesdk.runtimes import open_runtime
 from edgesdk.system.stopwatch import STAGES, Stopwatch
 
 _WARM_UP_RUNS = 5
-_FIRST_RESULT = """
-import json, sys, numpy, edgesdk, edgesdk.system.machine
-edgesdk.Detector(sys.argv[1], **json.loads(sys.argv[2])).predict(numpy.load(sys.argv[3]))
-print(edgesdk.system.machine.peak_memory_bytes(), flush=True)
-"""
 
 
 class Latency(Struct, frozen=True):
@@ -158,9 +154,9 @@ def time_each(detector: Detector, frames: Sequence[Frame], interval: float = 0) 
 def _first_result(bundle: Path, options: Mapping[str, Any], frame: Frame) -> tuple[float, int]:
     with tempfile.TemporaryDirectory(prefix="edgesdk-") as folder:
         np.save(Path(folder, "frame.npy"), frame.pixels)
-        command = [sys.executable, "-c", _FIRST_RESULT, os.fspath(bundle.absolute()), json.dumps(options), "frame.npy"]
+        Path(folder, "detector.json").write_text(json.dumps({"bundle": os.fspath(bundle.absolute()), **options}))
         start = time.perf_counter()
-        with subprocess.Popen(command, stdout=subprocess.PIPE, cwd=folder, text=True) as process:
+        with start_module("edgesdk.evaluation.first_result", stdout=subprocess.PIPE, cwd=folder, text=True) as process:
             assert process.stdout is not None
             peak_memory = process.stdout.readline()
             seconds = time.perf_counter() - start

@@ -45,5 +45,6 @@ def check_backends() -> dict[str, BackendStatus]:
             statuses[backend] = BackendStatus(False, "this machine shows no NVIDIA GPU" if no_gpu else str(error))
         else:
             detail = f"{runtime.version} on {runtime.device}, in {', '.join(runtime.precisions)}"
+            detail += f", with {isa.name} kernels" if (isa := getattr(runtime, "isa", None)) else ""
             statuses[backend] = BackendStatus(True, detail)
     return statuses

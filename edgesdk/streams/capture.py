@@ -4,6 +4,8 @@ In this process, OpenCV's reads could not be interrupted, one unreachable camera
 need to open, and FFmpeg would print addresses, passwords included, to the host's standard error.
 """
 
+from edgesdk.errors import SourceError, reported_as
+from edgesdk.system.processes import start_module
 import contextlib
 import math
 import os
@@ -29,8 +31,6 @@ _SETTINGS = {
     "OPENCV_FFMPEG_LOGLEVEL": "24",  # warnings too, which is how the loss of a packet is logged
     "OPENCV_VIDEOIO_V4L_SELECT_TIMEOUT": "2000000",  # in seconds; at OpenCV's 10 it would override the caller's
 }
-# With this process's import path. `-m` would put the working folder first, whatever it holds.
-_LAUNCH = "import sys; sys.path[:] = sys.argv[2:]; import runpy; runpy.run_module(sys.argv[1], run_name='__main__')"
 _DECODER = msgspec.json.Decoder(Message)
 
 
@@ -40,14 +40,10 @@ class Capture:
         self.due = math.inf
         """The time, on the monotonic clock, at which the connection is given up."""
         self._closing = threading.Event()
-        self._process = subprocess.Popen(
-            # -u, or C would hold the log back.
-            [sys.executable, "-u", "-c", _LAUNCH, "edgesdk.streams.capture_worker", *sys.path],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            env={name: value for name, value in os.environ.items() if name not in _WITHHELD} | _SETTINGS,
-        )
+        environment = {name: value for name, value in os.environ.items() if name not in _WITHHELD} | _SETTINGS
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+        with reported_as(SourceError, "Cannot start the process that decodes video"):
+            self._process = start_module("edgesdk.streams.capture_worker", environment, **pipes)
         assert self._process.stdin is not None
         assert self._process.stdout is not None
         self._requests, self._answers = self._process.stdin, self._process.stdout

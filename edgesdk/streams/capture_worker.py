@@ -1,5 +1,6 @@
 """The process in which OpenCV reads a camera or a video. `capture.py` says why it is a process."""
 
+import ctypes
 import os
 import re
 import signal
@@ -52,6 +53,8 @@ def _open(request: Request) -> cv2.VideoCapture:
     if str(target).lower().startswith("rtsp") and "udp" not in given:
         # Over TCP, FFmpeg reports missing packets only if it has a queue, and only once that is full.
         os.environ[_OPTIONS] = f"reorder_queue_size;2|{given}"
+        if sys.platform == "win32":  # where FFmpeg's C library has a copy of the environment
+            ctypes.cdll.msvcrt._wputenv(f"{_OPTIONS}={os.environ[_OPTIONS]}")
     # Each decoding thread holds back a frame, and logs its damage that much early.
     one_thread = request.live and hasattr(cv2, "CAP_PROP_N_THREADS")
     return cv2.VideoCapture(target, cv2.CAP_FFMPEG, options + ([cv2.CAP_PROP_N_THREADS, 1] if one_thread else []))
@@ -138,8 +141,8 @@ def _why_incomplete(
     return None if count else "it holds no frames"
 
 
-def _end_with_the_parent(stop: threading.Event) -> None:
-    while os.read(0, 1):  # returns nothing once the parent closes the pipe, or dies
+def _end_with_the_parent(requests: IO[bytes], stop: threading.Event) -> None:
+    while os.read(requests.fileno(), 1):  # returns nothing once the parent closes the pipe, or dies
         pass
     stop.set()
     time.sleep(_RELEASE_SECONDS)
@@ -148,9 +151,12 @@ def _end_with_the_parent(stop: threading.Event) -> None:
 
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole process group, and is the parent's to take
-    pipe, log, stop = os.fdopen(os.dup(1), "wb"), NativeLog(), threading.Event()
-    request = msgspec.json.decode(sys.stdin.buffer.readline(), type=Request)
-    threading.Thread(target=_end_with_the_parent, args=(stop,), daemon=True).start()
+    requests, pipe = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    # On Windows, a library that loads would wait for the thread that reads standard input.
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    log, stop = NativeLog(), threading.Event()
+    request = msgspec.json.decode(requests.readline(), type=Request)
+    threading.Thread(target=_end_with_the_parent, args=(requests, stop), daemon=True).start()
     if request.kind == "pipeline" and not cv2.videoio_registry.hasBackend(cv2.CAP_GSTREAMER):
         send(pipe, Ended("this OpenCV was built without GStreamer, unlike that of JetPack, Debian and Ubuntu"))
         return

@@ -4,6 +4,8 @@ FFmpeg paints over what it cannot decode, and OpenCV hands the frame on as good.
 logged at the level of a warning counts as damage.
 """
 
+import ctypes
+import sys
 import os
 import queue
 import re
@@ -28,10 +30,12 @@ class NativeLog:
         source, self._sink = os.pipe()
         for descriptor in (1, 2):
             os.dup2(self._sink, descriptor)
+        self._library = _c_library_of_ffmpeg(self._sink)
         threading.Thread(target=self._drain, args=(source,), daemon=True).start()
 
     def take(self) -> str:
         """What was printed since the last call."""
+        self._library.fflush(None)
         os.write(self._sink, _MARK)
         return self._taken.get().decode(errors="replace")
 
@@ -41,6 +45,19 @@ class NativeLog:
             *complete, text = (text[:_MOST_BYTES] + os.read(source, _MOST_BYTES)).split(_MARK)
             for part in complete:
                 self._taken.put(part)
+
+
+def _c_library_of_ffmpeg(sink: int) -> ctypes.CDLL:
+    """On Windows it is not Python's, and has descriptors of its own, which are led to the sink here."""
+    if sys.platform != "win32":
+        return ctypes.CDLL(None)
+    import msvcrt
+
+    library = ctypes.cdll.msvcrt
+    own = library._open_osfhandle(ctypes.c_void_p(msvcrt.get_osfhandle(os.dup(sink))), os.O_BINARY)
+    for descriptor in (1, 2):
+        library._dup2(own, descriptor)
+    return library
 
 
 def complaint_in(log: str, harmless: str | None) -> str | None:

@@ -1,9 +1,13 @@
 """Finding files, and writing them so that a crash or a second writer never leaves half of one."""
 
+import sys
+import time
 import contextlib
 import os
 from collections.abc import Collection, Iterator
 from pathlib import Path
+
+_HELD_SECONDS = 2
 
 
 @contextlib.contextmanager
@@ -14,11 +18,26 @@ def replacing(path: Path) -> Iterator[Path]:
     partial = path.with_name(f".{os.urandom(8).hex()}.partial")
     try:
         yield partial
-        partial.replace(path)
+        _replace(partial, path)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from None  # which names no hidden file
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _replace(source: Path, target: Path) -> None:
+    """Windows refuses while another process has the target open. A reader or a virus scanner soon lets go."""
+    deadline = time.monotonic() + _HELD_SECONDS
+    while True:
+        try:
+            source.replace(target)
+            return
+        except PermissionError as error:
+            if sys.platform != "win32" or not target.is_file():
+                raise
+            if time.monotonic() > deadline:
+                raise OSError(error.errno, "another program has it open, or it is read-only") from None
+            time.sleep(0.02)
 
 
 def write_atomically(path: Path, *parts: bytes, durable: bool = True) -> None:

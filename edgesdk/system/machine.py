@@ -1,5 +1,6 @@
 """Facts about this computer, for cache keys and reports."""
 
+import sys
 import contextlib
 import functools
 import os
@@ -27,16 +28,26 @@ def processor() -> dict[str, str]:
 
 def usable_cores() -> int:
     """Those that this process may run on, and has the CPU quota for."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = os.cpu_count() or 1
+    if sys.platform == "linux":
+        cores = len(os.sched_getaffinity(0))
+    elif sys.platform == "win32":
+        import psutil
+
+        cores = len(psutil.Process().cpu_affinity()) or cores
     return min(cores, quota_cores() or cores)
 
 
 def physical_cores() -> int:
     """The usable cores, counting the hardware threads of one core once."""
+    if sys.platform != "linux":
+        import psutil
+
+        return min(psutil.cpu_count(logical=False) or usable_cores(), usable_cores())
     try:
         folders = (Path(f"/sys/devices/system/cpu/cpu{number}/topology") for number in os.sched_getaffinity(0))
         return min(len({(folder / "thread_siblings_list").read_text() for folder in folders}), usable_cores())
-    except (OSError, AttributeError):
+    except OSError:
         return usable_cores()
 
 

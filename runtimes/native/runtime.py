@@ -1,5 +1,6 @@
 """The native back end, as the runtime contract sees it."""
 
+import sysconfig
 import contextlib
 import copy
 import functools
@@ -30,7 +31,12 @@ try:
     from edgesdk import _engine
     from edgesdk.runtimes.native.grey_stem import is_grey_stem_right
 except ImportError as error:
-    raise BackendError("The native back end was not built: it needs Linux on x86-64, and GCC or Clang.") from error
+    _PLATFORM = sysconfig.get_platform().replace("-", "_").replace("linux", "manylinux_2_28")
+    raise BackendError(
+        "The native back end was not built: from source it needs GCC or Clang on Linux. The wheels for Windows x86-64, "
+        f"Linux x86-64 and Linux aarch64 include it. Install edgesdk-{__version__}-*-{_PLATFORM}.whl, which "
+        "`make wheels` writes."
+    ) from error
 
 ISA_VARIABLE = "EDGESDK_NATIVE_LEVEL"
 _MOST_THREADS = 64

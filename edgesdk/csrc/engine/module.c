@@ -20,7 +20,7 @@ static int supported_isas(const edge_isa *isas[MOST_ISAS]) {
     int count = 0;
     isas[count++] = &edge_isa_reference;
 #ifdef EDGE_X86
-    const edge_features has = edge_processor();
+    const edge_abilities has = edge_processor();
     if (has.avx2) isas[count++] = &edge_isa_avx2;
     if (has.avx_vnni && EDGE_BUILDS_AVX_VNNI) isas[count++] = &edge_isa_avx2_vnni;
     if (has.avx512) isas[count++] = &edge_isa_avx512;

@@ -75,8 +75,11 @@ ptrdiff_t edge_select_cells(const edge_kernels *kernels, const edge_level *level
     for (int channel = 1; channel < channels; channel++)
         kernels->raise_to(best, level->scores + channel * count, count);
     ptrdiff_t selected = 0;
-    for (size_t cell = 0; cell < count; cell++)
-        if (best[cell] > floor) cells[selected++] = (int32_t)cell;
+    /* With `if (best[cell] > floor) cells[selected++] = cell`, GCC 12.2 for Arm stops with an internal error at -O3. */
+    for (size_t cell = 0; cell < count; cell++) {
+        cells[selected] = (int32_t)cell;
+        selected += best[cell] > floor;
+    }
     free(best);
     return selected;
 }

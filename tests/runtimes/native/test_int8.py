@@ -38,7 +38,7 @@ def check(model, tensor, threads=2, share=0.01):
     for name, expected in Reference(model)(tensor).items():
         error = np.abs(reference[name] - expected)
         assert error.max() < 2.5 * STEP
-        assert (error > 1e-4).sum() <= 1 + share * error.size
+        assert (error > 1e-4).sum() <= share * error.size + 4 * bool(share)  # one such value reaches four results
     for isa in ISAS[1:]:
         np.testing.assert_equal(run_native(model, tensor, isa, threads), reference, err_msg=isa)
 

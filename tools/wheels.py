@@ -1,0 +1,100 @@
+"""Builds the wheels for every platform on one Linux machine, into dist/.
+
+    python -m tools.wheels
+
+Zig's Clang compiles for each target. micromamba fetches each target's Python from conda-forge, for its headers.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+from setup import FLAGS, SOURCES, STABLE_ABI_MACRO
+
+PYTHONS = Path("build/pythons")
+# The wheel for 3.11 uses the stable ABI, and serves every later Python.
+PYTHON_TAGS = {"3.10": "cp310-cp310", "3.11": "cp311-abi3"}
+
+
+class Platform(NamedTuple):
+    conda: str
+    target: str
+    tag: str
+
+    @property
+    def is_windows(self) -> bool:
+        return self.tag.startswith("win")
+
+
+PLATFORMS = (
+    Platform("linux-64", "x86_64-linux-gnu.2.28", "manylinux_2_28_x86_64"),
+    Platform("linux-aarch64", "aarch64-linux-gnu.2.28", "manylinux_2_28_aarch64"),
+    Platform("win-64", "x86_64-windows-gnu", "win_amd64"),
+)
+
+
+def run(*command: str | Path) -> None:
+    result = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    if result.returncode:
+        raise SystemExit(f"{' '.join(map(str, command))} failed:\n{result.stdout}")
+
+
+def python_for(platform: Platform, version: str) -> Path:
+    folder = (PYTHONS / f"{platform.conda}-{version}").absolute()
+    if not any(folder.glob("include/**/Python.h")):
+        run("micromamba", "create", "-y", "-p", folder, "--platform", platform.conda, "-c", "conda-forge", f"python={version}")
+    return folder
+
+
+def compiler(platform: Platform) -> list[str]:
+    baseline = "-mcpu=baseline"  # the kernels pick their instructions when they load
+    return [sys.executable, "-m", "ziglang", "cc", "-target", platform.target, baseline, *FLAGS, "-DNDEBUG", "-fPIC", "-s"]
+
+
+def build_wheels(platform: Platform, unpacked: Path, work: Path) -> None:
+    """Only module.c depends on the version of Python, so the kernels are compiled once."""
+    objects: dict[str, list[Path]] = {}
+    for source in sorted(path for path in SOURCES.glob("*/*.c") if path.name != "module.c"):
+        objects.setdefault(source.parent.name, []).append(work / f"{platform.tag}-{source.parent.name}-{source.stem}.o")
+        run(*compiler(platform), "-c", source, "-o", objects[source.parent.name][-1])
+    for version, python_tag in PYTHON_TAGS.items():
+        python, tag, is_stable = python_for(platform, version), f"{python_tag}-{platform.tag}", "abi3" in python_tag
+        folder = Path(shutil.copytree(unpacked, work / tag, ignore=shutil.ignore_patterns("*.so")))
+        options: list[str | Path] = [f"-I{next(python.glob('include/**/Python.h')).parent}"]
+        options += ["-D{}={}".format(*STABLE_ABI_MACRO)] * is_stable
+        if platform.is_windows:
+            options.append(python / "libs" / f"python{3 if is_stable else version.replace('.', '')}.lib")
+        for name, kernels in objects.items():
+            library = work / platform.tag / f"_{name}{'.pyd' if platform.is_windows else '.abi3.so' if is_stable else '.so'}"
+            library.parent.mkdir(exist_ok=True)
+            run(*compiler(platform), "-shared", SOURCES / name / "module.c", *kernels, *options, "-o", library)
+            shutil.copy(library, folder / "edgesdk")  # and not the import library that the linker leaves beside it
+        (description,) = folder.glob("*.dist-info/WHEEL")
+        description.write_text(re.sub(r"(?m)^Tag: .*", f"Tag: {tag}", description.read_text()))
+        run(sys.executable, "-m", "wheel", "pack", folder, "--dest-dir", "dist")
+        print(f"Built the wheel for {tag}.")
+
+
+def main() -> None:
+    if not shutil.which("micromamba"):
+        raise SystemExit("micromamba is needed to fetch the Python of each platform. Install it, and run this again.")
+    Path("dist").mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory() as name, ThreadPoolExecutor(os.cpu_count()) as threads:
+        work = Path(name)
+        # This machine's own wheel gives the Python files and the metadata. It is built from the sdist, so it is clean.
+        run(sys.executable, "-m", "build", "--outdir", work / "own")
+        shutil.unpack_archive(next(work.glob("own/*.whl")), work / "unpacked", "zip")
+        for platform in PLATFORMS:
+            for version in PYTHON_TAGS:
+                python_for(platform, version)
+        list(threads.map(lambda platform: build_wheels(platform, work / "unpacked", work), PLATFORMS))
+
+
+if __name__ == "__main__":
+    main()
