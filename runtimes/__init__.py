@@ -1,9 +1,9 @@
 """The back ends, each imported on first use."""
 
-import sys
 import importlib
 import importlib.util
 import logging
+import sys
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 

@@ -1,11 +1,11 @@
 """Which CPU back end is the fastest for a bundle on this machine. It is timed once, and remembered in the cache."""
 
-import sys
 import contextlib
 import importlib.util
 import logging
 import os
 import statistics
+import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path

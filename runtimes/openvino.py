@@ -1,12 +1,12 @@
 """OpenVINO: CPUs, and Intel's GPUs and NPUs."""
 
-from edgesdk.bundle import Bundle
-from edgesdk.bundle.onnx_reader import FLOAT, read_onnx
 import copy
 import io
 from typing import Any
 
+from edgesdk.bundle import Bundle
 from edgesdk.bundle.manifest import Graph, Precision
+from edgesdk.bundle.onnx_reader import FLOAT, read_onnx
 from edgesdk.bundle.probe import probe_input
 from edgesdk.errors import BackendError, InferenceError, reported_as
 from edgesdk.runtimes.base import PROFILED_RUNS, Executable, Outputs, Runtime, Slot

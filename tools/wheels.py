@@ -48,13 +48,36 @@ def run(*command: str | Path) -> None:
 def python_for(platform: Platform, version: str) -> Path:
     folder = (PYTHONS / f"{platform.conda}-{version}").absolute()
     if not any(folder.glob("include/**/Python.h")):
-        run("micromamba", "create", "-y", "-p", folder, "--platform", platform.conda, "-c", "conda-forge", f"python={version}")
+        run(
+            "micromamba",
+            "create",
+            "-y",
+            "-p",
+            folder,
+            "--platform",
+            platform.conda,
+            "-c",
+            "conda-forge",
+            f"python={version}",
+        )
     return folder
 
 
 def compiler(platform: Platform) -> list[str]:
     baseline = "-mcpu=baseline"  # the kernels pick their instructions when they load
-    return [sys.executable, "-m", "ziglang", "cc", "-target", platform.target, baseline, *FLAGS, "-DNDEBUG", "-fPIC", "-s"]
+    return [
+        sys.executable,
+        "-m",
+        "ziglang",
+        "cc",
+        "-target",
+        platform.target,
+        baseline,
+        *FLAGS,
+        "-DNDEBUG",
+        "-fPIC",
+        "-s",
+    ]
 
 
 def build_wheels(platform: Platform, unpacked: Path, work: Path) -> None:
@@ -71,7 +94,9 @@ def build_wheels(platform: Platform, unpacked: Path, work: Path) -> None:
         if platform.is_windows:
             options.append(python / "libs" / f"python{3 if is_stable else version.replace('.', '')}.lib")
         for name, kernels in objects.items():
-            library = work / platform.tag / f"_{name}{'.pyd' if platform.is_windows else '.abi3.so' if is_stable else '.so'}"
+            library = (
+                work / platform.tag / f"_{name}{'.pyd' if platform.is_windows else '.abi3.so' if is_stable else '.so'}"
+            )
             library.parent.mkdir(exist_ok=True)
             run(*compiler(platform), "-shared", SOURCES / name / "module.c", *kernels, *options, "-o", library)
             shutil.copy(library, folder / "edgesdk")  # and not the import library that the linker leaves beside it

@@ -1,11 +1,9 @@
 """Timing a bundle on this machine, from frame in to boxes out."""
 
-from edgesdk.system.processes import start_module
 import itertools
 import json
 import os
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Mapping, Sequence
@@ -24,6 +22,7 @@ from edgesdk.evaluation.doctor import describe_machine
 from edgesdk.images.frame import Frame, FrameLike, as_frame
 from edgesdk.options import Count, Positive, checked
 from edgesdk.runtimes import open_runtime
+from edgesdk.system.processes import start_module
 from edgesdk.system.stopwatch import STAGES, Stopwatch
 
 _WARM_UP_RUNS = 5

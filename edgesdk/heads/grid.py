@@ -78,9 +78,8 @@ class GridHead(Head, frozen=True):
     def cell_counts(self, size: Size) -> list[int]:
         return [math.prod(level.grid(size)) for level in self.levels]
 
-    def blank(self, level: Level, name: str, shape: Shape) -> Floats:
-        """An output in which only the cells that are written later can be candidates."""
-        output = np.empty(shape, np.float32)
+    def blank(self, level: Level, name: str, output: Floats) -> Floats:
+        """Makes it an output in which only the cells that are written later can be candidates."""
         if name == level.scores:
             level.by_anchor(output)[:, self.gate.start : self.gate.stop] = -np.inf
         return output

@@ -12,7 +12,7 @@ from edgesdk.bundle import Bundle
 from edgesdk.bundle.manifest import DETECTOR, TRUNK, Precision
 from edgesdk.errors import BundleError, InferenceError
 from edgesdk.heads.base import Head
-from edgesdk.heads.grid import GridHead
+from edgesdk.heads.grid import GridHead, Level
 from edgesdk.heads.rules import Rules
 from edgesdk.images.frame import Frame
 from edgesdk.inference.letterbox import Placement, write_frame
@@ -44,6 +44,7 @@ class _Graphs:
         is_sparse = (main := runtime.main_graph(bundle, precision)) is not None and main.name == TRUNK
         self._features = {sparse.features for sparse in manifest.sparse}
         head, self._branches = manifest.head, {}
+        self._spare_buffers: list[dict[Level, Floats]] = []
         with contextlib.ExitStack() as opened:
 
             def load(name: str, precision: Precision = "fp32") -> Executable:
@@ -69,15 +70,24 @@ class _Graphs:
             # Features count only through the scores and boxes that are computed from them, which are checked.
             check_finite({name: values for name, values in outputs.items() if name not in self._features})
             stopwatch.lap("postprocess")
-            completed, levels = dict(outputs), []
+            completed, levels, buffers = dict(outputs), [], self._take_buffers()
             for level in head.levels:
                 if branch := self._branches.get(level):
-                    if (boxes := branch.for_candidates(outputs, thresholds)) is None:
+                    if (boxes := branch.for_candidates(outputs, thresholds, buffers[level])) is None:
                         continue
                     completed[level.deferred] = boxes
                 levels.append(level)
             stopwatch.lap("inference")
-            return head.decode_levels(levels, completed, rules, thresholds)
+            found = head.decode_levels(levels, completed, rules, thresholds)
+            self._spare_buffers.append(buffers)
+            return found
+
+    def _take_buffers(self) -> dict[Level, Floats]:
+        """They are used again, since Windows would map new pages for each frame."""
+        try:
+            return self._spare_buffers.pop()
+        except IndexError:
+            return {level: branch.new_buffer() for level, branch in self._branches.items()}
 
     def raw_outputs(self, frame: Frame, placement: Placement) -> dict[str, Floats]:
         with self._run(frame, placement, Stopwatch()) as outputs:

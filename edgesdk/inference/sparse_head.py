@@ -27,7 +27,10 @@ class SparseBranch:
         self._dense = load(sparse.dense_graph)
         self._patches = load(sparse.patch_graph) if sparse.most_cells else None
 
-    def for_candidates(self, trunk: Outputs, thresholds: Floats) -> Floats | None:
+    def new_buffer(self) -> Floats:
+        return np.empty(self._dense.graph.outputs[0].shape, np.float32)
+
+    def for_candidates(self, trunk: Outputs, thresholds: Floats, buffer: Floats) -> Floats | None:
         """The level's deferred output, right wherever decoding will read it. None if no cell passes."""
         gate = trunk[self._sparse.gate][0]
         if not (selected := _imaging.select_cells(gate, thresholds)):
@@ -35,7 +38,7 @@ class SparseBranch:
         cells = np.frombuffer(selected, np.int32)
         if self._patches is None or len(cells) > self._sparse.most_cells:
             return self.for_every_cell(trunk)
-        output = self._head.blank(self._level, self._level.deferred, self._dense.graph.outputs[0].shape)
+        output = self._head.blank(self._level, self._level.deferred, buffer)
         self._fill(output.reshape(output.shape[1], -1), cells, trunk[self._sparse.features][0], self._patches)
         return output
 

@@ -77,7 +77,7 @@ class TopCells(NamedTuple):
             anchors, positions = np.divmod(cells[here] - start, math.prod(grid[1:]))
             rest = values[:, here]
             for name, count in head.values(level).items():
-                outputs[name] = head.blank(level, name, shapes[name])
+                outputs[name] = head.blank(level, name, np.empty(shapes[name], np.float32))
                 level.by_anchor(outputs[name])[anchors, :, positions], rest = rest[:count].T, rest[count:]
         return outputs
 

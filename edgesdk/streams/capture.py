@@ -4,8 +4,6 @@ In this process, OpenCV's reads could not be interrupted, one unreachable camera
 need to open, and FFmpeg would print addresses, passwords included, to the host's standard error.
 """
 
-from edgesdk.errors import SourceError, reported_as
-from edgesdk.system.processes import start_module
 import contextlib
 import math
 import os
@@ -18,10 +16,12 @@ from collections.abc import Callable
 import msgspec
 import numpy as np
 
+from edgesdk.errors import SourceError, reported_as
 from edgesdk.images.frame import Frame
 from edgesdk.streams.addresses import Address
 from edgesdk.streams.messages import Ended, Message, Request, Withheld, send
 from edgesdk.streams.options import StreamOptions
+from edgesdk.system.processes import start_module
 
 POLL_SECONDS = 0.05
 _EXIT_SECONDS = 1

@@ -5,10 +5,10 @@ logged at the level of a warning counts as damage.
 """
 
 import ctypes
-import sys
 import os
 import queue
 import re
+import sys
 import threading
 
 from edgesdk.streams.addresses import without_secrets

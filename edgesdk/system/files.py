@@ -1,9 +1,9 @@
 """Finding files, and writing them so that a crash or a second writer never leaves half of one."""
 
-import sys
-import time
 import contextlib
 import os
+import sys
+import time
 from collections.abc import Collection, Iterator
 from pathlib import Path
 

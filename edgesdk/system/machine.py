@@ -1,10 +1,10 @@
 """Facts about this computer, for cache keys and reports."""
 
-import sys
 import contextlib
 import functools
 import os
 import platform
+import sys
 from pathlib import Path
 
 

@@ -1,6 +1,5 @@
 """The native back end, as the runtime contract sees it."""
 
-import sysconfig
 import contextlib
 import copy
 import functools
@@ -9,6 +8,7 @@ import io
 import itertools
 import math
 import os
+import sysconfig
 import weakref
 from pathlib import Path
 from typing import cast

@@ -3,6 +3,7 @@ import json
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -48,7 +49,7 @@ def test_every_format_tells_the_same_story(tmp_path, default_detector):
     assert [category["name"] for category in coco["categories"]] == ["red", "green", "blue"]
     assert [{key: box[key] for key in found.to_coco()[0]} for box in coco["annotations"]] == found.to_coco(1)
     labels = {path.name: path.read_text() for path in (tmp_path / "labels").iterdir()}
-    assert "in/empty.png,,error" in labels.pop("not-inspected.csv")
+    assert f"{Path('in/empty.png')},,error" in labels.pop("not-inspected.csv")
     assert labels == {"a.txt": found.to_yolo(), "clean.txt": ""}
 
 

@@ -8,11 +8,14 @@ import sysconfig
 
 import pytest
 
+from edgesdk import Detector
+from setup import FLAGS
+from tests.bundle.test_format1 import BUNDLE, FRAME
 from tests.support import ROOT
 
 SOURCES = ROOT / "edgesdk" / "csrc"
 PLAIN_C = [path for path in (SOURCES / "imaging").glob("*.c") if path.name != "module.c"]
-STRICT = ["-std=c11", "-O2", "-ffp-contract=off", "-Wall", "-Wextra", "-Wvla", "-Werror", f"-I{SOURCES}/imaging"]
+STRICT = [*FLAGS, "-Wall", "-Wextra", "-Wvla", "-Werror", f"-I{SOURCES}/imaging"]
 SANITIZE = ["-g", "-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
 
 
@@ -30,6 +33,35 @@ def compare_kernels(compiler, flags, folder, *runner):
 def test_neon_gives_the_bits_of_the_reference(tmp_path):
     output = compare_kernels(tool("aarch64-linux-gnu-gcc"), ["-static"], tmp_path, tool("qemu-aarch64"))
     assert output == "neon: 0 differences\n"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("compiler", ["aarch64-linux-gnu-gcc", "clang --target=aarch64-linux-gnu -fuse-ld=lld"])
+def test_the_source_builds_for_arm_with_the_flags_of_an_install(tmp_path, compiler):
+    """Under qemu, the result then has to find this machine's boxes, with and without the dot product."""
+    name, *options = compiler.split()
+    if not (headers := sorted(ROOT.glob("build/pythons/linux-aarch64-3.11/include/python3.11"))):
+        pytest.skip("needs the Python for Arm that `make wheels` fetches")
+    if not (python := ROOT / "build" / "platforms" / "arm-3.11").exists():
+        pytest.skip("needs the Python that .ci/emulators sets up")
+    flags = [*sysconfig.get_config_var("OPT").split(), "-g0", *FLAGS, "-DPy_LIMITED_API=0x030B0000", f"-I{headers[0]}"]
+    for folder in ("imaging", "engine"):
+        output = ["-shared", "-fPIC", "-o", tmp_path / f"_{folder}.abi3.so"]
+        subprocess.run([tool(name), *options, *flags, *(SOURCES / folder).glob("*.c"), *output], check=True)
+    script = f"""
+import os, edgesdk
+edgesdk.__path__.insert(0, ".")
+from edgesdk import _engine, _imaging
+assert all(os.path.samefile(os.path.dirname(module.__file__), ".") for module in (_engine, _imaging))
+for level in ("neon", "neon-dot"):
+    os.environ["EDGESDK_NATIVE_LEVEL"] = level
+    for precision in ("fp32", "int8"):
+        print(edgesdk.Detector({str(BUNDLE)!r}, backend="native", precision=precision).predict({str(FRAME)!r}))
+"""
+    expected = [Detector(BUNDLE, backend="native", precision=each).predict(FRAME) for each in ("fp32", "int8")]
+    assert all(expected)
+    output = subprocess.check_output([python, "-c", script], cwd=tmp_path, text=True)
+    assert output == "".join(f"{found}\n" for found in expected * 2)
 
 
 @pytest.mark.slow

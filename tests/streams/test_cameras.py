@@ -2,6 +2,8 @@
 
 import itertools
 import logging
+import re
+import sys
 import time
 import traceback
 from pathlib import Path
@@ -84,7 +86,9 @@ def test_a_url_that_went_through_path_is_not_quoted(detector):
 
 def test_a_camera_that_is_not_there_fails_at_once(detector):
     url = f"rtsp://admin:{PASSWORD}@127.0.0.1:{free_port()}/line"
-    assert "connection was refused" in until_it_fails(detector.stream(url))[1]
+    # Under Wine, FFmpeg is not told of the refusal, and waits.
+    cause = "connection was refused|it sends nothing" if sys.platform == "win32" else "connection was refused"
+    assert re.search(cause, until_it_fails(detector.stream(url, timeout=2))[1])
     assert "camera 63" in until_it_fails(detector.stream(63))[1]
 
 

@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 
 from edgesdk.system import machine
@@ -5,6 +7,7 @@ from edgesdk.system import machine
 V1 = "cpu,cpuacct/cpu.cfs_quota_us", "cpu,cpuacct/cpu.cfs_period_us"
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has control groups")
 @pytest.mark.parametrize(
     ("groups", "files", "cores"),
     [

@@ -44,9 +44,9 @@ static inline int64_t process_id(void) { return GetCurrentProcessId(); }
 static inline void *allocate_aligned(size_t bytes) { return _aligned_malloc(bytes, CACHE_LINE); }
 static inline void free_aligned(void *memory) { _aligned_free(memory); }
 static inline double now(void) {
-    LARGE_INTEGER ticks, rate;
-    QueryPerformanceCounter(&ticks), QueryPerformanceFrequency(&rate);
-    return (double)ticks.QuadPart / (double)rate.QuadPart;
+    LARGE_INTEGER count, rate;
+    QueryPerformanceCounter(&count), QueryPerformanceFrequency(&rate);
+    return (double)count.QuadPart / (double)rate.QuadPart;
 }
 
 #else
@@ -104,6 +104,9 @@ static inline double now(void) {
 static inline uint64_t get_float_mode(void) { return _mm_getcsr(); }
 static inline void set_float_mode(uint64_t mode) { _mm_setcsr((unsigned)mode); }
 static inline void spin_pause(void) { _mm_pause(); }
+/* A clock that is quicker to read than `now`. Its rate is only roughly known. */
+static inline uint64_t ticks(void) { return __builtin_ia32_rdtsc(); }
+static inline double ticks_per_second(void) { return 2.5e9; }
 #else
 #define KERNEL_FLOAT_MODE (1 << 24)
 static inline uint64_t get_float_mode(void) {
@@ -113,6 +116,16 @@ static inline uint64_t get_float_mode(void) {
 }
 static inline void set_float_mode(uint64_t mode) { __asm__ volatile("msr fpcr, %0" : : "r"(mode)); }
 static inline void spin_pause(void) { __asm__ volatile("isb"); } /* `yield` takes no time on most cores */
+static inline uint64_t ticks(void) {
+    uint64_t count;
+    __asm__ volatile("mrs %0, cntvct_el0" : "=r"(count));
+    return count;
+}
+static inline double ticks_per_second(void) {
+    uint64_t rate;
+    __asm__("mrs %0, cntfrq_el0" : "=r"(rate));
+    return (double)rate;
+}
 #endif
 
 #endif

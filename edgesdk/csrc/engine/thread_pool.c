@@ -82,8 +82,8 @@ static bool is_done(const edge_job *job, size_t step) {
     return counters_of(job, step)[job->threads].value == job->steps[step].tasks;
 }
 
-/* Does tasks until none is left to take, or until that time if it is not 0. False if the time is up. */
-static bool do_tasks(const edge_job *job, size_t index, int me, double until) {
+/* Does tasks until none is left to take, or until that tick if it is not 0. False if the time is up. */
+static bool do_tasks(const edge_job *job, size_t index, int me, uint64_t until) {
     const edge_step *step = &job->steps[index];
     counter *taken = counters_of(job, index), *done = taken + job->threads;
     float *scratch = job->scratch + (size_t)me * job->scratch_floats;
@@ -98,7 +98,7 @@ static bool do_tasks(const edge_job *job, size_t index, int me, double until) {
             int64_t block = step->spans_first ? task % step->blocks : task / step->spans;
             int64_t span = step->spans_first ? task / step->blocks : task % step->spans;
             step->isa->tasks[step->is.kind](step, block, span, scratch);
-            mine++, has_time = !until || now() < until;
+            mine++, has_time = !until || ticks() < until;
         }
     }
     if (mine) done->value += mine;
@@ -107,7 +107,7 @@ static bool do_tasks(const edge_job *job, size_t index, int me, double until) {
 
 /* One turn of a worker. False once the job has nothing more for it. */
 static bool help(const edge_job *job, const edge_pool *pool, int me) {
-    const double until = now() + TURN_SECONDS;
+    const uint64_t until = ticks() + (uint64_t)(TURN_SECONDS * ticks_per_second());
     for (size_t i = job->current; i < job->count; i++) {
         if (me >= job->threads || me + pool->callers > job->threads) return false; /* other callers need this core */
         if (!do_tasks(job, i, me, until)) return true;

@@ -1,6 +1,6 @@
 import pytest
 
-pytest.importorskip("edgesdk._engine", reason="the native back end is built only for Linux on x86-64")
+pytest.importorskip("edgesdk._engine", reason="the native back end was not built")
 pytest.importorskip("onnx")
 
 

@@ -78,6 +78,7 @@ def test_a_refusal_ends_with_the_compiler_that_made_it(cache, monkeypatch):
     Detector(COLOURS, backend="native").close()
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the state of threads")
 def test_helpers_sleep_between_frames_and_end_on_close():
     def threads():
         return {thread.id for thread in psutil.Process().threads()}
@@ -136,6 +137,7 @@ def test_nothing_is_timed_where_it_cannot_be_remembered(cache, clock):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.skipif(sys.platform == "win32", reason="forks")
 def test_a_forked_child_gets_the_same_boxes_without_the_helpers():
     with Detector(COLOURS, backend="native", threads=3) as detector:
         expected = detector.predict(patch_frame())

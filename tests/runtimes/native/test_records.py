@@ -68,6 +68,7 @@ def test_short_buffers_and_odd_arguments_are_refused():
             _engine.new_job(*arguments)
 
 
+@pytest.mark.skipif(not (ROOT / "edgesdk").exists(), reason="needs the source")
 def test_python_numbers_steps_as_the_c_does():
     header = (ROOT / "edgesdk" / "csrc" / "engine" / "step.h").read_text()
     enums = (re.findall(r"EDGE_(\w+)", names) for names in re.findall(r"enum \{(.*?)\}", header, re.DOTALL))
