@@ -24,7 +24,6 @@ from unittest import mock
 import numpy as np
 from numpy.typing import NDArray
 
-from benchmarks.contenders import bundle_of, ultralytics_export
 from benchmarks.markdown import print_markdown
 from benchmarks.mosaics import IMAGES_EACH, write_mosaics
 from benchmarks.workloads import DATA, WORKLOADS
@@ -48,6 +47,8 @@ Predict = Callable[..., Detections]
 def export_with_ultralytics(folder: Path, int8: bool) -> str:
     os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false", YOLO_CONFIG_DIR=str(folder), YOLO_VERBOSE="false")
     import_without_telemetry("openvino")
+    from benchmarks.contenders import ultralytics_export
+
     return str(ultralytics_export(WORKLOAD, "openvino", (TILE, TILE), int8))
 
 
@@ -155,6 +156,8 @@ def scaling(bundle: Path, picture: Path) -> Iterable[list[str]]:
 
 
 def main() -> None:
+    from benchmarks.contenders import bundle_of  # its imports would count in the memory of the processes that this starts
+
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--mosaics", type=int, default=12, help="of 16 images each; the set has enough for 12")
     parser.add_argument("--thorough", action="store_true", help="also score SAHI's other ways of merging")

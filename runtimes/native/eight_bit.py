@@ -1,5 +1,7 @@
 """Choosing which maps of an INT8 graph are stored in bytes. Any other that it rounds holds the rounded floats."""
 
+from edgesdk.runtimes.native.program import InstructionSet
+from edgesdk.runtimes.native.weights import suits_winograd
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,18 +11,19 @@ from edgesdk.runtimes.native.steps import PACKED_CHANNELS, Rounding
 
 # Without VNNI, a processor adds pairs of products in 16 bits.
 _LARGEST_WEIGHT = 64
+_WINOGRAD_CHANNELS = 32
 # These only move or pick values, so bytes can pass through them.
 _CARRIERS = ("Concat", "Slice", "Upsample", "MaxPool")
 
 
-def pack_maps(operators: Sequence[Operator]) -> None:
+def pack_maps(operators: Sequence[Operator], isa: InstructionSet) -> None:
     """Sets `Value.packed` on the maps that reach an integer convolution, and on the slices of those."""
     possible: dict[Value, Rounding] = {}
     for operator in operators:
         if rounding := _rounding_of(operator, possible):
             possible[operator.output] = rounding
     for operator in reversed(operators):
-        if takes_bytes(operator) or (operator.kind in _CARRIERS and operator.output.packed):
+        if takes_bytes(operator, isa) or (operator.kind in _CARRIERS and operator.output.packed):
             for value in operator.inputs:
                 value.packed = possible.get(value)
     for operator in operators:
@@ -28,11 +31,20 @@ def pack_maps(operators: Sequence[Operator]) -> None:
             operator.output.packed = possible.get(operator.output)
 
 
-def takes_bytes(operator: Operator) -> bool:
-    """Whether it is a convolution that can multiply integers."""
+def takes_bytes(operator: Operator, isa: InstructionSet) -> bool:
+    """Whether it is a convolution that can multiply integers, and gains by it."""
     if operator.kind != "Conv" or not (quantised := operator.inputs[1].quantised):
         return False
+    if not isa.has_dot_product and isa.lanes > 1 and _is_faster_in_floats(operator):
+        return False
     return not quantised[0].shape[1] % PACKED_CHANNELS and bool(np.abs(quantised[0]).max() <= _LARGEST_WEIGHT)
+
+
+def _is_faster_in_floats(convolution: Operator) -> bool:
+    """Without a dot product, bytes are at best twice as fast as floats, and Winograd's method saves more."""
+    weights, (kernel, stride, dilation, _) = convolution.inputs[1].fixed, convolution.options["window"]
+    is_plain = (*kernel, *stride, *dilation) == (3, 3, 1, 1, 1, 1)
+    return is_plain and weights.shape[1] >= _WINOGRAD_CHANNELS and suits_winograd(weights, 1, convolution.output.shape)
 
 
 def _rounding_of(operator: Operator, possible: dict[Value, Rounding]) -> Rounding | None:

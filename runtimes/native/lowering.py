@@ -36,7 +36,7 @@ _LEVELS = Rounding(np.ones((1, 1, 1, 1), np.float32), np.zeros((1, 1, 1, 1), np.
 
 def compile_program(graph: Graph, model: bytes, isa: InstructionSet) -> Program:
     operators = rejoin(fuse(translate(graph, model)))
-    pack_maps(operators)
+    pack_maps(operators, isa)
     lowering = _Lowering(graph, isa)
     lowering.reserve_concatenations(operators)
     for operator in operators:
@@ -147,7 +147,7 @@ class _Lowering:
         if source in self._pixels and source.shape[1] == weights.shape[1] <= 4 and tuple(window.dilation) == (1, 1):
             panels = self._memory.constant(stem_panels(weights.fixed, self._isa))
             self.steps.slide(Kind.STEM, out, Map(self._pixels[source]), panels, window, ending)
-        elif source.packed and weights.quantised and takes_bytes(operator):
+        elif source.packed and weights.quantised and takes_bytes(operator, self._isa):
             levels, scales = weights.quantised
             ending = ending._replace(gain=scales * source.packed.scale.item())
             convolve(self.steps, out, self._stored(source), levels, window, ending, self._isa)

@@ -28,6 +28,8 @@ class InstructionSet(NamedTuple):
     """What it subtracts from a level to store it in a byte."""
     pairs_products: int
     """Not 0 if wide FP32 layers gain from `csrc/engine/pairs.h`."""
+    has_dot_product: int
+    """Not 0 if one instruction multiplies four pairs of bytes and adds them up."""
 
 
 class Layout(msgspec.Struct, frozen=True):

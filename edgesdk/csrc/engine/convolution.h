@@ -6,11 +6,17 @@ APART void copy_window(const edge_record *is, const float *image, int64_t top, i
     const int64_t channels = in->shape[CHANNELS], stride = in->strides[CHANNELS];
     float zero;
     memset(&zero, (uint8_t)((uint64_t)is->zero_level - LEVEL_OFFSET), sizeof zero);
-    for (int64_t i = 0, y = top; i < is->kernel[0]; i++, y += is->dilation[0])
-        for (int64_t j = 0, x = left; j < is->kernel[1]; j++, x += is->dilation[1], to += channels) {
-            bool on_map = y >= 0 && y < in->shape[ROWS] && x >= 0 && x < in->shape[COLUMNS];
-            const float *from = on_map ? image + y * in->strides[ROWS] + x * in->strides[COLUMNS] : NULL;
-            if (stride == 1)
+    /* Copies of these, since any store may change the record, as far as the compiler knows. */
+    const int64_t down = is->kernel[0], across = is->kernel[1], row_step = is->dilation[0], step = is->dilation[1];
+    const int64_t row_stride = in->strides[ROWS], pixel_stride = in->strides[COLUMNS];
+    const uint64_t rows = (uint64_t)in->shape[ROWS], columns = (uint64_t)in->shape[COLUMNS];
+    for (int64_t i = 0, y = top; i < down; i++, y += row_step)
+        for (int64_t j = 0, x = left; j < across; j++, x += step, to += channels) {
+            bool on_map = (uint64_t)y < rows && (uint64_t)x < columns;
+            const float *from = on_map ? image + y * row_stride + x * pixel_stride : NULL;
+            if (stride == 1 && channels <= LANES)
+                store_up_to(to, on_map ? load_up_to(from, channels) : splat(zero), channels);
+            else if (stride == 1)
                 for (int64_t c = 0; c < channels; c += LANES)
                     store_up_to(to + c, on_map ? load_up_to(from + c, channels - c) : splat(zero), channels - c);
             else

@@ -27,20 +27,22 @@ def conv(graph, source, channels, kernel=(1, 1), group=1, largest=64, **options)
     return graph.add("Conv", source, weights, graph.random.normal(size=channels), group=group, **options)
 
 
-def steps_of(model, tensor):
-    with compiled(model, tensor) as network:
+def steps_of(model, tensor, isa=ISAS[-1]):
+    with compiled(model, tensor, isa) as network:
         return np.frombuffer(network.program.layout.steps, RECORD)
 
 
 def check(model, tensor, threads=2, share=0.01):
     """A value that lies between two levels may go to either, and then move those that are computed from it."""
-    reference = run_native(model, tensor, ISAS[0], threads)
-    for name, expected in Reference(model)(tensor).items():
-        error = np.abs(reference[name] - expected)
-        assert error.max() < 2.5 * STEP
-        assert (error > 1e-4).sum() <= share * error.size + 4 * bool(share)  # one such value reaches four results
-    for isa in ISAS[1:]:
-        np.testing.assert_equal(run_native(model, tensor, isa, threads), reference, err_msg=isa)
+    expected, results = Reference(model)(tensor), {isa: run_native(model, tensor, isa, threads) for isa in ISAS}
+    kinds = {isa: steps_of(model, tensor, isa)["kind"].tolist().count(Kind.WINOGRAD) for isa in ISAS}
+    for isa, actual in results.items():
+        for name, values in actual.items():
+            error = np.abs(values - expected[name])
+            assert error.max() < 2.5 * STEP
+            assert (error > 1e-4).sum() <= share * error.size + 4 * bool(share)  # one such value reaches four results
+        if kinds[isa] == kinds[ISAS[0]]:
+            np.testing.assert_equal(actual, results[ISAS[0]], err_msg=isa)
 
 
 @settings(max_examples=150)
@@ -76,6 +78,14 @@ def test_the_largest_products_do_not_saturate():
     levels = np.full((16, 64, 3, 3), 64, np.int8) * np.int8([1, -1] * 8)[:, None, None, None]
     weights = graph.add("DequantizeLinear", levels, 1e-5, np.int8(0))
     check(graph.model(graph.add("Conv", rounded(graph, graph.input, 0), weights)), graph.tensor, share=0)
+
+
+def test_without_a_dot_product_wide_3x3_layers_go_by_winograd():
+    graph = Builder((1, 32, 16, 16))
+    inner = rounded(graph, layer(graph, rounded(graph, graph.input), 32, 3))
+    model = graph.model(conv(graph, inner, 4))
+    assert steps_of(model, graph.tensor, ISAS[1])["kind"].tolist().count(Kind.WINOGRAD) == 1
+    check(model, graph.tensor, share=0.05)
 
 
 def test_weights_of_eight_bits_run_in_float():
