@@ -156,7 +156,9 @@ def scaling(bundle: Path, picture: Path) -> Iterable[list[str]]:
 
 
 def main() -> None:
-    from benchmarks.contenders import bundle_of  # its imports would count in the memory of the processes that this starts
+    from benchmarks.contenders import (
+        bundle_of,  # its imports would count in the memory of the processes that this starts
+    )
 
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--mosaics", type=int, default=12, help="of 16 images each; the set has enough for 12")

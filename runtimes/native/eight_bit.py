@@ -1,13 +1,13 @@
 """Choosing which maps of an INT8 graph are stored in bytes. Any other that it rounds holds the rounded floats."""
 
-from edgesdk.runtimes.native.program import InstructionSet
-from edgesdk.runtimes.native.weights import suits_winograd
 from collections.abc import Sequence
 
 import numpy as np
 
 from edgesdk.runtimes.native.operators import Operator, Value
+from edgesdk.runtimes.native.program import InstructionSet
 from edgesdk.runtimes.native.steps import PACKED_CHANNELS, Rounding
+from edgesdk.runtimes.native.weights import suits_winograd
 
 # Without VNNI, a processor adds pairs of products in 16 bits.
 _LARGEST_WEIGHT = 64
