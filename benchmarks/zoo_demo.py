@@ -15,6 +15,7 @@ import torch
 import edgesdk
 from benchmarks.train_zoo import ROOT
 from edgesdk import demo
+from edgesdk.bundle import read_bundle, write_bundle
 from edgesdk.cli.eval import print_scores
 from edgesdk.converters.graph.opset import OPSET
 from edgesdk.datasets import load_labelled_set
@@ -59,6 +60,8 @@ if __name__ == "__main__":
     if not checkpoint.exists():
         train("yolov5s", data, checkpoint, RECIPE)
     export(checkpoint, demo.ONNX_MODEL)
-    edgesdk.convert(demo.ONNX_MODEL, demo.BUNDLE, data=data)
+    edgesdk.convert(demo.ONNX_MODEL, demo.BUNDLE, data=data, precision="int8")
+    # `doctor --test` needs every precision, and the demo shows the default one.
+    write_bundle(read_bundle(demo.BUNDLE).with_manifest(precision="fp32"), demo.BUNDLE)
     with edgesdk.Detector(demo.BUNDLE) as detector:
         print_scores(evaluate_detector(detector, load_labelled_set(data)))

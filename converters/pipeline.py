@@ -11,27 +11,27 @@ import msgspec
 
 from edgesdk.bundle import write_bundle
 from edgesdk.bundle.archive import MODEL_SUFFIXES, is_bundle
-from edgesdk.bundle.manifest import CropResize, Precision, Resize
+from edgesdk.bundle.manifest import CropResize, Family, Precision, Resize
 from edgesdk.converters.classifier import crop_rules
 from edgesdk.converters.findings import USER_REPLACEMENT, ConversionReport, Findings
 from edgesdk.converters.fp16.bundling import add_fp16
 from edgesdk.converters.heads.rows import Layout
 from edgesdk.converters.html_report.commands import write_conversion_page, write_failure_page
 from edgesdk.converters.importers import open_model
-from edgesdk.converters.importers.families import Family
 from edgesdk.converters.importers.names import GivenNames
 from edgesdk.converters.importers.replacement import GivenHook
 from edgesdk.converters.importers.sizing import choose_imgsz
 from edgesdk.converters.importers.source import check_task
 from edgesdk.converters.inputs.convention import checked_inputs
 from edgesdk.converters.inputs.samples import common_shape, labels_for, read_data, spread, survey
-from edgesdk.converters.int8.bundling import MaxDrop, add_int8, measure_speedup
+from edgesdk.converters.int8.bundling import MaxDrop, add_int8
 from edgesdk.converters.int8.search import Budget
 from edgesdk.converters.int8.splits import split_data
 from edgesdk.converters.stages import Given, add_classifier, choose_geometry, convert_detector, source_results
 from edgesdk.converters.verify.compare import verify_bundle
 from edgesdk.converters.verify.labels import measure_accuracy
 from edgesdk.errors import DatasetError, EdgeSDKError, OptionError
+from edgesdk.evaluation.benchmark import int8_speedup
 from edgesdk.heads.rules import NmsKind, Rules, override_rules
 from edgesdk.images.frame import Color
 from edgesdk.options import BitDepth, Positive, checked, checked_report, checked_size
@@ -186,7 +186,9 @@ def convert(
             labelled = splits.labelled if splits else given.labelled if given else None
             find = functools.partial(source_results, trained, decoded, bundle.manifest)
             write_conversion_page(page, output, splits.gate if splits else files, labelled, find)
-    speedup = measure_speedup(bundle, sample) if any(not gate.simulated for gate in findings.int8) else None
+    speedup = (
+        int8_speedup(bundle, sample, device="CPU")[0] if any(not gate.simulated for gate in findings.int8) else None
+    )
     return ConversionReport(**msgspec.structs.asdict(findings), manifest=bundle.manifest, int8_speedup=speedup)
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from edgesdk._version import __version__
 from edgesdk.bundle import Bundle
-from edgesdk.bundle.manifest import DETECTOR, Geometry, Manifest, PixelFormat
+from edgesdk.bundle.manifest import DETECTOR, Family, Geometry, Manifest, PixelFormat
 from edgesdk.converters.classifier import (
     cut_at_logits,
     describe_classifier,
@@ -23,7 +23,7 @@ from edgesdk.converters.heads.rows import Layout, read_rows
 from edgesdk.converters.heads.source_output import DecodedLayout
 from edgesdk.converters.heads.sparse_split import add_sparse_head
 from edgesdk.converters.heads.tails import top_cells_tail
-from edgesdk.converters.importers.families import DEFAULTS, Family, family_rules
+from edgesdk.converters.importers.families import DEFAULTS, family_rules
 from edgesdk.converters.importers.names import GivenNames, choose_names, known_names
 from edgesdk.converters.importers.sizing import fit_geometry
 from edgesdk.converters.importers.source import SourceModel, static_graph

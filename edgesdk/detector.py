@@ -26,6 +26,7 @@ from edgesdk.inference.tiling.tiler import Tiling
 from edgesdk.options import BitDepth, Count, checked, checked_size
 from edgesdk.runtimes import Runtime, load_on_first_able
 from edgesdk.runtimes.choice import CpuChoice
+from edgesdk.runtimes.step_down import or_step_down
 from edgesdk.streams.options import DEADLINE, TIMEOUT, OnDrop, OnError, StreamOptions
 from edgesdk.streams.results import Results, Source, is_one_frame
 from edgesdk.system.arrays import Floats, Size
@@ -100,6 +101,8 @@ class Detector:
             backend, device, threads, lambda runtime: self._load(runtime, precision), fastest_on_cpu
         )
         self.backend, self.device = runtime.name, runtime.device
+        self.step_downs = tuple(runtime.step_downs)
+        """What runs in a slower way than usual because the faster one failed on this GPU, and why."""
         self._closed = threading.Event()
         self.workers = network.workers
         """How many concurrent calls keep the device busy."""
@@ -219,8 +222,29 @@ class Detector:
         )
 
     def _load(self, runtime: Runtime, precision: Precision | None) -> tuple[Runtime, Network]:
+        """On a GPU, a default precision that fails gives way to the next higher one. One that was named never does."""
+        if precision:
+            return self._load_in(runtime, precision)
+        default = runtime.default_precision(self.bundle, DETECTOR)
+        order: tuple[Precision, ...] = ("int8", "fp16", "fp32")
+        higher = order[order.index(default) + 1 :] * (runtime.device != "CPU")
+        held = [each for each in higher if each in runtime.precisions and runtime.main_graph(self.bundle, each)]
+        return self._load_first_of(runtime, default, *held)
+
+    def _load_first_of(self, runtime: Runtime, first: Precision, *others: Precision) -> tuple[Runtime, Network]:
+        if not others:
+            return self._load_in(runtime, first)
+        return or_step_down(
+            runtime,
+            self.bundle.manifest.checksums,
+            f"The model runs in {others[0].upper()} and not in {first.upper()}.",
+            lambda: self._load_in(runtime, first),
+            lambda: self._load_first_of(runtime, *others),
+        )
+
+    def _load_in(self, runtime: Runtime, precision: Precision) -> tuple[Runtime, Network]:
         manifest = self.bundle.manifest
-        self.precision: Precision = precision or runtime.default_precision(self.bundle, DETECTOR)
+        self.precision: Precision = precision
         runtime.check_precision(self.precision)  # before a classifier, which is never INT8, is loaded for nothing
         with contextlib.ExitStack() as opened:
             self._second_stage = None

@@ -1,6 +1,7 @@
 """Every error that a user can cause. Each message says what to do about it."""
 
 import contextlib
+import platform
 from collections.abc import Iterator
 
 
@@ -66,6 +67,13 @@ class MissingExtraError(EdgeSDKError, ImportError):
     @classmethod
     def needing(cls, extra: str, cause: ImportError) -> "MissingExtraError":
         return cls(f"{cause}. Install edgesdk with its [{extra}] extra: pip install '.[{extra}]' in its source folder.")
+
+
+def install_command(package: str) -> str:
+    """On a Jetson, a package that brought NumPy 2 along would stop JetPack's OpenCV from loading."""
+    if "tegra" not in platform.release():
+        return f"pip install {package}"
+    return f"pip install '{package}{'<1.21' * (package == 'onnxruntime')}' 'numpy<2'"
 
 
 @contextlib.contextmanager

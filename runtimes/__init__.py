@@ -7,8 +7,9 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
-from edgesdk.errors import BackendError, OptionError, SelfCheckError
+from edgesdk.errors import BackendError, OptionError, SelfCheckError, install_command
 from edgesdk.runtimes.base import Executable, Outputs, Runtime, Slot
+from edgesdk.runtimes.onnxruntime_faults import can_abort
 from edgesdk.runtimes.tensorrt import gpu_number, system
 
 __all__ = ["Executable", "Outputs", "Runtime", "Slot"]
@@ -39,7 +40,7 @@ def open_runtime(backend: str = "auto", device: str | int | None = None, threads
     except ImportError as error:
         if getattr(sys, "frozen", False):
             raise BackendError(f"This application was built without {backend} ({error}).") from error
-        advice = "Install edgesdk again." if backend == "native" else f"Run: pip install {backend}"
+        advice = "Install edgesdk again." if backend == "native" else f"Run: {install_command(backend)}"
         raise BackendError(f"{backend} is not installed ({error}). {advice}") from error
     return runtime
 
@@ -82,5 +83,6 @@ def _in_order(fastest_on_cpu: Callable[[], str | None]) -> Iterator[str]:
 
 
 def installed_cpu_backends() -> list[str]:
-    """Those of `CPU_BACKENDS` whose library is there."""
-    return [backend for backend in CPU_BACKENDS if importlib.util.find_spec(backend)]
+    """Those of `CPU_BACKENDS` whose library is there, and safe to import."""
+    installed = (backend for backend in CPU_BACKENDS if importlib.util.find_spec(backend))
+    return [backend for backend in installed if backend != "onnxruntime" or not can_abort()]

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import io
 import logging
 import os
@@ -175,11 +176,16 @@ class Runtime(ABC):
     """How many concurrent callers keep the device busy: by default one whose request runs and one who prepares."""
     is_partial: ClassVar[bool] = False
     """It runs only some graphs, so `auto` tries the next back end on a bundle that this one cannot load."""
-    has_lazy_outputs: ClassVar[bool] = False
-    """For a model with extra outputs, its slots give `LazyOutputs`."""
+    has_lazy_outputs = False
+    """For a model with extra outputs, its slots give `LazyOutputs`, and that saves a copy."""
 
     @abstractmethod
     def __init__(self, device: str | int | None = None, threads: int | None = None) -> None: ...
+
+    @functools.cached_property
+    def step_downs(self) -> list[str]:
+        """What it does in a slower way than usual, and why."""
+        return []
 
     @abstractmethod
     def fingerprint(self) -> object:

@@ -38,12 +38,12 @@ def cache_limit_bytes() -> int:
     return int(megabytes) << 20
 
 
-def cached_files() -> list[Path]:
-    return list(folder.glob(f"*{_SUFFIX}")) if (folder := cache_folder()) else []
+def cached_files(label: str = "") -> list[Path]:
+    return list(folder.glob(f"{label}*{_SUFFIX}")) if (folder := cache_folder()) else []
 
 
-def clear_cache() -> None:
-    for path in cached_files():
+def clear_cache(label: str = "") -> None:
+    for path in cached_files(label):
         _remove(path)
 
 
@@ -54,28 +54,30 @@ def _remove(path: Path) -> None:
         logger.warning("The cache entry %s stays: %s.", path, error.strerror)
 
 
-class CacheEntry:
-    """One cached item, named by everything that it depends on."""
+def read_entry(path: Path, read_rest: Callable[[io.FileIO], bytes] = io.FileIO.readall) -> bytes | None:
+    try:
+        with path.open("rb", buffering=0) as file:
+            digest, content = file.read(_DIGEST_BYTES), read_rest(file)
+    except OSError:
+        return None
+    # Runtimes crash on damaged input, so it never reaches them.
+    if hashlib.sha256(content).digest() != digest:
+        logger.warning("Ignoring the damaged cache entry %s.", path)
+        return None
+    with contextlib.suppress(OSError):
+        path.touch()
+    return content
 
-    def __init__(self, *key: object) -> None:
+
+class CacheEntry:
+    """One cached item, named by everything that it depends on. Items of one `label` can be listed."""
+
+    def __init__(self, *key: object, label: str = "") -> None:
         folder = cache_folder()
-        self.path = folder and folder / (hashlib.sha256(repr(key).encode()).hexdigest()[:40] + _SUFFIX)
+        self.path = folder and folder / (label + hashlib.sha256(repr(key).encode()).hexdigest()[:40] + _SUFFIX)
 
     def read(self, read_rest: Callable[[io.FileIO], bytes] = io.FileIO.readall) -> bytes | None:
-        if self.path is None:
-            return None
-        try:
-            with self.path.open("rb", buffering=0) as file:
-                digest, content = file.read(_DIGEST_BYTES), read_rest(file)
-        except OSError:
-            return None
-        # Runtimes crash on damaged input, so it never reaches them.
-        if hashlib.sha256(content).digest() != digest:
-            logger.warning("Ignoring the damaged cache entry %s.", self.path)
-            return None
-        with contextlib.suppress(OSError):
-            self.path.touch()
-        return content
+        return read_entry(self.path, read_rest) if self.path else None
 
     def write(self, content: bytes) -> None:
         try:

@@ -9,9 +9,11 @@ import numpy as np
 from edgesdk.bundle.manifest import Graph
 from edgesdk.errors import InferenceError, reported_as
 from edgesdk.runtimes.base import Executable, Outputs, Runtime, Slot
+from edgesdk.runtimes.onnxruntime_faults import check_safe_to_import
 from edgesdk.system.machine import processor, usable_cores
 from edgesdk.system.telemetry import import_without_telemetry
 
+check_safe_to_import()
 ort = import_without_telemetry("onnxruntime")
 
 

@@ -10,16 +10,17 @@ from edgesdk.bundle.probe import in_any_order, probe_pixels
 from edgesdk.converters.findings import HalfPrecision
 from edgesdk.converters.fp16 import hazards
 from edgesdk.converters.fp16.hazards import measure
-from edgesdk.converters.fp16.lowering import HALF_SUFFIX, lower
 from edgesdk.converters.fp16.rounding import with_true_rounding
 from edgesdk.converters.graph.divergence import first_divergence
+from edgesdk.converters.graph.halves import HALF_SUFFIX, lower
 from edgesdk.converters.graph.nodes import dims
 from edgesdk.converters.graph.running import Reference
 from edgesdk.errors import VerificationError
 from edgesdk.system.arrays import Array, relative_error
 
-# Half of what the self-check allows, so that a device's own order of sums has room.
 TOLERANCE = 0.01
+# With sums in FP16 too. The self-check on a device allows 0.02.
+TOLERANCE_WITH_SUMS = 0.015
 # Beyond these, too little is left in FP16 to be worth the name.
 _EARLY_SHARES = (1 / 8, 1 / 4, 3 / 8, 1 / 2, 5 / 8, 3 / 4)
 
@@ -51,8 +52,10 @@ def guard(
     certain = dict(hazards.measured(peaks, len(usual))) | dict(hazards.unmeasurable(model.graph))
     certain |= dict(hazards.decoding(model.graph)) if decodes else {}
     cautious = dict(hazards.suspected(model.graph)) | certain
+    # TensorRT fuses attention only in FP16, and its products grow little with the frame.
+    unmeasured = dict(hazards.suspected(model.graph, spares_attention=True)) | certain
 
-    for kept in _ever_more_careful(model.graph, certain if frames else cautious, cautious):
+    for kept in _ever_more_careful(model.graph, certain if frames else unmeasured, cautious):
         half = lower(model, kept)
         rounded = with_true_rounding(half)
         run, actual, worst = Reference(rounded), [], 0.0
@@ -65,12 +68,22 @@ def guard(
                 break
         else:
             tensor = usual[-1]
-            if not (fault := judge and judge(expected[: len(usual)], actual[: len(usual)])):
+            fault = judge and judge(expected[: len(usual)], actual[: len(usual)])
+            if not (fault := fault or _fault_of_half_sums(half, usual, expected[: len(usual)], judge, unordered)):
                 reasons = dict(sorted(Counter(kept.values()).items()))
                 return half, HalfPrecision(name, len(frames), worst, len(model.graph), reasons)
 
     layer = first_divergence(model, rounded, tensor, TOLERANCE, lambda name: name.removesuffix(HALF_SUFFIX))
     raise VerificationError(f"In FP16, {fault}." + (f" The first layer that diverges is {layer}." if layer else ""))
+
+
+def _fault_of_half_sums(
+    half: ir.Model, inputs: Sequence[Array], expected: Sequence[Outputs], judge: Judge | None, unordered: bool
+) -> str | None:
+    actual = list(map(Reference(with_true_rounding(half, half_sums=True)), inputs))
+    worst = max(_error(*pair, unordered) for pair in zip(expected, actual, strict=True))
+    fault = _describe(worst, TOLERANCE_WITH_SUMS) or (judge and judge(expected, actual))
+    return f"on a GPU that also adds in FP16, {fault}" if fault else None
 
 
 def _ever_more_careful(graph: ir.Graph, first: Kept, cautious: Kept) -> Iterator[Kept]:
@@ -87,7 +100,7 @@ def _error(expected: Outputs, actual: Outputs, unordered: bool) -> float:
     return max(relative_error(view(expected[name]), view(actual[name]), floor=1) for name in expected)
 
 
-def _describe(error: float) -> str | None:
+def _describe(error: float, limit: float = TOLERANCE) -> str | None:
     if not np.isfinite(error):
         return "the outputs hold NaN or infinity"
-    return f"the outputs are off by {error:.1%} (limit {TOLERANCE:.0%})" if error > TOLERANCE else None
+    return f"the outputs are off by {error:.1%} (limit {limit:.1%})" if error > limit else None

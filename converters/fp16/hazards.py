@@ -70,11 +70,12 @@ def measured(peaks: Peaks, usual: int) -> Hazards:
             yield node, "overflow"  # a GPU may hold the sum in FP16 before it divides
 
 
-def suspected(graph: ir.Graph) -> Hazards:
+def suspected(graph: ir.Graph, *, spares_attention: bool = False) -> Hazards:
     """What is known to leave FP16's range in some models, for when there are no frames to measure on."""
     unbounded: set[ir.Value] = set()
     for node in graph:
         grows = node.op_type in _SUMS | {"Pow", "Exp"} or _is_open_product(node)
+        grows = grows and not (spares_attention and node.op_type == "MatMul" and _ends_in_softmax(node))
         passes_on = node.op_type in _MOVING | _MEANS | {"Add", "Sub", "Mul", "Concat"}
         if grows or (passes_on and unbounded.intersection(node.inputs) and not _is_residual(node)):
             unbounded.update(node.outputs)
@@ -105,6 +106,15 @@ def _is_residual(node: ir.Node) -> bool:
 def _is_open_product(node: ir.Node) -> bool:
     """A product of two run-time tensors, neither of which is a gate."""
     return node.op_type in _PRODUCTS and len(operands(node)) > 1 and not any(map(_is_gate, operands(node)))
+
+
+def _ends_in_softmax(node: ir.Node) -> bool:
+    def leads_there(reader: ir.Node) -> bool:
+        only_scales = reader.op_type in _MOVING | {"Mul", "Div", "Add"} and len(operands(reader)) == 1
+        return reader.op_type == "Softmax" or (only_scales and _ends_in_softmax(reader))
+
+    readers = node.outputs[0].consumers()
+    return bool(readers) and all(map(leads_there, readers))
 
 
 def _is_gate(value: ir.Value) -> bool:

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import onnx_ir as ir
 
+from edgesdk.bundle.manifest import Family
 from edgesdk.converters.graph.builder import Builder
 from edgesdk.converters.graph.nodes import attribute, constant
 from edgesdk.converters.heads.kind import HeadKind, Maps, Reading
 from edgesdk.converters.heads.source_output import DecodedLayout
-from edgesdk.converters.importers.families import Family
 from edgesdk.errors import ConversionError
 from edgesdk.heads.anchor_based import FIRST_CLASS, OBJECTNESS, AnchorBased
 from edgesdk.heads.grid import GridHead, Level

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
+from edgesdk.bundle.manifest import Family
 from edgesdk.converters.graph.builder import Builder
 from edgesdk.converters.heads.source_output import DecodedLayout
-from edgesdk.converters.importers.families import Family
 from edgesdk.heads import AnyHead
 from edgesdk.heads.anchor_based import AnchorBased
 from edgesdk.heads.anchor_free import AnchorFree

@@ -8,12 +8,13 @@ from typing import Literal, NamedTuple
 import numpy as np
 import onnx_ir as ir
 
+from edgesdk.bundle.manifest import Family
 from edgesdk.converters.graph.builder import Builder
 from edgesdk.converters.graph.models import set_outputs, values_of
 from edgesdk.converters.graph.nodes import RESHAPING, dims, maker, operands, source
 from edgesdk.converters.heads.kind import Found
 from edgesdk.converters.heads.source_output import DecodedLayout
-from edgesdk.converters.importers.families import DEFAULTS, Family
+from edgesdk.converters.importers.families import DEFAULTS
 from edgesdk.errors import ConversionError, OptionError
 from edgesdk.heads.rows import BOXES, SCORES, Rows
 from edgesdk.inference.second_stage import softmax

@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from edgesdk.bundle.manifest import Manifest
-from edgesdk.converters.graph.builder import Builder
+from edgesdk.converters.graph.builder import Builder, new_constant
 from edgesdk.converters.graph.models import set_outputs, values_of
 from edgesdk.converters.heads import KINDS
 from edgesdk.heads.grid import GridHead, Level
@@ -16,20 +16,30 @@ from edgesdk.system.arrays import Array, Size
 
 # An object lights about ten cells. A frame with more than this many is fetched in full.
 MOST_TOP_CELLS = 512
+# TopK runs serially along its axis, and side by side across the others.
+_MOST_GROUPS = 8
 
 
 def top_cells_tail(head: GridHead, size: Size) -> bytes:
     """To be appended to a detector's bytes. See `edgesdk.inference.top_cells` for its outputs."""
     new = Builder("shortlist/")
     maps = {name: ir.val(name, ir.DataType.FLOAT, shape) for name, shape in head.outputs(size).items()}
-    length = min(MOST_TOP_CELLS, max(sum(head.cell_counts(size)) // 4, 1))
+    count = sum(head.cell_counts(size))
+    groups = max(each for each in range(1, _MOST_GROUPS + 1) if not count % each and (each == 1 or count // each >= 16))
+    length = max(min(MOST_TOP_CELLS, count // 4) // groups, 1)
     columns = _columns(new, head, maps)
-    ranking = new.rows(columns, head.gate.start, len(head.gate))
-    best, indices = new.several("TopK", 2, new.ReduceMax(ranking, axes=[0]), [length], axis=1)
+    ranking = new.ReduceMax(new.rows(columns, head.gate.start, len(head.gate)), axes=[0])
+    # Neighbours go to different groups, so that no one defect fills a group.
+    best, places = new.several(
+        "TopK", 2, new.Transpose(new.Reshape(ranking, [-1, groups]), perm=[1, 0]), [length], axis=1
+    )
+    step = new_constant(np.array([[groups]], np.int32), "shortlist/step")  # TensorRT 8.6 has no 64-bit integers
+    firsts = new_constant(np.arange(groups, dtype=np.int32)[:, None], "shortlist/firsts")
+    cells = new.Reshape(new.Add(new.Mul(new.Cast(places, to=ir.DataType.INT32), step), firsts), [-1])
     results = (
-        new.Reshape(new.Cast(indices, to=ir.DataType.INT32), [length]),  # TensorRT 8.6 has no 64-bit integers
-        new.Reshape(best, [length]),
-        new.Reshape(new.Gather(columns, indices, axis=1), [-1, length]),
+        cells,
+        best,
+        new.Gather(columns, cells, axis=1),
         new.ReduceSum(columns, [1], keepdims=0),
     )
     tail = ir.to_proto(new.model(list(maps.values()), dict(zip(TOP_CELLS_OUTPUTS, results, strict=True))))

@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import numpy as np
 import onnx_ir as ir
 
+from edgesdk.bundle.manifest import Family
 from edgesdk.converters.graph.builder import Builder
 from edgesdk.converters.graph.nodes import name_of
 from edgesdk.converters.heads.kind import HeadKind, Maps, Reading
 from edgesdk.converters.heads.source_output import DecodedLayout
-from edgesdk.converters.importers.families import Family
 from edgesdk.heads.anchor_based import FIRST_CLASS, OBJECTNESS
 from edgesdk.heads.grid import GridHead, Level
 from edgesdk.heads.rules import Rules

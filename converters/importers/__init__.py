@@ -4,8 +4,8 @@ import importlib.util
 import os
 from pathlib import Path
 
+from edgesdk.bundle.manifest import Family
 from edgesdk.converters.importers.checkpoint import Checkpoint
-from edgesdk.converters.importers.families import Family
 from edgesdk.converters.importers.onnx_file import OnnxFile
 from edgesdk.converters.importers.replacement import GivenHook, hook_address, load_hook
 from edgesdk.converters.importers.source import SourceModel

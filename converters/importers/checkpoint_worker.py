@@ -13,7 +13,7 @@ import onnx_ir as ir
 import yaml
 from torch import nn
 
-from edgesdk.converters.importers.families import Family
+from edgesdk.bundle.manifest import Family
 from edgesdk.converters.importers.fork_code import ForkCode, forbid_network_and_installers
 from edgesdk.converters.importers.frameworks import unwrap
 from edgesdk.converters.importers.replacement import load_hook

@@ -1,26 +1,13 @@
 """Each family's own way to prepare a frame, and to turn scores into detections."""
 
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
-from edgesdk.bundle.manifest import PixelFormat, Resize
+from edgesdk.bundle.manifest import Family, PixelFormat, Resize
 from edgesdk.heads.base import Head
 from edgesdk.heads.rules import Rules
 
-Family = Literal[
-    "ultralytics",
-    "yolov5",
-    "yolov6",
-    "yolov7",
-    "yolov9",
-    "yolox",
-    "rt-detr",
-    "rf-detr",
-    "ultralytics-rt-detr",
-    "classic",
-    "generic",
-]
 IMAGENET = PixelFormat(mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225))
 
 

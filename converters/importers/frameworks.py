@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from edgesdk.converters.importers.families import Family
+from edgesdk.bundle.manifest import Family
 from edgesdk.errors import ConversionError
 
 _WRAPPERS = {"YOLO", "AutoBackend", "AutoShape", "autoShape", "DetectMultiBackend"}

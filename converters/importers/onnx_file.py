@@ -11,10 +11,10 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes.common import RemoveInitializersFromInputsPass
 
+from edgesdk.bundle.manifest import Family
 from edgesdk.converters.graph.models import to_float32
 from edgesdk.converters.graph.nodes import dims, name_of
 from edgesdk.converters.graph.running import Reference
-from edgesdk.converters.importers.families import Family
 from edgesdk.converters.importers.outputs import answer_among
 from edgesdk.converters.importers.source import Facts, SourceModel, class_names, long_side
 from edgesdk.errors import ConversionError, reported_as

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from edgesdk.converters.importers.families import Family
+from edgesdk.bundle.manifest import Family
 from edgesdk.errors import ConversionError
 from edgesdk.system.arrays import Shape
 

@@ -8,8 +8,8 @@ import onnx_ir as ir
 import torch
 from torch import nn
 
+from edgesdk.bundle.manifest import Family
 from edgesdk.bundle.probe import probe_pixels
-from edgesdk.converters.importers.families import Family
 from edgesdk.converters.importers.frameworks import head_of, prepare, unwrap
 from edgesdk.converters.importers.replacement import Hook
 from edgesdk.converters.importers.source import Facts, SourceModel, class_names, long_side

@@ -13,6 +13,7 @@ import onnx_ir as ir
 import torch
 from torch import Tensor, nn
 
+from edgesdk.bundle.manifest import Family
 from edgesdk.converters.findings import Rewrite
 from edgesdk.converters.graph.divergence import EXACT
 from edgesdk.converters.graph.models import simplify
@@ -20,7 +21,6 @@ from edgesdk.converters.graph.nodes import name_of
 from edgesdk.converters.graph.opset import OPSET, check_standard_operators
 from edgesdk.converters.graph.running import Reference
 from edgesdk.converters.importers.exportable import Exportable
-from edgesdk.converters.importers.families import Family
 from edgesdk.converters.importers.outputs import answer_among
 from edgesdk.errors import ConversionError
 from edgesdk.system.arrays import relative_error

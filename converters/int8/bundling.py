@@ -1,21 +1,16 @@
 """Adding INT8 to a bundle, for each target whose gate it passes."""
 
 import logging
-from collections.abc import Sequence
-from pathlib import Path
 from typing import Annotated
 
 import msgspec
-import numpy as np
 
 from edgesdk.bundle import Bundle
 from edgesdk.converters.findings import Gate
 from edgesdk.converters.inputs.samples import spread, survey
 from edgesdk.converters.int8.search import CPUS, TENSORRT, Budget, Search
 from edgesdk.converters.int8.splits import Splits
-from edgesdk.detector import Detector
 from edgesdk.errors import VerificationError
-from edgesdk.evaluation.benchmark import time_each
 
 logger = logging.getLogger(__name__)
 
@@ -57,15 +52,3 @@ def _check_alike(splits: Splits, bit_depth: int | None) -> None:
             f"The calibration frames, such as {splits.calibration[0]}, are far from the others in brightness or "
             "contrast, so INT8 would clip real frames. No bundle was written. Give frames like those on the line."
         )
-
-
-def measure_speedup(bundle: Bundle, files: Sequence[Path]) -> float:
-    """How many times faster INT8 is on this machine's CPU than FP32, on whichever back end would run that."""
-    with (
-        Detector(bundle, device="CPU", precision="fp32") as slow,
-        Detector(bundle, device="CPU", precision="int8") as fast,
-    ):
-        frames = [slow.read(file) for file in files]
-        # A whole turn for each: the other's threads spin for a while after their last frame.
-        turns = [[np.median(time_each(each, frames)[0]["total"]) for each in (slow, fast)] for _ in range(3)]
-    return float(np.median([fp32_ms / int8_ms for fp32_ms, int8_ms in turns]))

@@ -22,10 +22,11 @@ from edgesdk.converters.int8.gate import Scored, check_enough_boxes, judge
 from edgesdk.converters.int8.harm import HarmMeter
 from edgesdk.converters.int8.mixing import Calibrated
 from edgesdk.converters.int8.splits import Splits
+from edgesdk.converters.int8.tensorrt_form import for_tensorrt
 from edgesdk.converters.packing import add_graph, read_graph
 from edgesdk.detections import Detections
 from edgesdk.detector import Detector
-from edgesdk.errors import BackendError, SelfCheckError, VerificationError
+from edgesdk.errors import BackendError, SelfCheckError, VerificationError, install_command
 from edgesdk.evaluation.curves import pseudo_labels
 from edgesdk.evaluation.scores import Results, inspect_images
 from edgesdk.evaluation.verify import SCORE_MARGIN, Changes, count_changes
@@ -88,7 +89,11 @@ class Search:
         for count in possible:
             floats = [name for name in self._by_harm if name in calibrated.layers][:count] if count else []
             int8_layers = set(calibrated.layers) - set(floats)
-            candidate = add_graph(bundle, self._graph_name(target), "int8", calibrated.with_int8(int8_layers), backends)
+            model = calibrated.with_int8(int8_layers)
+            if target.symmetric:
+                guarded = bundle.graph(DETECTOR, "fp16", "")
+                model = for_tensorrt(model, calibrated.float_nodes, read_graph(bundle, guarded) if guarded else None)
+            candidate = add_graph(bundle, self._graph_name(target), "int8", model, backends)
             try:
                 failure = self._disagreement(candidate, target, is_lenient=self._margin is None and not attempts)
                 is_promising = not failure and (not attempts or self._harm(int8_layers) <= most_harm)
@@ -210,7 +215,9 @@ def _first_cpu_backend(bundle: Bundle, precision: Precision) -> str:
     def load(runtime: Runtime) -> str:
         graph = runtime.main_graph(bundle, precision)
         if graph is None:
-            raise BackendError("This INT8 graph needs OpenVINO, which is not installed. Run: pip install openvino")
+            raise BackendError(
+                f"This INT8 graph needs OpenVINO, which is not installed. Run: {install_command('openvino')}"
+            )
         runtime.load(bundle, graph.name, precision).close()
         return runtime.name
 

@@ -18,6 +18,19 @@ TRUNK = "trunk"
 
 Precision = Literal["fp32", "fp16", "int8"]
 Resize = Literal["letterbox", "top-left", "stretch"]
+Family = Literal[
+    "ultralytics",
+    "yolov5",
+    "yolov6",
+    "yolov7",
+    "yolov9",
+    "yolox",
+    "rt-detr",
+    "rf-detr",
+    "ultralytics-rt-detr",
+    "classic",
+    "generic",
+]
 CropResize = Literal["stretch", "letterbox", "center"]
 
 

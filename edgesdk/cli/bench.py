@@ -8,7 +8,7 @@ from edgesdk.bundle.summary import describe_cost
 from edgesdk.cli.inputs import image_files
 from edgesdk.cli.options import PATH, bundle_argument, detector_options, json_option, report_option
 from edgesdk.cli.output import print_json, print_table
-from edgesdk.evaluation.benchmark import Benchmark, benchmark_precisions
+from edgesdk.evaluation.benchmark import Benchmark, benchmark_precisions, warn_if_int8_is_slower
 from edgesdk.options import checked_size
 
 _MOST_FRAMES = 32
@@ -51,6 +51,10 @@ def command(
         if len(results) > 1:
             click.echo()
             print_table(map(_side_by_side, results), ("precision", "p50 ms", "p99 ms", "frames/s", "start s", "MB"))
+    medians = {result.precision: result.latency_ms["total"].p50 for result in results}
+    if (int8 := medians.pop("int8", None)) and medians:
+        fastest = min(medians, key=medians.__getitem__)
+        warn_if_int8_is_slower(medians[fastest] / int8, fastest)
     if report:
         from edgesdk.converters.html_report.commands import write_benchmark_page
 
@@ -82,6 +86,7 @@ def print_benchmark(result: Benchmark) -> None:
             ("Peak memory", f"{result.peak_memory_mb:.0f} MB"),
             ("Frames", f"{frames}; {result.runs} runs {pace}, {result.boxes_per_frame:g} boxes a frame"),
             ("Running", f"{result.precision} on {result.backend} ({result.device})"),
+            *(("Stepped down", message) for message in result.step_downs),
             ("Source", describe_cost(result.source_cost)),
             ("Converted", describe_cost(result.cost)),
             ("Machine", "; ".join(f"{key} {value}" for key, value in result.machine.items())),

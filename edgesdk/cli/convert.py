@@ -5,11 +5,10 @@ import click
 import msgspec
 
 import edgesdk
-from edgesdk.bundle.manifest import CropResize, Precision, Resize
+from edgesdk.bundle.manifest import CropResize, Family, Precision, Resize
 from edgesdk.bundle.summary import bundle_rows
 from edgesdk.cli.options import PATH, bit_depth_option, json_option, nms_options, report_option
 from edgesdk.cli.output import print_json, print_table
-from edgesdk.converters.importers.families import Family
 from edgesdk.images.frame import Color
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import logging
 import os
 import subprocess
 import tempfile
@@ -13,17 +14,19 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
-from edgesdk.bundle import read_bundle
+from edgesdk.bundle import Bundle, read_bundle
 from edgesdk.bundle.manifest import Cost, Precision
 from edgesdk.bundle.probe import probe_pixels
 from edgesdk.detector import Detector
-from edgesdk.errors import BackendError
+from edgesdk.errors import BackendError, SelfCheckError
 from edgesdk.evaluation.doctor import describe_machine
 from edgesdk.images.frame import Frame, FrameLike, as_frame
 from edgesdk.options import Count, Positive, checked
 from edgesdk.runtimes import open_runtime
 from edgesdk.system.processes import start_module
 from edgesdk.system.stopwatch import STAGES, Stopwatch
+
+logger = logging.getLogger(__name__)
 
 _WARM_UP_RUNS = 5
 
@@ -65,6 +68,8 @@ class Benchmark(Struct, frozen=True, kw_only=True):
     source_cost: Cost
     cost: Cost
     machine: dict[str, str]
+    step_downs: tuple[str, ...] = ()
+    """As `Detector` has them."""
 
 
 def benchmark(
@@ -118,6 +123,7 @@ def benchmark(
         source_cost=manifest.source_cost,
         cost=manifest.cost,
         machine=describe_machine(),
+        step_downs=detector.step_downs,
     )
 
 
@@ -129,7 +135,33 @@ def benchmark_precisions(bundle: Path, frames: Sequence[FrameLike] = (), **optio
     held, runtime = read_bundle(bundle), open_runtime(first.backend, options.get("device"))
     others = [each for each in runtime.precisions if each != first.precision and runtime.main_graph(held, each)]
     options.pop("precision", None)
-    return [first, *(benchmark(bundle, frames, precision=each, **options) for each in others)]
+    results = [first]
+    for each in others:
+        try:
+            results.append(benchmark(bundle, frames, precision=each, **options))
+        except (BackendError, SelfCheckError) as error:
+            logger.warning("%s was not timed. %s", each.upper(), str(error))
+    return results
+
+
+def int8_speedup(bundle: Path | Bundle, frames: Sequence[FrameLike] = (), **options: Any) -> tuple[float, Precision]:
+    """How many times faster INT8 is than the precision that would run without it, which is returned too."""
+    options |= {"check_exposure": False, "precision": "int8"}
+    with Detector(bundle, **options) as fast:
+        options |= {"precision": None, "device": options.get("device") or ("CPU" if fast.device == "CPU" else None)}
+        with Detector(fast.bundle.with_manifest(precision="fp32"), **options) as slow:
+            pool = [fast.read(frame) for frame in frames] or [_generated_frame(fast.bundle.manifest.geometry.size)] * 9
+            # A whole turn for each: the other's threads spin for a while after their last frame.
+            turns = [[np.median(time_each(each, pool)[0]["total"]) for each in (slow, fast)] for _ in range(3)]
+    return float(np.median([float_ms / int8_ms for float_ms, int8_ms in turns])), slow.precision
+
+
+def warn_if_int8_is_slower(speedup: float, other: Precision) -> None:
+    if speedup < 1:
+        logger.warning(
+            "INT8 is slower than %s on this machine: it takes %.2f times as long. Use the precision %s here.",
+            *(other.upper(), 1 / speedup, other),
+        )
 
 
 def _generated_frame(size: tuple[int, int]) -> Frame:

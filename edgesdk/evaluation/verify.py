@@ -1,5 +1,6 @@
 """Holding a back end and precision against the bundle's FP32 graph, on real frames."""
 
+import contextlib
 import math
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ from msgspec import Struct
 from edgesdk.bundle.manifest import TRUNK, Precision
 from edgesdk.detections import Detections
 from edgesdk.detector import Detector
-from edgesdk.errors import OptionError
+from edgesdk.errors import BackendError, OptionError
 from edgesdk.evaluation.agreement import (
     BOX_TOLERANCE,
     SCORE_TOLERANCE,
@@ -55,11 +56,16 @@ def open_reference(detector: Detector) -> Detector:
 
     It runs the whole detector graph, so that it shares no fault with a sparse head.
     """
-    installed = reversed(installed_cpu_backends())  # ONNX Runtime first, which shares no code with the others
-    backend = min(installed, key=lambda name: name == detector.backend, default=detector.backend)
-    options: dict[str, Any] = {**detector.options, "backend": backend, "device": None, "precision": "fp32"}
+    able = [*reversed(installed_cpu_backends()), "native"]  # ONNX Runtime first, which shares no code with the others
+    *others, last = sorted(able, key=lambda name: name == detector.backend)
     graphs = tuple(graph for graph in detector.bundle.manifest.graphs if graph.name != TRUNK)
-    return Detector(detector.bundle.with_manifest(graphs=graphs), **options)
+    bundle = detector.bundle.with_manifest(graphs=graphs)
+    options: dict[str, Any] = {**detector.options, "device": None, "precision": "fp32"}
+    del options["backend"]
+    for backend in others:
+        with contextlib.suppress(BackendError):
+            return Detector(bundle, backend=backend, **options)
+    return Detector(bundle, backend=last, **options)
 
 
 class Changes(NamedTuple):

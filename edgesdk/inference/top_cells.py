@@ -12,6 +12,7 @@ from edgesdk.errors import SelfCheckError
 from edgesdk.heads.grid import GridHead
 from edgesdk.runtimes import Executable, Outputs, Runtime
 from edgesdk.runtimes.base import LazyOutputs
+from edgesdk.runtimes.step_down import or_step_down
 from edgesdk.system.arrays import Floats, Size
 
 TOP_CELLS_FILE = "graphs/shortlist.tail"
@@ -24,14 +25,24 @@ def load_graph(runtime: Runtime, bundle: Bundle, name: str, precision: Precision
     graph = runtime.graph_in(bundle, name, precision)
     if not (graph and name == DETECTOR and runtime.has_lazy_outputs and TOP_CELLS_FILE in bundle.files):
         return runtime.load(bundle, name, precision)
-    executable = runtime.load(with_top_cells(bundle, graph), name, precision)
+    return or_step_down(
+        runtime,
+        bundle.manifest.checksums[graph.model_file],
+        f"In {precision.upper()}, all cells are copied from the GPU and not only the best.",
+        lambda: _load_with_top_cells(runtime, bundle, graph),
+        lambda: runtime.load(bundle, name, precision),
+    )
+
+
+def _load_with_top_cells(runtime: Runtime, bundle: Bundle, graph: Graph) -> Executable:
+    executable = runtime.load(with_top_cells(bundle, graph), graph.name, graph.precision)
     with executable.probed() as outputs:
         assert isinstance(outputs, LazyOutputs)
         assert isinstance(bundle.manifest.head, GridHead)
         if not TopCells.of(outputs.extras).are_best_of(outputs, bundle.manifest.head):
             raise SelfCheckError(
                 f"Self-check failed on {runtime.name} ({runtime.device}): the engine does not pick the best cells of "
-                "its own outputs. Do not inspect with this set-up: try another version of TensorRT or another back end."
+                "its own outputs."
             )
     return executable
 
@@ -44,7 +55,7 @@ def with_top_cells(bundle: Bundle, graph: Graph) -> Bundle:
 class TopCells(NamedTuple):
     cells: NDArray[np.int32]
     logits: Floats
-    """The highest of each listed cell's gate. Highest first."""
+    """The highest of each listed cell's gate, highest first. There is a row for each group: of n, every nth cell."""
     values: Floats
     """A column for each listed cell."""
     sums: Floats
@@ -57,15 +68,15 @@ class TopCells(NamedTuple):
     def as_outputs(self, head: GridHead, size: Size, threshold: float) -> dict[str, Floats] | None:
         """Outputs that decode to the same candidates as the full ones, without the levels that have none.
 
-        None if the list cannot tell: it is full, or a value somewhere is not finite.
+        None if the list cannot tell: a group is full, or a value somewhere is not finite.
         """
         lowest = 0.999 * threshold  # errs low; the exact test is the decoder's
         if lowest <= 0 or not np.isfinite(self.sums).all():
             return None
-        passing = self.logits > math.log(lowest / (1 - lowest))
-        if passing.all():
+        by_group = np.atleast_2d(self.logits) > math.log(lowest / (1 - lowest))
+        if by_group.all(axis=1).any():
             return None
-        if not passing.any():
+        if not (passing := by_group.reshape(-1)).any():
             return {}
         cells, values, shapes = self.cells[passing], self.values[:, passing], head.outputs(size)
         outputs, end = {}, 0
@@ -87,7 +98,8 @@ class TopCells(NamedTuple):
         ranking, cells = columns[head.gate].max(axis=0), self.cells
         if len(np.unique(cells)) < len(cells) or cells.min() < 0 or cells.max() >= len(ranking):
             return False
-        best = np.sort(ranking)[::-1][: len(cells)]
-        pairs = ((self.values, columns[:, cells]), (self.logits, ranking[cells]), (self.logits, best))
+        logits = np.atleast_2d(self.logits)  # in bundles of format 1, one group has no axis
+        best = np.sort(ranking.reshape(-1, len(logits)).T)[:, ::-1][:, : logits.shape[1]]
+        pairs = ((self.values, columns[:, cells]), (logits.reshape(-1), ranking[cells]), (logits, best))
         # A compiler may round to FP16 on the way to one output and not to the other.
         return all(np.allclose(listed, dense, rtol=2e-3, atol=2e-3) for listed, dense in pairs)

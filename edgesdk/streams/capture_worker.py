@@ -104,8 +104,7 @@ def _relay(
             good, pixels = capture.retrieve()
             is_predicted = capture.get(getattr(cv2, "CAP_PROP_FRAME_TYPE", -1)) in _PREDICTED_FRAMES
             seconds = capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
-            # Only a camera's JPEG is decoded this late. The rest is about the conversion of colours.
-            said += log.take() * (request.kind == "camera")
+            said += log.take()  # a camera's JPEG is decoded this late, and decoding threads log at any time
         complaint = _complaint(said, request)
         if not good and request.live:
             return Ended(_cause(said, "it stopped sending"))

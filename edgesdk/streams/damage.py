@@ -13,8 +13,11 @@ import threading
 
 from edgesdk.streams.addresses import without_secrets
 
-# Lines about a camera's own metadata, which some cameras cause with every frame. No pixel depends on it.
-_HARMLESS = r"\bSEI\b|unable to decode APP fields"
+# Lines about a camera's own metadata, which some cameras cause with every frame, and about converting colours.
+_HARMLESS = (
+    r"\bSEI\b|unable to decode APP fields|deprecated pixel format|No accelerated colorspace conversion"
+    r"|[sS]tride is not aligned|[dD]ata is not aligned|aligned memory access"
+)
 _PREFIX = re.compile(r"\[OPENCV:FFMPEG:-?\d+\] ")
 _MARK = b"\0"
 _MOST_BYTES = 1 << 16

@@ -19,8 +19,10 @@ class Target(Protocol):
 
     name: str
     capability: str
-    cuda_version: str
     memory_bytes: int
+
+    @property
+    def identity(self) -> object: ...
 
     def setting_up(self) -> AbstractContextManager[None]: ...
 
@@ -46,7 +48,7 @@ def build_engine(library: Library, gpu: Target, model: bytes) -> bytes:
 
 def _build(library: Library, gpu: Target, model: bytes, progress: Progress) -> bytes:
     trt = library.trt
-    builder = trt.Builder(library.logger)
+    builder = library.create(trt.Builder)
     network = library.create_network(builder)
     parser = trt.OnnxParser(network, library.logger)  # it owns the weights, so it outlives the build
     if not parser.parse(model):
@@ -58,7 +60,7 @@ def _build(library: Library, gpu: Target, model: bytes, progress: Progress) -> b
     # The default is all of the GPU's memory, which on a Jetson is all of the system's.
     config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, gpu.memory_bytes // 4)
     library.configure(config, network, gpu.capability, progress)
-    entry = CacheEntry("kernel timings", library.version, gpu.name, gpu.capability, gpu.cuda_version)
+    entry = CacheEntry("kernel timings", library.version, gpu.identity)
     timings = None if library.is_rtx else _attach_timings(config, entry.read() or b"")
     engine = bytes(library.require(builder.build_serialized_network(network, config), "The build failed"))
     if timings is not None:

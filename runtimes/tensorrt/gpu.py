@@ -15,6 +15,8 @@ from edgesdk.runtimes.tensorrt import gpu_number
 logger = logging.getLogger(__name__)
 
 _opening = threading.Lock()
+# Every Orin module has the same name and capability. These tell them apart.
+_SIZES = ("MULTIPROCESSOR_COUNT", "L2_CACHE_SIZE", "GLOBAL_MEMORY_BUS_WIDTH")
 
 
 class CudaError(RuntimeError):
@@ -43,9 +45,9 @@ class Gpu:
         if number >= (count := self.call("cuDeviceGetCount")):
             raise BackendError(f"There is no GPU {number}: CUDA sees {count}, numbered from 0.")
         device = self.call("cuDeviceGet", number)
-        major, minor, integrated = (
+        major, minor, integrated, *self._sizes = (
             self.call("cuDeviceGetAttribute", getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}"), device)
-            for name in ("COMPUTE_CAPABILITY_MAJOR", "COMPUTE_CAPABILITY_MINOR", "INTEGRATED")
+            for name in ("COMPUTE_CAPABILITY_MAJOR", "COMPUTE_CAPABILITY_MINOR", "INTEGRATED", *_SIZES)
         )
         self.name: str = self.call("cuDeviceGetName", 256, device).partition(b"\0")[0].decode()
         self.capability = f"{major}{minor}"
@@ -56,6 +58,12 @@ class Gpu:
         self._context = self.call("cuDevicePrimaryCtxRetain", device)
         self._gate = threading.RLock()  # the garbage collector may free things in a thread that holds it
         self._setups = 0
+        self._put_off: list[contextlib.ExitStack] | None = None
+
+    @property
+    def identity(self) -> object:
+        """All that an engine, or the timing of a kernel, depends on."""
+        return self.name, self.capability, self.cuda_version, self._sizes
 
     def call(self, function: str, *arguments: object) -> Any:
         status, *results = getattr(self.driver, function)(*arguments)
@@ -95,7 +103,22 @@ class Gpu:
     def undisturbed(self) -> Iterator[bool]:
         """Whether no thread is setting up, and holds off any that wants to. It does not wait: a build takes minutes."""
         with self._gate:
-            yield not self._setups
+            self._put_off = []
+            try:
+                yield not self._setups
+            finally:
+                cleanups, self._put_off = self._put_off, None
+                for cleanup in cleanups:
+                    self.free(cleanup)
+
+    def free(self, cleanup: contextlib.ExitStack) -> None:
+        """The garbage collector may call this in the middle of its own thread's capture, where freeing is forbidden."""
+        with self._gate:
+            if self._put_off is not None:
+                self._put_off.append(cleanup)
+                return
+        with contextlib.suppress(CudaError), self.setting_up():  # a context that cannot be entered holds nothing
+            cleanup.close()
 
 
 _shared_gpu = functools.cache(Gpu)
@@ -107,7 +130,7 @@ class Resources:
     def __init__(self, gpu: Gpu) -> None:
         self._gpu = gpu
         self._cleanup = contextlib.ExitStack()
-        self.free = weakref.finalize(self, _free, gpu, self._cleanup)
+        self.free = weakref.finalize(self, gpu.free, self._cleanup)
         self.free.atexit = False  # a daemon thread may still be using them
 
     @contextlib.contextmanager
@@ -119,8 +142,3 @@ class Resources:
         except BaseException:
             self.free()
             raise
-
-
-def _free(gpu: Gpu, cleanup: contextlib.ExitStack) -> None:
-    with contextlib.suppress(CudaError), gpu.setting_up():  # a context that cannot be entered holds nothing
-        cleanup.close()

@@ -14,6 +14,7 @@ from edgesdk.system.machine import package_versions
 logger = logging.getLogger(__name__)
 
 MODULES = ("tensorrt", "tensorrt_rtx", "tensorrt_rtx_bindings")
+_FOREIGN_PLAN = "across different models of devices"
 _NODE_ANNOUNCEMENT = "Parsing node: "
 
 
@@ -72,11 +73,14 @@ class Library:
             self.create_runtime()
 
     def create_runtime(self) -> Any:
+        return self.create(self.trt.Runtime)
+
+    def create(self, kind: Any) -> Any:
         try:
-            runtime = self.trt.Runtime(self.logger)
+            made = kind(self.logger)
         except TypeError:  # the binding's word for a null pointer
-            runtime = None
-        return self.require(runtime, "It cannot use this driver")
+            made = None
+        return self.require(made, "TensorRT cannot start on this GPU and driver")
 
     def require(self, result: Any, failure: str) -> Any:
         """TensorRT fails by returning None or False, and tells only its logger why."""
@@ -161,7 +165,8 @@ class Library:
         elif _NODE_ANNOUNCEMENT in message:
             self._last_node = message.partition(_NODE_ANNOUNCEMENT)[2]
         noteworthy = int(severity) <= int(self.trt.ILogger.Severity.WARNING)
-        logger.log(logging.INFO if noteworthy else logging.DEBUG, "TensorRT: %s", message)
+        level = logging.WARNING if _FOREIGN_PLAN in message else logging.INFO if noteworthy else logging.DEBUG
+        logger.log(level, "TensorRT: %s", message)
 
 
 # TensorRT keeps the first logger that it is given for the life of the process.

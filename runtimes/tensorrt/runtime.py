@@ -1,9 +1,11 @@
 """The TensorRT back end."""
 
+import os
+
 from edgesdk.bundle import Bundle
 from edgesdk.bundle.manifest import Graph, Precision
-from edgesdk.errors import SelfCheckError
 from edgesdk.runtimes.base import Executable, Runtime, Slot
+from edgesdk.runtimes.step_down import or_step_down
 from edgesdk.runtimes.tensorrt.builder import build_engine
 from edgesdk.runtimes.tensorrt.engine import Engine
 from edgesdk.runtimes.tensorrt.gpu import Gpu, open_gpu
@@ -15,16 +17,16 @@ _BUILD_REVISION = 1
 
 
 class TensorRtExecutable(Executable):
-    def __init__(self, graph: Graph, gpu: Gpu, engine: Engine, plan: bytes | None = None) -> None:
+    def __init__(self, graph: Graph, gpu: Gpu, engine: Engine, captures: bool, plan: bytes | None = None) -> None:
         super().__init__(graph)
-        self._gpu, self._engine, self._plan = gpu, engine, plan
+        self._gpu, self._engine, self._captures, self._plan = gpu, engine, captures, plan
 
     def serialize(self) -> bytes:
         assert self._plan is not None, "a restored engine is in the cache already"
         return self._plan
 
     def _new_slot(self) -> Slot:
-        return TensorRtSlot(self._gpu, self._engine, self.graph)
+        return TensorRtSlot(self._gpu, self._engine, self.graph, self._captures)
 
     def _release(self) -> None:
         self._engine.close()
@@ -34,7 +36,6 @@ class TensorRtExecutable(Executable):
 class TensorRtRuntime(Runtime):
     name = "tensorrt"
     precisions = ("fp16", "fp32", "int8")
-    has_lazy_outputs = True
 
     def __init__(self, device: str | int | None = None, threads: int | None = None) -> None:
         self.gpu = open_gpu(device)  # first: without a driver, TensorRT's objects can crash the process
@@ -42,23 +43,37 @@ class TensorRtRuntime(Runtime):
         self.library.check_usable(self.gpu)
         self.version = self.library.version
         self.device = f"cuda:{self.gpu.number} ({self.gpu.name})"
+        self.has_lazy_outputs = not self.gpu.integrated  # which has no bus to spare
+        self._captures = os.environ.get("EDGESDK_CUDA_GRAPHS") != "0"
 
     def fingerprint(self) -> object:
-        return self.gpu.name, self.gpu.capability, self.gpu.cuda_version, _BUILD_REVISION
+        return self.gpu.identity, _BUILD_REVISION
 
     def compile(self, graph: Graph, model: bytes) -> Executable:
         plan = build_engine(self.library, self.gpu, model)
-        return TensorRtExecutable(graph, self.gpu, Engine(self.library, self.gpu, plan), plan)
+        return TensorRtExecutable(graph, self.gpu, Engine(self.library, self.gpu, plan), self._captures, plan)
 
     def restore(self, graph: Graph, compiled: bytes) -> Executable:
-        return TensorRtExecutable(graph, self.gpu, Engine(self.library, self.gpu, compiled))
+        return TensorRtExecutable(graph, self.gpu, Engine(self.library, self.gpu, compiled), self._captures)
 
     def load(self, bundle: Bundle, name: str, precision: Precision) -> Executable:
-        """The first probe saw a plain enqueue. Frames get a CUDA graph, so that is probed too."""
         executable = super().load(bundle, name, precision)
+        if not self._captures:
+            return executable
+
+        def without_cuda_graph() -> Executable:
+            executable.close()
+            self._captures = False
+            return self.load(bundle, name, precision)
+
+        checksum = bundle.manifest.checksums[executable.graph.model_file]
+        change = "The engine runs without a CUDA graph."
+        return or_step_down(
+            self, checksum, change, lambda: self._checked_replay(bundle, executable), without_cuda_graph
+        )
+
+    def _checked_replay(self, bundle: Bundle, executable: Executable) -> Executable:
+        """The first probe saw a plain enqueue. Frames get a CUDA graph, so that is probed too."""
         with executable.probed(0):  # still a plain enqueue, which wipes out the right answer
             pass
-        try:
-            return self._checked(bundle, executable)
-        except SelfCheckError as error:
-            raise SelfCheckError(f"{error} Only a repeated run failed: try EDGESDK_CUDA_GRAPHS=0.") from None
+        return self._checked(bundle, executable)

@@ -14,7 +14,7 @@ _FAILURE = "The GPU failed"
 
 
 class TensorRtSlot(Slot):
-    def __init__(self, gpu: Gpu, engine: Engine, graph: Graph) -> None:
+    def __init__(self, gpu: Gpu, engine: Engine, graph: Graph, captures: bool = True) -> None:
         self._gpu, self._graph = gpu, graph
         self._resources = Resources(gpu)
         dense = [output.name for output in graph.outputs]
@@ -30,7 +30,7 @@ class TensorRtSlot(Slot):
             self._on_demand = block(dense, mapped=False) if extras else None
             blocks = filter(None, (self._pixels, self._results, self._on_demand))
             self._context = Context(engine, {k: v for each in blocks for k, v in each.addresses.items()}, cleanup)
-            self.stream = Stream(gpu, cleanup)  # last, so that it is drained before anything is freed
+            self.stream = Stream(gpu, cleanup, captures)  # last, so that it is drained before anything is freed
         self.input = self._pixels.arrays[graph.input.name]
 
     def run(self) -> Outputs:

@@ -1,7 +1,6 @@
 """A CUDA stream that does the same work again and again, as a CUDA graph where it can."""
 
 import logging
-import os
 from collections.abc import Callable
 from contextlib import ExitStack
 
@@ -16,12 +15,12 @@ PLAIN_LAUNCHES = 2
 class Stream:
     """The GPU must be current for every call."""
 
-    def __init__(self, gpu: Gpu, cleanup: ExitStack) -> None:
+    def __init__(self, gpu: Gpu, cleanup: ExitStack, captures: bool = True) -> None:
         self._gpu = gpu
         # Non-blocking, or the host's work on the default stream would wait for ours, and break a capture.
         self.handle = int(gpu.call("cuStreamCreate", int(gpu.driver.CUstream_flags.CU_STREAM_NON_BLOCKING)))
         self._warm_ups = PLAIN_LAUNCHES
-        self._may_capture = os.environ.get("EDGESDK_CUDA_GRAPHS") != "0"
+        self._may_capture = captures
         self._graph: object = None
         cleanup.callback(self._destroy)
 

@@ -41,7 +41,7 @@ def test_candidates_are_those_of_the_dense_outputs_at_any_threshold(head, rules)
     assert TopCells.of(outputs.extras).are_best_of(outputs, head)
 
 
-@pytest.mark.parametrize("count", [MOST_TOP_CELLS - 1, MOST_TOP_CELLS, MOST_TOP_CELLS + 1])
+@pytest.mark.parametrize("count", [MOST_TOP_CELLS - 16, MOST_TOP_CELLS, MOST_TOP_CELLS + 1])
 def test_no_cell_is_lost_around_the_length_of_the_list_even_if_all_tie(count):
     head = HEADS["distributions"]
     dense = random_outputs(head)
@@ -51,6 +51,17 @@ def test_no_cell_is_lost_around_the_length_of_the_list_even_if_all_tie(count):
     outputs, fetches = shortlisted(head, dense)
     assert len(decode(outputs, head, Rules(), np.full(3, 0.25, np.float32))) == count
     assert bool(fetches) == (count >= MOST_TOP_CELLS)
+
+
+def test_no_cell_is_lost_if_one_group_is_full():
+    head = HEADS["distributions"]
+    dense = random_outputs(head)
+    groups, length = shortlisted(head, dense)[0].extras["shortlist/logits"].shape
+    for level in head.levels:
+        dense[level.scores][...] = -9
+    dense["scores8"][0, 1].reshape(-1)[: groups * (length + 1) : groups] = 3
+    assert groups > 1
+    assert len(decode(shortlisted(head, dense)[0], head, Rules(), np.full(3, 0.25, np.float32))) == length + 1
 
 
 @pytest.mark.parametrize("head", HEADS.values(), ids=HEADS)

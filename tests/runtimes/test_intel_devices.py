@@ -8,7 +8,7 @@ from edgesdk.runtimes.openvino import ov
 
 pytest.importorskip("onnx")
 
-from edgesdk.converters.fp16.lowering import lower
+from edgesdk.converters.graph.halves import lower
 from edgesdk.converters.packing import add_graph, read_graph
 
 

@@ -117,7 +117,9 @@ def test_blank_repeated_and_damaged_frames_are_counted_and_not_inspected(detecto
     pictures = [black, *numbered_jpegs(range(40)), black, *numbered_jpegs([39, 39]), cut]
     with http_camera([*pictures, *numbered_jpegs(range(40, 99))]) as url:
         results = up_to(45, detector.stream(url, **KEEP_ALL))
-    assert [(number_of(r.frame), r.dropped) for r in results] == [(n, 4 * (n == 40)) for n in range(46)]
+    # An older FFmpeg meets the cut frame while it opens the stream, so all before it are in doubt.
+    expected = [(n, 4 * (n == 40)) for n in range(46)], [(n, 45 * (n == 40)) for n in range(40, 46)]
+    assert [(number_of(r.frame), r.dropped) for r in results] in expected
 
 
 @pytest.mark.slow

@@ -2,15 +2,20 @@
 
 import contextlib
 import functools
+import io
 import itertools
 import subprocess
 import sys
 import threading
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from unittest import mock
 
+import numpy as np
 import pytest
 
 from edgesdk import SourceError
+from edgesdk.streams import capture_worker
+from edgesdk.streams.messages import Request
 from tests.streams.sources import (
     RtspCamera,
     encode_video,
@@ -130,3 +135,13 @@ def test_rtsp_with_lost_packets(detector, tmp_path, codec):
     assert whole[0].dropped == whole[0].index > 0, "the frames from while it connected are counted"
     assert sum(not is_intact(result.frame) for result in whole + lossy) == 0
     assert any(result.dropped for result in lossy[1:])
+
+
+def test_damage_that_is_logged_while_a_frame_is_fetched_counts():
+    """FFmpeg's decoding threads run ahead, and log whenever they come to it."""
+    said = []
+    capture = mock.Mock(get=lambda _: 25, grab=mock.Mock(side_effect=[True, False, False]))
+    capture.retrieve = lambda: (said.append("[OPENCV:FFMPEG:16] Error at MB: 71") or True, np.zeros((8, 8, 3), "u1"))
+    log = mock.Mock(take=lambda: said.pop() if said else "")
+    ended = capture_worker._relay(capture, Request("video", "a.mp4", False), log, io.BytesIO(), threading.Event(), 0)
+    assert "Error at MB" in ended.failure

@@ -3,14 +3,15 @@
 import numpy as np
 import onnx
 import pytest
+import torch
 from torch import nn
 
 import edgesdk
 from edgesdk.bundle import read_bundle
 from edgesdk.converters.fp16 import hazards
 from edgesdk.converters.fp16.guard import guard
-from edgesdk.converters.fp16.lowering import lower
 from edgesdk.converters.fp16.rounding import with_true_rounding
+from edgesdk.converters.graph.halves import lower
 from edgesdk.converters.graph.models import serialize
 from edgesdk.converters.inputs.pixels import take_pixels
 from edgesdk.converters.rewrites import rewrite_graph
@@ -158,3 +159,40 @@ def test_the_detector_and_each_classifier_graph_get_an_fp16_form(tmp_path):
     ]
     bundle = read_bundle(tmp_path / "model.edge")
     assert outputs_of(bundled(bundle, "fp16")) == outputs_of(bundled(bundle))
+
+
+def test_the_error_given_to_a_sum_is_that_of_adding_in_fp16():
+    model = graph_of(nn.Sequential(nn.ReLU(), nn.Linear(4096, 64, bias=False)), noise(1, 8, 4096))
+    half, tensor = lower(model), np.abs(noise(1, 8, 4096))
+    (weights,) = (value.const_value.numpy() for value in half.graph.initializers.values())
+    inputs, running = tensor.astype("f2").astype("f4"), np.zeros((1, 8, 64), "f2")
+    for start in range(0, 4096, 16):
+        running = (running + inputs[..., start : start + 16] @ weights[start : start + 16].astype("f4")).astype("f2")
+    exact = run(with_true_rounding(half), tensor)
+    simulated = relative_error(exact, run(with_true_rounding(half, half_sums=True), tensor))
+    assert 0.9 < simulated / relative_error(exact, running.astype("f4")) < 2
+
+
+def test_a_layer_whose_terms_cancel_is_not_left_in_fp16():
+    def block():
+        widen, cancel = nn.Conv2d(16, 512, 1, bias=False), nn.Conv2d(512, 16, 3, bias=False)
+        widen.weight.data = torch.eye(16).repeat(32, 1)[..., None, None]
+        large = torch.randint(-48, 48, (16, 256, 3, 3)).float()  # exact in FP16, so only the sum rounds
+        cancel.weight.data = torch.cat([large, -large], 1) + torch.randint(0, 2, (16, 512, 3, 3)) / 16
+        return nn.Sequential(widen, cancel)
+
+    model = network(block)
+    assert error_in_true_fp16(model, lower(model)) < 0.01
+    with pytest.raises(edgesdk.VerificationError, match="also adds in FP16"):
+        guard("detector", model, [FRAME])
+
+
+def test_attention_is_in_fp16_also_without_frames():
+    def attention(x):
+        tokens = x[..., :8, :8].flatten(2)
+        return tokens @ (tokens.transpose(1, 2) @ tokens / 4).softmax(-1).transpose(1, 2)
+
+    half, _ = guard("detector", network(lambda: Lambda(attention)))
+    assert [types for operator, types in types_read_by(half) if operator == "MatMul"] == [
+        {onnx.TensorProto.FLOAT16}
+    ] * 2

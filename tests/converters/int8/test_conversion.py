@@ -15,9 +15,10 @@ import edgesdk
 import edgesdk.demo
 from edgesdk import DatasetError, Detector, OptionError, VerificationError
 from edgesdk.bundle import read_bundle
+from edgesdk.evaluation import benchmark
 from edgesdk.images import list_images, read_image, write_image
 from edgesdk.synthetic import write_yolo_set
-from tests.runtimes.tensorrt.machines import doubled
+from tests.runtimes.tensorrt.machines import VERSIONS, doubled
 from tests.support import run_cli, shared
 
 onnx = pytest.importorskip("onnx")
@@ -28,6 +29,7 @@ from edgesdk.converters.graph.nodes import constant, layer  # noqa: E402
 from edgesdk.converters.inputs.samples import read_data  # noqa: E402
 from edgesdk.converters.int8 import search  # noqa: E402
 from edgesdk.converters.int8.splits import split_data  # noqa: E402
+from tests.converters.support import assert_tensorrt_builds  # noqa: E402
 
 MODEL = next(Path(edgesdk.demo.__file__).parent.glob("*.onnx"))
 
@@ -74,13 +76,50 @@ def test_bench_shows_the_precisions_side_by_side(converted):
 def test_the_graph_for_tensorrt_is_symmetric_with_float_biases(converted):
     nodes, constants = graph_for(converted[0], "tensorrt")
     roundings = [node for node in nodes if node.op_type.endswith("uantizeLinear")]
+    of_weights = {node.output[0] for node in roundings if node.input[0] in constants}
+    of_weights |= {node.output[0] for node in roundings if node.input[0] in of_weights}
     assert roundings
     for node in roundings:
         zero = constants[node.input[2]]
-        assert (zero.dtype, zero.any(), zero.ndim) == (np.int8, False, int(node.input[0] in constants))
+        assert (zero.dtype, zero.any(), zero.ndim) == (np.int8, False, int(node.output[0] in of_weights))
     assert {constants[node.input[2]].dtype.name for node in nodes if node.op_type == "Conv" and node.input[2:]} == {
         "float32"
     }
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_each_version_of_tensorrt_takes_the_graph_that_was_written(converted, cache, version):
+    with doubled(version=version), Detector(converted[0], backend="tensorrt") as detector:
+        assert (detector.precision, detector.step_downs) == ("int8", ())
+
+
+def test_its_roundings_stand_where_tensorrt_fuses_them(converted):
+    nodes, _ = graph_for(converted[0], "tensorrt")
+    makers = {output: node.op_type for node in nodes for output in node.output}
+    inputs = {
+        kind: [[makers.get(name) for name in node.input] for node in nodes if node.op_type == kind]
+        for kind in ("Conv", "Add")
+    }
+    assert all(each[0] == "DequantizeLinear" for each in inputs["Conv"] if each[1] == "DequantizeLinear")
+    assert ["DequantizeLinear", "Mul"] in inputs["Add"]
+    assert ["DequantizeLinear"] * 2 not in inputs["Add"]
+
+
+def test_warm_and_bench_say_when_int8_is_the_slower(converted, cache, monkeypatch):
+    honest = benchmark.time_each
+
+    def time_each(detector, *given):
+        times, boxes = honest(detector, *given)
+        return times | {"total": [seeming_ms[detector.precision]] * len(times["total"])}, boxes
+
+    monkeypatch.setattr(benchmark, "time_each", time_each)
+    monkeypatch.setattr(benchmark, "_first_result", lambda *_: (1, 1))  # a process with no double
+    for int8_ms in (3, 1):
+        seeming_ms = {"int8": int8_ms, "fp16": 2, "fp32": 4}
+        with doubled():
+            for command in (["warm"], ["bench", "--runs", 2]):
+                said = run_cli(*command, converted[0]).stderr
+                assert ("INT8 is slower than FP16 on this machine: it takes 1.50 times" in said) == (int8_ms == 3)
 
 
 def test_the_graph_for_openvino_cannot_saturate_and_keeps_activations_fused(converted):
@@ -128,7 +167,7 @@ def spoil_weights(monkeypatch, which, symmetric=(True, False)):
         layers = [node for node in model.graph if node.op_type == "Conv" and node.inputs[1].producer()]
         for node in layers[which] * (options["symmetric"] in symmetric):
             scale = node.inputs[1].producer().inputs[1]
-            scale.const_value = new_constant(constant(scale) / -5, scale.name).const_value
+            scale.const_value = new_constant(constant(scale) / 50, scale.name).const_value
             spoiled.add(layer(node))
         return model
 
@@ -158,6 +197,15 @@ def test_the_harmful_layer_goes_back_to_float(data, tmp_path, monkeypatch):
         assert {gate.float_layers[0]} == spoiled
         assert gate.attempts <= 2
         assert gate.int8_share > 0.5
+    nodes, constants = graph_for(tmp_path / "m.edge", "tensorrt")
+    in_float = [
+        constants[node.input[1]].dtype for node in nodes if node.op_type == "Conv" and node.input[1] in constants
+    ]
+    assert set(in_float) == {np.dtype("float16")}
+    for version in ("8.6", "11.4"):
+        with doubled(version=version), Detector(tmp_path / "m.edge", backend="tensorrt") as detector:
+            assert detector.precision == "int8"
+    assert_tensorrt_builds(tmp_path / "m.edge")
 
 
 @pytest.mark.slow

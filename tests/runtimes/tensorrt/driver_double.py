@@ -32,6 +32,9 @@ class Card:
     name: str = "Double RTX"
     capability: tuple = (8, 6)
     integrated: bool = False
+    multiprocessors: int = 28
+    l2_bytes: int = 3 << 20
+    bus_bits: int = 192
 
 
 @dataclass(eq=False)
@@ -104,6 +107,9 @@ class DriverDouble:
         CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR=0,
         CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR=1,
         CU_DEVICE_ATTRIBUTE_INTEGRATED=2,
+        CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT=3,
+        CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE=4,
+        CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH=5,
     )
     MEMORY_BYTES = 8 << 30
 
@@ -224,7 +230,7 @@ class DriverDouble:
 
     @api
     def cuDeviceGetAttribute(self, attribute, card):
-        return int((*card.capability, card.integrated)[attribute])
+        return int((*card.capability, card.integrated, card.multiprocessors, card.l2_bytes, card.bus_bits)[attribute])
 
     @api
     def cuDeviceTotalMem(self, card):

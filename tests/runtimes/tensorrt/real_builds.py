@@ -20,7 +20,7 @@ RTX = "tensorrt_rtx_bindings"
 # The operators of opset 17 that an inference graph might hold, and for which the 8.6 parser has no importer.
 _NOT_IN_8_6 = "BitShift|CastLike|Compress|DFT|DynamicQuantize|Hardmax|Integer|MaxUnpool|QLinear|Sequence|Unique"
 RTX_3060 = SimpleNamespace(
-    name="no GPU", capability="86", cuda_version="", memory_bytes=12 << 30, setting_up=contextlib.nullcontext
+    name="no GPU", capability="86", identity="none", memory_bytes=12 << 30, setting_up=contextlib.nullcontext
 )
 
 

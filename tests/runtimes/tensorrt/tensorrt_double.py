@@ -12,6 +12,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from edgesdk.bundle.onnx_reader import read_onnx
 from edgesdk.runtimes.onnxruntime import open_session
 from tests.runtimes.tensorrt.driver_double import Work
 
@@ -83,6 +84,7 @@ class TensorRtDouble:
         self._failing = set()
         """The methods that return None."""
         self._builds, self._compilations, self._logger = [], 0, None
+        self._builds_model = lambda model: True
         self._capturable, self._while_building, self._tamper = True, lambda: None, lambda outputs: None
         for name in ["BuilderFlag", "NetworkDefinitionCreationFlag", "MemoryPoolType", "LayerType", "DataType"]:
             setattr(self, name, Enum(self, name))
@@ -95,20 +97,23 @@ class TensorRtDouble:
         return self._make(Builder, logger)
 
     def Runtime(self, logger):
-        if "Runtime" in self._failing:
-            logger.log(Member("ILogger.Severity", "ERROR"), "CUDA initialization failure with error: 35")
-            raise TypeError("pybind11::init(): factory function returned nullptr")
         return self._make(Runtime, logger)
 
     def OnnxParser(self, network, logger):
         return self._make(OnnxParser, network, logger, _network=network, num_errors=0)
 
     def _make(self, kind, *arguments, **members):
+        if kind.__name__ in self._failing:
+            arguments[-1].log(Member("ILogger.Severity", "ERROR"), "CUDA initialization failure with error: 35")
+            raise TypeError("pybind11::init(): factory function returned nullptr")
         self._driver.expect(self._driver.contexts, f"a {kind.__name__} made with no current GPU")
         self._driver.expect(self._logger in (None, arguments[-1]), "a second logger, which TensorRT would ignore")
         self._logger = arguments[-1]
         self._uses.add(("call", kind.__name__, "__init__", tuple(map(type_name, arguments)), "NoneType"))
         return kind(self, **members)
+
+    def _module(self):
+        return repr(self._driver.cards[self._driver.card]).encode()
 
     def _stamp(self):
         """What an engine or a cache is valid for."""
@@ -134,11 +139,14 @@ class Builder(Noted):
             if not monitor.step_complete("Timing kernels", 1):
                 return None
             monitor.phase_finish("Timing kernels")
+        if not trt._builds_model(network._model):
+            trt._logger.log(Member("ILogger.Severity", "ERROR"), "Could not find any implementation for a node")
+            return None
         earlier = config._timings and config._timings._builds
         trt._builds.append(SimpleNamespace(network=network, config=config, earlier_timings=earlier))
         if config._timings:
             config._timings._builds += 1
-        return bytearray(trt._stamp() + network._model)
+        return bytearray(trt._stamp() + trt._module() + b"\n" + network._model)
 
 
 class INetworkDefinition(Noted):
@@ -169,18 +177,23 @@ class ParserError(Noted):
         return self._node.name
 
     def node_operator(self):
-        return self._node.op_type
+        return self._node.kind
 
     def desc(self):
-        return "No importer is registered" if self._node else "Not an ONNX model"
+        return self._reason
 
 
 class OnnxParser(Noted):
     def parse(self, model):
         network = self._network
         network._model, network._parser = model, weakref.ref(self)
-        if b"NoSuchOperator" in model or not model:
-            return self._refuse(model)
+        if not model:
+            return self._refuse(-1, None, "Not an ONNX model")
+        graph = read_onnx(model)
+        for index, node in enumerate(graph.nodes):
+            self._trt._logger.log(Member("ILogger.Severity", "VERBOSE"), f"Parsing node: {node.name} [{node.kind}]")
+            if reason := _refusal(node, graph.constants, self._trt.__version__):
+                return self._refuse(index, node, reason)
         if self._trt.__version__.startswith("8."):
             network._layers = _weakly_typed_layers(self._trt, model)
             vars(network)["num_layers"] = len(network._layers)
@@ -189,16 +202,27 @@ class OnnxParser(Noted):
     def get_error(self, index):
         return [self._error][index]
 
-    def _refuse(self, model):
-        import onnx
-
-        self._error, vars(self)["num_errors"] = ParserError(self._trt, _index=-1, _node=None), 1
-        for index, node in enumerate(onnx.load_from_string(model).graph.node):
-            self._trt._logger.log(Member("ILogger.Severity", "VERBOSE"), f"Parsing node: {node.name} [{node.op_type}]")
-            if node.op_type == "NoSuchOperator":
-                self._error = ParserError(self._trt, _index=index, _node=node)
-                break
+    def _refuse(self, index, node, reason):
+        self._error, vars(self)["num_errors"] = ParserError(self._trt, _index=index, _node=node, _reason=reason), 1
         return False
+
+
+def _refusal(node, constants, version):
+    """What the parser refuses, by NVIDIA's documentation and by reports of its messages."""
+    if node.kind in ("NoSuchOperator", "NonMaxSuppression"):
+        return "No importer is registered"
+    if node.kind == "TopK" and constants[node.inputs[1]].item() > 3840:
+        return "K is over 3840"
+    if not node.kind.endswith("uantizeLinear"):
+        return None
+    given, scale, zero = (constants.get(name) for name in node.inputs)
+    if zero.dtype != np.int8 or zero.any():
+        return "Only symmetric INT8 with a zero point of 0 is supported"
+    if scale.dtype != np.float32 or (scale <= 0).any():
+        return "Scales must be positive, and at opset 17 FP32"
+    if version.startswith("8.") and node.kind == "DequantizeLinear" and given is not None:
+        return "Only activation types are allowed as input to this layer"
+    return None
 
 
 def _weakly_typed_layers(trt, model):
@@ -282,7 +306,12 @@ class Runtime(OnDevice):
         if not plan.startswith(trt._stamp()):
             trt._logger.log(Member("ILogger.Severity", "ERROR"), "The engine is of another version or GPU")
             return None
-        session = open_session(plan.removeprefix(trt._stamp()), threads=1)
+        module, _, model = plan.removeprefix(trt._stamp()).partition(b"\n")
+        if module != trt._module():
+            trt._logger.log(
+                Member("ILogger.Severity", "WARNING"), "Using an engine plan file across different models of devices"
+            )
+        session = open_session(model, threads=1)
         tensors = {each.name: each for each in (*session.get_inputs(), *session.get_outputs())}
         return ICudaEngine(trt, self, _session=session, _tensors=tensors, num_io_tensors=len(tensors))
 

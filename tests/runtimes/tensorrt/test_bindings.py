@@ -82,6 +82,7 @@ def use_everything(version, cache):
         runtime = open_runtime("tensorrt")
         build = functools.partial(builder.build_engine, runtime.library, runtime.gpu)
         build(models.INT8_WITH_FP16)
+        runtime.library.logger.log(machine.trt.ILogger.Severity.WARNING, "across different models of devices")
         machine.trt._failing.add("build_serialized_network")
         for model in (models.INT8, models.UNKNOWN_OPERATOR):
             with pytest.raises(RuntimeError):

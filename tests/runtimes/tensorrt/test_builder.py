@@ -79,7 +79,7 @@ def test_a_parser_error_names_the_node(version):
 def test_a_failed_build_gives_tensorrts_own_reason(machine):
     machine.trt._failing.add("build_serialized_network")
     with pytest.raises(BackendError, match=r"cannot compile .*detector\.fp16.* was made to fail"):
-        Detector(read_bundle(COLOURS), backend="tensorrt")
+        Detector(read_bundle(COLOURS), backend="tensorrt", precision="fp16")
 
 
 def test_a_build_starts_from_the_timings_of_earlier_ones(machine):

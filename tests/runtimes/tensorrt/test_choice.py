@@ -133,3 +133,30 @@ def test_doctor_on_a_workstation(lay_out, machine):
     lay_out({"bin/nvidia-smi": "NVIDIA GeForce RTX 3060, 580.65.06, 170.00 W\n"})
     printed = run_cli("doctor").stdout
     assert all(fact in printed for fact in ("580.65.06", "power limit 170.00 W", "ready: 10.3.0 on cuda:0"))
+
+
+@pytest.mark.parametrize(
+    ("files", "version", "is_used"),
+    [
+        ({"etc/nv_tegra_release": ""}, "1.23.2", False),
+        ({"etc/nv_tegra_release": ""}, "1.20.1", True),
+        ({"sys/devices/system/cpu/present": "0-7", "sys/devices/system/cpu/online": "0-3"}, "1.21.0", False),
+        ({"sys/devices/system/cpu/present": "0-7", "sys/devices/system/cpu/online": "0-7"}, "1.23.2", True),
+    ],
+)
+def test_no_onnx_runtime_that_can_abort_is_imported_on_arm(lay_out, tmp_path, cache, files, version, is_used):
+    pytest.importorskip("onnxruntime")
+    lay_out(files)
+    script = f"""
+import pathlib, platform, sys
+sys.modules["openvino"] = None
+from edgesdk.runtimes import onnxruntime_faults as faults
+platform.machine, faults.system.ROOT = lambda: "aarch64", pathlib.Path({str(tmp_path)!r})
+faults.package_versions = lambda *_: {{"onnxruntime": {version!r}}}
+import edgesdk
+from edgesdk.evaluation import doctor, verify
+doctor.check_backends()
+print(verify.open_reference(edgesdk.Detector(sys.argv[1], device="CPU")).backend, "onnxruntime" in sys.modules)
+"""
+    printed = subprocess.check_output([sys.executable, "-c", script, COLOURS], text=True)
+    assert printed.split() == (["onnxruntime", "True"] if is_used else ["native", "False"])

@@ -1,5 +1,6 @@
 """The TensorRT runtime on the doubles. tests/device holds what it shares with every back end."""
 
+import dataclasses
 import gc
 import itertools
 import json
@@ -9,11 +10,12 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from edgesdk import BackendError, Detector, EdgeSDKError, InferenceError, SelfCheckError
+from edgesdk import BackendError, Detector, EdgeSDKError, InferenceError
 from edgesdk.bundle import Bundle, read_bundle
 from edgesdk.evaluation.verify import check_device
 from edgesdk.inference.top_cells import TOP_CELLS_FILE, load_graph
 from edgesdk.runtimes import open_runtime
+from edgesdk.runtimes.tensorrt import gpu
 from tests.runtimes.tensorrt.driver_double import Card, DriverDouble
 from tests.runtimes.tensorrt.machines import VERSIONS, doubled, leftovers
 from tests.support import COLOURS, RED, patch_frame, run_cli
@@ -69,9 +71,10 @@ def test_a_frame_costs_one_launch_its_pixels_and_the_shortlist(machine):
     assert moved["to host"] < dense_bytes / 2 < dense_bytes < crowded["to host"]
 
 
-def test_an_integrated_gpu_copies_nothing():
+def test_an_integrated_gpu_copies_nothing_and_picks_no_cells():
     with doubled(JETSON) as machine:
         assert traffic(machine, FRAMES[0])[0] == {}
+    assert [b"TopK" in build.network._model for build in machine.trt._builds] == [False]
 
 
 def test_more_cells_than_the_shortlist_holds_are_all_found(machine):
@@ -87,22 +90,49 @@ def test_a_bundle_without_a_shortlist_runs(machine, expected):
     assert inspect(Bundle(bundle.manifest, files)) == expected
 
 
-@pytest.mark.parametrize("output", ["cells", "logits", "values"])
-def test_an_engine_that_picks_the_wrong_cells_does_not_load(machine, output):
-    def tamper(outputs):
-        outputs[f"shortlist/{output}"] += 1
+def test_a_collection_in_the_middle_of_a_capture_frees_nothing_until_its_end(machine, monkeypatch, expected):
+    forgotten, begin = [Detector(COLOURS, precision="fp16")], DriverDouble.cuStreamBeginCapture
 
-    machine.trt._tamper = tamper
-    with pytest.raises(SelfCheckError, match="best cells"):
-        inspect()
+    def begin_and_collect(*arguments):
+        status = begin(*arguments)
+        forgotten.clear()
+        gc.collect()
+        return status
 
-
-def test_a_cuda_graph_that_does_nothing_does_not_load(machine, monkeypatch, expected):
-    monkeypatch.setattr(DriverDouble, "cuGraphLaunch", lambda self, *_: (self.CUresult.CUDA_SUCCESS,))
-    with pytest.raises(SelfCheckError, match="EDGESDK_CUDA_GRAPHS=0"):
-        inspect()
-    monkeypatch.setenv("EDGESDK_CUDA_GRAPHS", "0")
+    monkeypatch.setattr(DriverDouble, "cuStreamBeginCapture", begin_and_collect)
     assert inspect() == expected
+    assert not forgotten
+
+
+def test_callers_capture_their_graphs_while_others_run(machine, expected):
+    with Detector(COLOURS, precision="fp32") as detector, ThreadPoolExecutor(6) as pool:
+        assert list(pool.map(detector.predict, FRAMES * 20)) == expected * 20
+    assert machine.driver.calls["cuStreamBeginCapture"] == machine.driver.calls["cuGraphInstantiate"] > 1
+    assert machine.driver.calls["cuDevicePrimaryCtxRetain"] == 1
+
+
+@pytest.mark.parametrize("size", ["multiprocessors", "l2_bytes", "bus_bits"])
+def test_a_cloned_disk_does_not_run_the_engine_or_the_timings_of_another_module(size, caplog):
+    for card in (JETSON, dataclasses.replace(JETSON, **{size: 8})):
+        with doubled(card) as machine:
+            inspect(frames=[])
+        assert [build.earlier_timings for build in machine.trt._builds] == [0]
+    assert "different models" not in caplog.text
+
+
+def test_tensorrts_own_warning_of_a_foreign_engine_is_shown(caplog, monkeypatch):
+    monkeypatch.setattr(gpu.Gpu, "identity", "the same")
+    caplog.set_level("WARNING", "edgesdk")
+    for card in (JETSON, dataclasses.replace(JETSON, bus_bits=64)):
+        with doubled(card):
+            inspect(frames=[])
+    assert "different models" in caplog.text
+
+
+def test_a_builder_that_does_not_start_gives_its_logged_cause(machine):
+    machine.trt._failing.add("Builder")
+    with pytest.raises(BackendError, match="initialization failure with error: 35"):
+        inspect()
 
 
 def test_an_engine_that_cannot_be_captured_is_enqueued(machine, caplog, expected):

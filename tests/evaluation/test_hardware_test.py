@@ -1,0 +1,50 @@
+"""`edgesdk doctor --test`."""
+
+import getpass
+import io
+import json
+import sys
+from pathlib import Path
+
+import pytest
+
+from edgesdk.evaluation import hardware_test, hardware_trial
+from tests.runtimes.tensorrt.machines import doubled
+from tests.support import run_cli
+
+
+@pytest.mark.slow
+def test_every_back_end_here_passes_in_every_precision(tmp_path):
+    assert "FAILED" not in run_cli("doctor", "--test", "-o", tmp_path / "report.json").stdout
+    trials = json.loads((tmp_path / "report.json").read_text())["trials"]
+    assert {("openvino", "fp32"), ("openvino", "int8"), ("native", "int8")} <= {
+        (t["backend"], t["precision"]) for t in trials
+    }
+    assert all(len(t["paths"]) >= 3 and all(path["latency_ms"]["p50"] for path in t["paths"].values()) for t in trials)
+
+
+@pytest.mark.parametrize("precision", ["fp16", "int8"])
+def test_every_path_of_tensorrt_passes_on_the_double(cache, monkeypatch, capsys, precision):
+    monkeypatch.setenv("EDGESDK_CUDA_GRAPHS", "1")  # so that it is put back
+    monkeypatch.setattr(sys, "stdin", io.StringIO(json.dumps({"backend": "tensorrt", "precision": precision})))
+    monkeypatch.setattr(hardware_trial, "_ROUNDS", 1)
+    with doubled():
+        hardware_trial.try_paths()
+    results = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
+    assert [(result["path"], result["passed"]) for result in results] == [(path, True) for path in hardware_test.PATHS]
+
+
+def test_a_crash_is_reported_without_anything_private(tmp_path, monkeypatch):
+    log = f"Segmentation fault in {Path.home()}/line 3/x.py and {sys.prefix}/lib, for {getpass.getuser()} on kiln-7"
+    monkeypatch.setattr(hardware_test.platform, "node", lambda: "kiln-7")
+    monkeypatch.setattr(hardware_test, "_run", lambda *_: (-11, "", log))
+    for _ in range(2):  # it replaces its own report
+        assert "ended with status -11" in run_cli("doctor", "--test", "-o", tmp_path / "report.json", status=1).stdout
+    report = (tmp_path / "report.json").read_text()
+    assert "Segmentation fault" in report
+    assert not [word for word in (str(Path.home()), sys.prefix, getpass.getuser(), "kiln-7") if word in report]
+
+
+def test_it_overwrites_no_other_file(tmp_path):
+    (tmp_path / "labels.json").write_text("{}")
+    assert "no earlier report" in run_cli("doctor", "--test", "-o", tmp_path / "labels.json", status=1).output
