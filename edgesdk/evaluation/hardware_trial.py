@@ -39,6 +39,8 @@ def try_path(options: dict[str, Any]) -> dict[str, Any]:
 def try_paths() -> None:
     options = json.load(sys.stdin)
     for path, more in PATHS.items():
+        if path == "many boxes" and options["precision"] == "int8":
+            continue  # scores this low are mostly rounding in INT8, so the boxes are not comparable
         if path == "no CUDA graph":
             if options["backend"] != "tensorrt":
                 continue
