@@ -17,7 +17,7 @@ with open("starts.txt", "a") as starts:
     starts.write("started ")
 for backend in ("auto", "openvino"):
     with edgesdk.Detector(sys.argv[1], backend=backend) as detector:
-        print(detector.backend, sum(len(result.detections) for result in detector.stream("line.avi")))
+        print(detector.backend, sum(len(result.detections) > 0 for result in detector.stream("line.avi")))
 """
 
 
