@@ -27,7 +27,9 @@ def predict_in_torch(network: Yolo, manifest: Manifest, image: Path) -> Detectio
     score, class_id = (objectness * classes).max(1, keepdim=True)
     candidates = torch.cat([centre - size / 2, centre + size / 2, score, class_id], 1)[score[:, 0] > MAP_CONF]
     thresholds = np.full(len(network.names), MAP_CONF, np.float32)
-    found = to_detections(candidates.numpy(), placement, np.array(network.names), manifest.rules, thresholds)
+    found = to_detections(
+        candidates.numpy(), manifest.head, placement, np.array(network.names), manifest.rules, thresholds
+    )
     if network.second_stage is None or not len(found):
         return found
     crops = crop_tensor(frame, found.xyxy, network.second_stage).contiguous(memory_format=torch.channels_last)

@@ -26,15 +26,16 @@ from edgesdk.converters.heads.tails import top_cells_tail
 from edgesdk.converters.importers.families import DEFAULTS, family_rules
 from edgesdk.converters.importers.names import GivenNames, choose_names, known_names
 from edgesdk.converters.importers.sizing import fit_geometry
-from edgesdk.converters.importers.source import SourceModel, static_graph
+from edgesdk.converters.importers.source import SourceModel, check_task, static_graph
 from edgesdk.converters.inputs.convention import checked_inputs, with_inputs
 from edgesdk.converters.inputs.pixels import letterboxed, source_tensor, take_pixels
 from edgesdk.converters.inputs.samples import as_one_class
 from edgesdk.converters.packing import add_graph
 from edgesdk.converters.rewrites import rewrite_graph
 from edgesdk.converters.verify.labels import check_input
-from edgesdk.datasets import LabelledSet
-from edgesdk.errors import DatasetError
+from edgesdk.datasets import LabelledSet, Sample
+from edgesdk.errors import DatasetError, OptionError
+from edgesdk.evaluation.matching import without_faint_masks
 from edgesdk.evaluation.scores import MAP_CONF, Results
 from edgesdk.heads.grid import GridHead
 from edgesdk.heads.rules import override_rules
@@ -99,11 +100,14 @@ def convert_detector(
         found = read_rows(whole, layout, stated or "generic", len(names or ()), facts.class_slots)
     else:
         found = recognise_head(whole, with_inputs(geometry, defaults.pixels, inputs)[1])
+    check_task(facts.task, found.head.finds)
     names = choose_names(names, None, found.head.num_classes)
     family = stated or found.family()
     defaults = DEFAULTS[family]
     inputs = {"resize": defaults.resize, "antialias": defaults.antialias} | inputs
     geometry, pixels = with_inputs(geometry, defaults.pixels, inputs)
+    if found.head.finds == "oriented boxes" and geometry.resize == "stretch":
+        raise OptionError("Oriented boxes need a letterbox: in a stretched frame they would not be rectangles.")
     rules = family_rules(family, found.head, found.layout.best_rows)
     source_cost = count_cost(whole)
     manifest = Manifest(
@@ -161,13 +165,17 @@ def add_classifier(
     return bundle.with_manifest(classifier=rules)
 
 
-def source_results(trained: SourceModel, layout: DecodedLayout, manifest: Manifest, files: Sequence[Path]) -> Results:
+def source_results(
+    trained: SourceModel, layout: DecodedLayout, manifest: Manifest, images: Sequence[Path | Sample]
+) -> Results:
     geometry, rules = manifest.geometry, manifest.rules
     lowered = override_rules(rules, conf=min(MAP_CONF, rules.conf))
     results = Results([], [])
-    for file in files:
+    for image in images:
+        file, sample = (image.image, image) if isinstance(image, Sample) else (image, None)
         pixels, placement = letterboxed(file, geometry)
-        decoded = layout.arrange(trained.run(source_tensor(pixels, trained.facts.channels, manifest.pixels)))
-        results.every.append(layout.detections(decoded, placement, manifest.names, lowered))
-        results.working.append(layout.detections(decoded, placement, manifest.names, rules))
+        outputs = trained.run(source_tensor(pixels, trained.facts.channels, manifest.pixels))
+        every = layout.detections(outputs, placement, manifest, lowered)
+        results.every.append(without_faint_masks(every, sample, rules.conf))
+        results.working.append(layout.detections(outputs, placement, manifest, rules))
     return results

@@ -4,6 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 _Floats = NDArray[np.float32]
+# As in masks.h: factor, start, length, frame, first, kept_from and kept_before.
+_Axis = tuple[int, int, int, int, int, float, float]
 
 def measure_exposure(frame: NDArray[Any], shift: int, /) -> tuple[float, float, int, int]:
     """The mean, deviation, minimum and 99th percentile of the grey levels on a grid."""
@@ -21,12 +23,26 @@ def letterbox(
     """Resize an HxWxC frame into (left, top, width, height) of a 3xHxW canvas. False if a sample was too large."""
 
 def decode_anchor_free(
-    scores: _Floats, boxes: _Floats, stride: float, thresholds: _Floats, multi_label: bool, /
+    scores: _Floats,
+    boxes: _Floats,
+    stride: float,
+    thresholds: _Floats,
+    multi_label: bool,
+    extras: _Floats | None = None,
+    angle: str = "",
+    /,
 ) -> bytes:
-    """Candidates, as float32 rows of x1, y1, x2, y2, score, class."""
+    """Candidates, as float32 rows of x1, y1, x2, y2, score, class and extras. An `angle` is "raw" or "sigmoid"."""
 
 def decode_anchor_based(
-    raw: _Floats, anchors: _Floats, stride: float, thresholds: _Floats, multi_label: bool, objectness_only: bool, /
+    raw: _Floats,
+    anchors: _Floats,
+    stride: float,
+    thresholds: _Floats,
+    multi_label: bool,
+    objectness_only: bool,
+    extras: _Floats | None = None,
+    /,
 ) -> bytes: ...
 def decode_yolox(
     classes: _Floats, boxes: _Floats, stride: float, thresholds: _Floats, multi_label: bool, /
@@ -41,9 +57,30 @@ def gather_patches(features: _Floats, cells: NDArray[np.int32], window: int, row
     """Write each cell's window of an HxWxC map to a row, and after it which positions lie on the map."""
 
 def suppress(
-    candidates: _Floats, kind: str, iou: float, thresholds: _Floats, agnostic: bool, room: int, /
+    candidates: _Floats,
+    kind: str,
+    iou: float,
+    thresholds: _Floats,
+    agnostic: bool,
+    room: int,
+    angles: _Floats | None = None,
+    /,
 ) -> tuple[bytes, bytes]:
     """The first `room` survivors, best first, and as intp their places among the candidates."""
+
+def oriented_overlaps(first: _Floats, second: _Floats, /) -> bytes:
+    """The ProbIoU of each pair, as float32. A box is a row of centre, size and angle."""
+
+def assemble_mask(
+    prototypes: _Floats,
+    coefficients: _Floats,
+    across: _Axis,
+    down: _Axis,
+    by_probability: bool,
+    pixels: NDArray[np.uint8],
+    /,
+) -> int:
+    """Write a window of a mask, and return its area."""
 
 def all_finite(values: _Floats, /) -> bool: ...
 def instruction_sets() -> tuple[str, ...]:

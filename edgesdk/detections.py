@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +10,10 @@ from numpy.typing import NDArray
 
 from edgesdk.errors import FrameError
 from edgesdk.images.frame import Color, FrameLike, as_frame
+from edgesdk.shapes.boxes import corners_of
+from edgesdk.shapes.masks import as_column, one_polygon
+from edgesdk.shapes.run_lengths import to_run_lengths
+from edgesdk.system.arrays import Size
 
 
 class Detection(NamedTuple):
@@ -34,6 +38,38 @@ class Detections:
     """More boxes passed than `max_det` allows."""
     class_confidence: NDArray[np.float32] | None = None
     """The classifier's score, in a two-stage bundle."""
+    xywhr: NDArray[np.float32] | None = None
+    """Of oriented boxes: the centre, the size and the clockwise angle in radians. `xyxy` is then their upright hull."""
+    mask_crops: NDArray[Any] | None = None
+    """Of a segmentation model: a `MaskCrop` for each box."""
+
+    @property
+    def xyxyxyxy(self) -> NDArray[np.float32] | None:
+        """The N x 4 x 2 corners of oriented boxes."""
+        return None if self.xywhr is None else corners_of(self.xywhr)
+
+    @property
+    def mask(self) -> NDArray[np.bool_] | None:
+        """N x H x W. It is built on each use, and may be large."""
+        if self.mask_crops is None:
+            return None
+        masks = np.zeros((len(self), *self.frame_size[::-1]), np.bool_)
+        for mask, crop in zip(masks, self.mask_crops, strict=True):
+            mask[crop.place] = crop.pixels
+        return masks
+
+    @property
+    def polygons(self) -> list[list[NDArray[np.int32]]] | None:
+        """For each mask, the outer edge of each of its parts as K x 2 points. The largest part is first."""
+        return None if self.mask_crops is None else [crop.polygons() for crop in self.mask_crops]
+
+    @property
+    def area(self) -> NDArray[np.float64]:
+        """In pixels: of the mask, or else of the box."""
+        if self.mask_crops is not None:
+            return np.array([crop.area for crop in self.mask_crops], np.float64)
+        sides = self.xyxy[:, 2:] - self.xyxy[:, :2] if self.xywhr is None else self.xywhr[:, 2:4]
+        return np.asarray(sides.prod(axis=1, dtype=np.float64))
 
     def __len__(self) -> int:
         return len(self.confidence)
@@ -45,9 +81,9 @@ class Detections:
         for box, *rest in zip(self.xyxy.tolist(), *(column.tolist() for column in columns), strict=True):
             yield Detection(tuple(box), *rest)
 
-    def __getitem__(self, index: int | slice | list[int] | list[bool] | NDArray[Any]) -> "Detections":
+    def __getitem__(self, index: int | slice | list[int] | list[bool] | np.generic | NDArray[Any]) -> "Detections":
         """The boxes that a mask, slice, index or list of indices picks."""
-        picked = np.atleast_1d(np.arange(len(self))[index])
+        picked = np.atleast_1d(np.arange(len(self))[index])  # type: ignore[index]
         columns: dict[str, Any] = {name: v[picked] for name, v in vars(self).items() if isinstance(v, np.ndarray)}
         return dataclasses.replace(self, **columns)
 
@@ -72,15 +108,29 @@ class Detections:
             if (class_confidence := entry.pop("class_confidence")) is not None:
                 entry["class_confidence"] = round(class_confidence, 5)
             boxes.append(entry)
+        for name, column in self._outline_columns().items():
+            for entry, value in zip(boxes, column, strict=True):
+                entry[name] = value
         width, height = self.frame_size
         return {"width": width, "height": height, "truncated": self.truncated, "detections": boxes}
+
+    def _outline_columns(self) -> dict[str, list[Any]]:
+        if (polygons := self.polygons) is not None:
+            return {"area": _rounded(self.area, 0), "polygons": [[part.tolist() for part in each] for each in polygons]}
+        if self.xywhr is not None:
+            return {
+                "area": _rounded(self.area),
+                "xywhr": _rounded(self.xywhr, 4),
+                "xyxyxyxy": _rounded(corners_of(self.xywhr)),
+            }
+        return {}
 
     def to_json(self) -> str:
         return json.dumps(self.to_dict())
 
     def to_coco(self, image_id: int | str = 0) -> list[dict[str, Any]]:
         """Entries of a COCO results file. `category_id` is the class id."""
-        return [
+        entries: list[dict[str, Any]] = [
             {
                 "image_id": image_id,
                 "category_id": class_id,
@@ -89,25 +139,73 @@ class Detections:
             }
             for (x1, y1, x2, y2), confidence, class_id, *_ in self
         ]
+        if self.mask_crops is not None:
+            size = self.frame_size
+            outlines: list[Any] = [
+                {"size": [*size[::-1]], "counts": to_run_lengths(crop, size)} for crop in self.mask_crops
+            ]
+        elif self.xywhr is not None:
+            outlines = _rounded(corners_of(self.xywhr).reshape(-1, 1, 8))
+        else:
+            return entries
+        columns = zip(entries, outlines, _rounded(self.area), strict=True)
+        return [entry | {"segmentation": outline, "area": area} for entry, outline, area in columns]
 
     def to_yolo(self, *, confidence: bool = False) -> str:
-        """The text of a YOLO label file: class, centre and size as shares of the frame, and the score if asked."""
-        width, height = self.frame_size
-        lines = []
-        for (x1, y1, x2, y2), score, class_id, *_ in self:
-            values = [(x1 + x2) / 2 / width, (y1 + y2) / 2 / height, (x2 - x1) / width, (y2 - y1) / height]
-            values += [score] if confidence else []
+        """The text of a YOLO label file: the class; the box, corners or polygon; and the score if asked."""
+        polygons, corners, lines = self.polygons, self.xyxyxyxy, []
+        for index, ((x1, y1, x2, y2), score, class_id, *_) in enumerate(self):
+            points: Any = [[(x1 + x2) / 2, (y1 + y2) / 2], [x2 - x1, y2 - y1]] if corners is None else corners[index]
+            if polygons is not None:
+                points = one_polygon(polygons[index]) if polygons[index] else [[x1, y1], [x2, y1], [x2, y2], [x1, y2]]
+            values = np.divide(points, self.frame_size).reshape(-1).tolist() + [score] * confidence
             lines.append(" ".join([str(class_id), *(f"{value:.6f}" for value in values)]) + "\n")
         return "".join(lines)
 
     def draw(self, frame: FrameLike, *, color: Color = "bgr", bit_depth: int | None = None) -> NDArray[np.uint8]:
         """An 8-bit copy of the frame with the boxes on it. `color` is the order of an array given, and of the copy."""
-        from edgesdk.images.drawing import draw_box
+        from edgesdk.images.drawing import draw_box, draw_mask
 
         checked = as_frame(frame, color, bit_depth)
         if checked.size != self.frame_size:
             raise FrameError(f"These boxes are for a frame of {self.frame_size}, not of {checked.size}.")
         picture = checked.to_bgr()
-        for box in self[::-1]:  # the best ends up on top
-            draw_box(picture, box.xyxy, box.class_name, box.class_id, box.confidence)
+        shown = self[::-1]  # the best ends up on top
+        if shown.mask_crops is not None:
+            for crop, class_id in zip(shown.mask_crops, shown.class_id.tolist(), strict=True):
+                draw_mask(picture, crop, class_id)
+        corners = shown.xyxyxyxy
+        for index, box in enumerate(shown):
+            draw_box(
+                picture,
+                box.xyxy,
+                box.class_name,
+                box.class_id,
+                box.confidence,
+                None if corners is None else corners[index],
+            )
         return picture if color == "bgr" else np.ascontiguousarray(picture[..., ::-1])
+
+
+def moved(found: Detections, right: int, down: int, frame_size: Size) -> Detections:
+    """The result for a part of a frame, as one for the frame in which that part has this origin."""
+    changes: dict[str, Any] = {"frame_size": frame_size}
+    if len(found):
+        changes["xyxy"] = found.xyxy + np.array([right, down] * 2, np.float32)
+        if found.xywhr is not None:
+            changes["xywhr"] = found.xywhr + np.array([right, down, 0, 0, 0], np.float32)
+        if found.mask_crops is not None:
+            changes["mask_crops"] = as_column([crop.moved(right, down) for crop in found.mask_crops])
+    return dataclasses.replace(found, **changes)
+
+
+def concatenated(results: Sequence[Detections]) -> Detections:
+    """Several results of one model for one frame, in the order given."""
+    names = [name for name, value in vars(results[0]).items() if isinstance(value, np.ndarray)]
+    columns: dict[str, Any] = {name: np.concatenate([getattr(each, name) for each in results]) for name in names}
+    return dataclasses.replace(results[0], truncated=any(each.truncated for each in results), **columns)
+
+
+def _rounded(values: NDArray[Any], digits: int = 2) -> list[Any]:
+    rounded: list[Any] = values.astype(np.float64).round(digits).tolist()
+    return rounded

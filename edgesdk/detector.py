@@ -17,6 +17,7 @@ from edgesdk.bundle import Bundle, read_bundle
 from edgesdk.bundle.manifest import DETECTOR, Precision
 from edgesdk.detections import Detections
 from edgesdk.errors import BundleError, FrameError, OptionError
+from edgesdk.heads.oriented import check_rules_fit
 from edgesdk.heads.rules import Conf, NmsKind, Rules, class_thresholds, override_rules
 from edgesdk.images.frame import Color, Frame, FrameLike, as_frame
 from edgesdk.inference.network import Network
@@ -81,6 +82,7 @@ class Detector:
         self.color: Color = checked("color", color, Color)
         self.bit_depth = manifest.geometry.bit_depth if bit_depth is None else checked("bit_depth", bit_depth, BitDepth)
         rules = override_rules(manifest.rules, iou=iou, nms=nms, agnostic=agnostic, max_det=max_det)
+        check_rules_fit(rules, manifest.head)
         self._defaults = _Settings(
             rules, class_thresholds(rules.conf if conf is None else conf, self.names, rules.conf)
         )

@@ -17,9 +17,8 @@ from edgesdk import Detections, Detector, demo
 
 
 def for_supervision(found: Detections) -> sv.Detections:
-    return sv.Detections(
-        found.xyxy, confidence=found.confidence, class_id=found.class_id, data={"class_name": found.class_name}
-    )
+    data = {"class_name": found.class_name} | ({} if found.xywhr is None else {"xyxyxyxy": found.xyxyxyxy})
+    return sv.Detections(found.xyxy, found.mask, found.confidence, found.class_id, data=data)
 
 
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)

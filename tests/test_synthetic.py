@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from edgesdk import OptionError
 from edgesdk.datasets import load_labelled_set
-from edgesdk.evaluation.agreement import pairwise_iou
+from edgesdk.shapes.boxes import pairwise_iou
 from edgesdk.synthetic import NAMES, steel_strip, write_yolo_set
 
 

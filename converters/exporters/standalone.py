@@ -43,7 +43,15 @@ def standalone(bundle: Bundle, name: str, precision: Precision, runtime: Runtime
     if name == DETECTOR:
         model, cells = with_decoding(model, manifest), decode_cells(raw, manifest.head, manifest.rules)
         expected = {"boxes": cells.boxes[None], "scores": cells.scores[None]}
-        metadata |= {"names": manifest.names, "two_stage": manifest.classifier is not None}
+        if cells.prototypes is not None:
+            expected |= {"coefficients": cells.extras[None], "prototypes": cells.prototypes[None]}
+        elif cells.extras.size:
+            expected["angles"] = cells.extras[None]
+        metadata |= {
+            "names": manifest.names,
+            "finds": manifest.head.finds,
+            "two_stage": manifest.classifier is not None,
+        }
         metadata |= msgspec.to_builtins(manifest.geometry) | msgspec.to_builtins(manifest.rules)
         del metadata["objectness_only"]  # the scores have it in them
     else:

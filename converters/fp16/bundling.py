@@ -15,7 +15,7 @@ from edgesdk.converters.fp16.guard import Judge, Outputs, guard
 from edgesdk.converters.inputs.pixels import frame_pixels
 from edgesdk.converters.packing import add_graph, read_graph
 from edgesdk.errors import ConversionError, VerificationError
-from edgesdk.evaluation.agreement import paired_cells
+from edgesdk.evaluation.agreement import outline_changes, paired_cells
 from edgesdk.evaluation.verify import BOX_BUDGET, SCORE_MARGIN
 from edgesdk.heads.grid import GridHead
 from edgesdk.inference.second_stage import LOGITS, softmax
@@ -26,6 +26,8 @@ logger = logging.getLogger(__name__)
 _MARGIN = SCORE_MARGIN["fp16"]
 # The share of its longer side by which a box's edge may move.
 _BOX_DRIFT = 0.05
+# Of an angle, in radians, or of a mask, as a share of it.
+_OUTLINE_DRIFT = 0.1
 
 
 def add_fp16(bundle: Bundle, files: Sequence[Path], findings: Findings, *, required: bool) -> Bundle:
@@ -73,6 +75,7 @@ def _changed_boxes(manifest: Manifest, expected: Sequence[Outputs], actual: Sequ
         boxes = wanted.boxes[clear]
         allowed = np.maximum(_BOX_DRIFT * (boxes[:, 2:] - boxes[:, :2]).max(axis=1), 1)
         candidates += len(boxes)
+        crossed |= outline_changes(wanted, found, np.flatnonzero(clear), manifest.geometry.size) > _OUTLINE_DRIFT
         changed += int(np.sum(crossed | (np.abs(found.boxes[clear] - boxes).max(axis=1) > allowed)))
     if changed > BOX_BUDGET * candidates:
         return f"{changed} of {candidates} candidate boxes are lost, invented or moved (limit {BOX_BUDGET:.0%})"

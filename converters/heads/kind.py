@@ -27,6 +27,9 @@ class Maps(NamedTuple):
     """Of each map of a stride. They are the same at every stride."""
     cells: int
     values: Mapping[str, Floats]
+    prototypes: str = ""
+    """The name of the model's second output, if it has one."""
+    input_height: int = 0
 
 
 class Reading(NamedTuple):
@@ -63,6 +66,10 @@ class HeadKind(ABC):
 
         The rows of `grid` are the x and y of a cell's centre, its stride, and its anchor's width and height.
         """
+
+    def other_outputs(self, new: Builder, head: GridHead, values: ir.Value) -> dict[str, ir.Value]:
+        """What an exported model gives beside boxes and scores, with a column for each cell."""
+        return {}
 
     @abstractmethod
     def sparse_part(self, head: GridHead, nodes: Sequence[ir.Node]) -> Sequence[ir.Node]:

@@ -19,7 +19,7 @@ from edgesdk.converters.graph.running import Reference
 from edgesdk.converters.heads import KINDS
 from edgesdk.converters.heads.kind import Found, Maps, Reading
 from edgesdk.converters.inputs.pixels import source_tensor
-from edgesdk.converters.rewrites.parts import join_channels
+from edgesdk.converters.rewrites.parts import Convolution, join_channels
 from edgesdk.errors import ConversionError
 from edgesdk.evaluation.agreement import decode_cells
 from edgesdk.heads.rules import Rules
@@ -44,8 +44,9 @@ def recognise_head(model: ir.Model, form: PixelFormat) -> Found:
     output, (_, channels, *size) = name_of(decoded), dims(model.graph.inputs[0])
     boundaries = _find_boundaries(decoded, size)
     maps = [name for boundary in boundaries for names in boundary.values() for name in names]
+    prototypes = [name_of(value) for value in model.graph.outputs[1:]]
     probe = source_tensor(probe_pixels((1, 3, *size)), channels, form)
-    values = Reference(with_outputs(model, [output, *maps]))(probe)
+    values = Reference(with_outputs(model, [output, *maps, *prototypes]))(probe)
     if not all(np.isfinite(value).all() for value in values.values()):
         raise ConversionError("The model's own output holds NaN or infinity. Its training probably diverged.")
     answer = values[output].reshape(1, *dims(decoded)[-2:])
@@ -56,9 +57,11 @@ def recognise_head(model: ir.Model, form: PixelFormat) -> Found:
             for name, parts in reading.channels.items()
         }
         ours = decode_cells(outputs, reading.head, Rules())
-        return reading.layout.deviation(reading.layout.arrange([answer]), ours, Rules()).excess
+        return reading.layout.deviation([answer], ours, Rules()).excess
 
-    readings = [reading for boundary in boundaries for reading in _readings(boundary, values, answer)]
+    readings = [
+        reading for boundary in boundaries for reading in _readings(boundary, values, answer, size[0], *prototypes)
+    ]
     for reading in readings:
         if excess(reading) <= 1 and len(dims(decoded)) == 3:
             family = functools.partial(KINDS[type(reading.head)].family, reading)
@@ -66,10 +69,7 @@ def recognise_head(model: ir.Model, form: PixelFormat) -> Found:
     if any(_is_raw(answer, [values[name] for names in each.values() for name in names]) for each in boundaries):
         raise ConversionError(_NOT_DECODED.format(dims(decoded)))
     if any(len(names) > 2 for names in boundaries[0].values()) and not readings:
-        raise ConversionError(
-            "This head predicts more than boxes and classes, as segmentation, pose and oriented-box models do. "
-            f"{_WAY_OUT}."
-        )
+        raise ConversionError(f"This head predicts more than boxes and classes, as a pose model does. {_WAY_OUT}.")
     raise ConversionError(f"No known decoding reproduces this model's output of shape {dims(decoded)}. {_WAY_OUT}.")
 
 
@@ -85,6 +85,12 @@ def _cut_at_head(model: ir.Model, reading: Reading) -> ir.Model:
     result, new = model.clone(), Builder("head/")
     values, outputs = values_of(result), {}
     for name, spans in reading.channels.items():
+        writer = values[spans[0][0]].producer()
+        conv = Convolution.of(writer) if writer and spans[1:] and len({span[0] for span in spans}) == 1 else None
+        if conv and conv.is_pointwise:  # a convolution of its own can be left out by a sparse head
+            rows = np.concatenate([np.arange(start, end) for _, start, end in spans])
+            outputs[name] = Convolution(conv.x, conv.weight[rows], conv.bias[rows]).build(new)
+            continue
         parts = [
             values[tensor] if end - start == dims(values[tensor])[1] else new.Slice(values[tensor], [start], [end], [1])
             for tensor, start, end in spans
@@ -103,7 +109,7 @@ def _decoded_output(model: ir.Model) -> ir.Value:
         )
     if len(dims(first)) > 3:
         raise ConversionError(_NOT_DECODED.format(dims(first)))
-    if others or len(dims(first)) < 2 or not all(dims(first)):
+    if [len(dims(other)) for other in others] not in ([], [4]) or len(dims(first)) < 2 or not all(dims(first)):
         shapes = [dims(output) for output in model.graph.outputs]
         raise ConversionError(f"No known head has outputs of shapes {shapes}. {_WAY_OUT}.")
     return first
@@ -140,9 +146,18 @@ def _find_boundaries(decoded: ir.Value, size: Sequence[int]) -> list[MapsByStrid
     ]
 
 
-def _readings(names: MapsByStride, values: Mapping[str, Floats], decoded: Floats) -> Iterator[Reading]:
+def _readings(
+    names: MapsByStride, values: Mapping[str, Floats], decoded: Floats, input_height: int, prototypes: str = ""
+) -> Iterator[Reading]:
     widths = {tuple(values[name].shape[1] for name in level) for level in names.values()}
     if len(widths) == 1:
-        maps = Maps(names, widths.pop(), sum(values[level[0]][0, 0].size for level in names.values()), values)
+        maps = Maps(
+            names,
+            widths.pop(),
+            sum(values[level[0]][0, 0].size for level in names.values()),
+            values,
+            prototypes,
+            input_height,
+        )
         for kind in KINDS.values():
             yield from kind.readings(maps, decoded)

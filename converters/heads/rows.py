@@ -3,7 +3,7 @@
 import functools
 import re
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
@@ -57,7 +57,7 @@ class Layout(NamedTuple):
 def read_rows(model: ir.Model, layout: Layout, family: Family, names: int, slots: Sequence[int] | None) -> Found:
     """`names` is how many class names there are, and `slots` the columns of scores that the model says they name."""
     network, new = model.clone(), Builder("head/")
-    outputs, (_, _, height, width) = list(network.graph.outputs), dims(model.graph.inputs[0])
+    outputs, (_, _, height, width) = _without_maps(network.graph.outputs), dims(model.graph.inputs[0])
     if picked := _before_top_k(outputs):
         boxes, scores, best_rows = picked
         # RT-DETR's exporter has made corners in pixels by then.
@@ -97,6 +97,11 @@ def read_rows(model: ir.Model, layout: Layout, family: Family, names: int, slots
     kind: Literal["best", "scores"] = "best" if best_rows or unordered else "scores"
     source_layout = DecodedLayout(kind, corners=True, best_rows=best_rows or None, arrange=arrange)
     return Found(network, Rows(len(kept), rows, are_logits, unordered), source_layout, lambda: family)
+
+
+def _without_maps(outputs: Sequence[Any]) -> list[Any]:
+    """A map beside the boxes was taken for prototypes, which a stated layout does not have."""
+    return [outputs[0], *(output for output in outputs[1:] if len(output.shape) != 4)]
 
 
 def _before_top_k(outputs: Sequence[ir.Value]) -> tuple[ir.Value, ir.Value, int] | None:
@@ -156,6 +161,7 @@ def _picked_rows(layout: Layout, size: Size, outputs: Sequence[Floats]) -> Float
 def _own_rows(
     layout: Layout, size: Size, kept: list[int], best: int, unordered: bool, outputs: Sequence[Floats]
 ) -> Floats:
+    outputs = _without_maps(outputs)
     rows = np.hstack([output.reshape(output.shape[-2:]) for output in outputs])
     rows = rows.T if len(outputs) == 1 and len(rows) < rows.shape[1] else rows
     boxes, scores = layout.corners(rows[:, :4], size), layout.probabilities(rows[:, 4:])[:, kept]

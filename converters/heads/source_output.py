@@ -1,4 +1,4 @@
-"""Reading a source model's own decoded output, and holding our decoding against it."""
+"""Reading a source model's own decoded output, and comparing our decoding with it."""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -7,6 +7,7 @@ from typing import Literal
 
 import numpy as np
 
+from edgesdk.bundle.manifest import Manifest
 from edgesdk.detections import Detections
 from edgesdk.evaluation.agreement import BOX_TOLERANCE, SCORE_TOLERANCE, Cells, Deviation, deviation
 from edgesdk.heads.rules import Rules
@@ -31,53 +32,70 @@ class DecodedLayout:
     best_rows: int | None = None
     arrange: Callable[[Sequence[Floats]], Floats] = operator.itemgetter(0)
     """From the source's outputs to that one array, as its own post-processing would go."""
+    extras: int = 0
+    """How many mask coefficients or angles end a row. The prototypes are then the second output."""
 
-    def cells(self, output: Floats, rules: Rules) -> Cells:
-        rows = output[0].T if self.transposed else output[0]
+    def detections(
+        self, outputs: Sequence[Floats], placement: Placement, manifest: Manifest, rules: Rules
+    ) -> Detections:
+        names, thresholds = np.array(manifest.names), np.full(len(manifest.names), rules.conf, np.float32)
+        candidates = self._candidates(outputs, rules)
+        return to_detections(
+            candidates,
+            manifest.head,
+            placement,
+            names,
+            rules,
+            thresholds,
+            lambda _: np.ascontiguousarray(outputs[1][0]),
+        )
+
+    def deviation(self, outputs: Sequence[Floats], ours: Cells, rules: Rules) -> Deviation:
+        theirs = self._cells(outputs, rules)
+        if self.kind != "best":
+            return deviation(theirs, ours)
+        # The rows do not say which cells they came from, so each is compared with the cell most like it.
+        labels = np.clip(np.nan_to_num(theirs.scores[:, 1]), 0, ours.scores.shape[1] - 1).astype(np.int64)
+        nearest = [
+            _nearest_cell(box, score, ours.boxes, ours.scores[:, label])
+            for box, score, label in zip(theirs.boxes, theirs.scores[:, 0], labels, strict=True)
+        ]
+        found = deviation(
+            theirs._replace(scores=theirs.scores[:, :1]),
+            Cells(ours.boxes[nearest], ours.scores[nearest, labels, None], ours.extras[nearest], ours.prototypes),
+        )
+        # And nothing of ours may outscore them.
+        best_cells = ours.scores.max(axis=1)
+        if (missed := float(best_cells.max() - theirs.scores[:, 0].max())) > found.score:
+            return Deviation(found.box, missed, nearest[found.box_cell], int(best_cells.argmax()), found.extras)
+        return found._replace(box_cell=nearest[found.box_cell], score_cell=nearest[found.score_cell])
+
+    def _cells(self, outputs: Sequence[Floats], rules: Rules) -> Cells:
+        """For the best rows, `scores` are a score and a class."""
+        rows = self.arrange(outputs)[0].T if self.transposed else self.arrange(outputs)[0]
+        rows, extras = np.hsplit(rows, [rows.shape[1] - self.extras])
         centre, half = rows[:, :2], rows[:, 2:4] / 2
-        boxes = rows[:, :4] if self.corners else np.hstack([centre - half, centre + half])
-        if self.kind == "scores":
-            return Cells(boxes, rows[:, 4:])
-        return Cells(boxes, rows[:, 4:5] * (np.ones_like(rows[:, 5:]) if rules.objectness_only else rows[:, 5:]))
+        boxes, scores = rows[:, :4] if self.corners else np.hstack([centre - half, centre + half]), rows[:, 4:]
+        if self.kind == "objectness":
+            scores = rows[:, 4:5] * (np.ones_like(rows[:, 5:]) if rules.objectness_only else rows[:, 5:])
+        return Cells(boxes, scores, extras, outputs[1][0] if self.extras and outputs[1:] else None)
 
-    def candidates(self, output: Floats, rules: Rules) -> Floats:
+    def _candidates(self, outputs: Sequence[Floats], rules: Rules) -> Floats:
         """What the source's own post-processing would hand to NMS."""
+        boxes, scores, extras, _ = self._cells(outputs, rules)
         if self.kind == "best":
-            rows = output[0]
+            rows = np.hstack([boxes, scores, extras])
         else:
-            boxes, scores = self.cells(output, rules)
             if rules.multi_label:
                 cells, labels = np.nonzero(scores > rules.conf)
             else:
                 cells, labels = np.arange(len(scores)), scores.argmax(axis=1)
-            rows = np.column_stack([boxes[cells], scores[cells, labels], labels])
+            rows = np.column_stack([boxes[cells], scores[cells, labels], labels, extras[cells]])
         return np.ascontiguousarray(rows[rows[:, 4] > rules.conf], np.float32)
 
-    def detections(self, output: Floats, placement: Placement, names: Sequence[str], rules: Rules) -> Detections:
-        thresholds = np.full(len(names), rules.conf, np.float32)
-        return to_detections(self.candidates(output, rules), placement, np.array(names), rules, thresholds)
 
-    def deviation(self, output: Floats, ours: Cells, rules: Rules) -> Deviation:
-        if self.kind != "best":
-            return deviation(self.cells(output, rules), ours)
-        # The rows do not say which cells they came from, so each is held against the cell most like it.
-        rows = output[0]
-        labels = np.clip(np.nan_to_num(rows[:, 5]), 0, ours.scores.shape[1] - 1).astype(np.int64)
-        nearest = [
-            _nearest_cell(row, ours.boxes, ours.scores[:, label]) for row, label in zip(rows, labels, strict=True)
-        ]
-        found = deviation(
-            Cells(rows[:, :4], rows[:, 4:5]), Cells(ours.boxes[nearest], ours.scores[nearest, labels, None])
-        )
-        # And nothing of ours may outscore them.
-        best_cells = ours.scores.max(axis=1)
-        if (missed := float(best_cells.max() - rows[:, 4].max())) > found.score:
-            return Deviation(found.box, missed, nearest[found.box_cell], int(best_cells.argmax()))
-        return found._replace(box_cell=nearest[found.box_cell], score_cell=nearest[found.score_cell])
-
-
-def _nearest_cell(row: Floats, boxes: Floats, scores: Floats) -> int:
-    distance = np.abs(scores - row[4]) / SCORE_TOLERANCE
+def _nearest_cell(box: Floats, score: float, boxes: Floats, scores: Floats) -> int:
+    distance = np.abs(scores - score) / SCORE_TOLERANCE
     for side in range(4):
-        distance = np.maximum(distance, np.abs(boxes[:, side] - row[side]) / BOX_TOLERANCE)
+        distance = np.maximum(distance, np.abs(boxes[:, side] - box[side]) / BOX_TOLERANCE)
     return int(distance.argmin())

@@ -11,6 +11,7 @@ from edgesdk.converters.graph.models import set_outputs, values_of
 from edgesdk.converters.heads import KINDS
 from edgesdk.heads.grid import GridHead, Level
 from edgesdk.heads.rows import BOXES, SCORES
+from edgesdk.heads.segmenting import PROTOTYPES
 from edgesdk.inference.top_cells import TOP_CELLS_OUTPUTS
 from edgesdk.system.arrays import Array, Size
 
@@ -49,14 +50,19 @@ def top_cells_tail(head: GridHead, size: Size) -> bytes:
 
 
 def with_decoding(detector: ir.Model, manifest: Manifest) -> ir.Model:
-    """A copy that gives `boxes`, as corners in pixels of the input, and `scores` by class: a row for every cell."""
+    """A copy that gives `boxes`, as corners in pixels of the input, and `scores` by class: a row for every cell.
+
+    A head may add `angles`, or `coefficients` and `prototypes`.
+    """
     result, head, new = detector.clone(), manifest.head, Builder("decoding/")
     values = values_of(result)
     if isinstance(head, GridHead):
         columns, grid = _columns(new, head, values), _grid(head, manifest.geometry.size)
         *corners, scores = KINDS[type(head)].decode(new, head, manifest.rules, columns, grid)
         matrices = {BOXES: new.Concat(*corners, axis=0), SCORES: scores}
+        matrices |= KINDS[type(head)].other_outputs(new, head, columns)
         outputs = {name: new.Unsqueeze(new.Transpose(matrix, perm=[1, 0]), [0]) for name, matrix in matrices.items()}
+        outputs |= {PROTOTYPES: values[PROTOTYPES]} if head.finds == "masks" else {}
     else:
         outputs = {BOXES: values[BOXES], SCORES: new.Sigmoid(values[SCORES]) if head.logits else values[SCORES]}
         values[SCORES].name = "logits"

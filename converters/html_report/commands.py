@@ -10,7 +10,7 @@ from edgesdk.bundle.summary import describe_accuracy, describe_input
 from edgesdk.converters.html_report.comparison import Comparison
 from edgesdk.converters.html_report.writing import Verdict, write_page
 from edgesdk.converters.inputs.samples import labels_for, spread
-from edgesdk.datasets import LabelledSet
+from edgesdk.datasets import LabelledSet, Sample
 from edgesdk.detector import Detector
 from edgesdk.errors import DatasetError
 from edgesdk.evaluation.benchmark import Benchmark, benchmark_precisions
@@ -29,7 +29,7 @@ def write_conversion_page(
     output: Path,
     files: Sequence[Path],
     labelled: LabelledSet | None,
-    source: Callable[[Sequence[Path]], Results],
+    source: Callable[[Sequence[Path | Sample]], Results],
 ) -> None:
     """`source` gives what the source model finds in some files."""
     bundle = read_bundle(output)
@@ -40,10 +40,11 @@ def write_conversion_page(
     except DatasetError as error:
         logger.warning("The report leaves the labels out. %s", error)
         labelled = None
+    images: Sequence[Path | Sample] = labelled.samples if labelled else files
     with Detector(bundle.with_manifest(classifier=None)) as detector:
         results = {
-            "source model": source(files),
-            f"bundle in {detector.precision.upper()}": inspect_images(detector, files),
+            "source model": source(images),
+            f"bundle in {detector.precision.upper()}": inspect_images(detector, images),
         }
         comparison = _compare(detector, results, files, labelled)
     box_error, score_error = (
@@ -114,7 +115,7 @@ def _against_fp32(
         results = {}
         if detector.precision != "fp32":
             with Detector(detector.bundle, **{**options, "precision": "fp32"}) as reference:
-                results["FP32"] = inspect_images(reference, files)
+                results["FP32"] = inspect_images(reference, labelled.samples if labelled else files)
         results[detector.precision.upper()] = found or inspect_images(detector, files)
         return detector.bundle, _compare(detector, results, files, labelled)
 

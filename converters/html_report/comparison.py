@@ -15,7 +15,8 @@ from edgesdk.datasets import LabelledSet, Sample
 from edgesdk.detections import Detections
 from edgesdk.evaluation import Evaluation, evaluate
 from edgesdk.evaluation.agreement import has_counterpart
-from edgesdk.evaluation.scores import IN_CROWD, Results, match_boxes
+from edgesdk.evaluation.matching import IN_CROWD, match_boxes
+from edgesdk.evaluation.scores import Results
 from edgesdk.images.frame import as_frame
 from edgesdk.system.arrays import Floats
 

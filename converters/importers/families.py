@@ -42,4 +42,6 @@ def family_rules(family: Family, head: Head, best_rows: int | None) -> Rules:
     rules = msgspec.structs.replace(
         DEFAULTS[family].rules, objectness_only=family == "yolov7" and head.num_classes == 1
     )
+    if head.finds == "oriented boxes":
+        rules = msgspec.structs.replace(rules, nms="fast")
     return msgspec.structs.replace(rules, nms="none", multi_label=True, max_det=best_rows) if best_rows else rules

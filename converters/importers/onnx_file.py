@@ -15,7 +15,7 @@ from edgesdk.bundle.manifest import Family
 from edgesdk.converters.graph.models import to_float32
 from edgesdk.converters.graph.nodes import dims, name_of
 from edgesdk.converters.graph.running import Reference
-from edgesdk.converters.importers.outputs import answer_among
+from edgesdk.converters.importers.outputs import answer_among, prototypes_among
 from edgesdk.converters.importers.source import Facts, SourceModel, class_names, long_side
 from edgesdk.errors import ConversionError, reported_as
 from edgesdk.system.arrays import Floats
@@ -50,7 +50,7 @@ class OnnxFile(SourceModel):
             with reported_as(ConversionError, f"Cannot read the metadata of {path}"):
                 _add_rf_detr_facts(self.facts, json.loads(self._metadata["rfdetr_inference"]))
         shapes, names = [dims(value) for value in graph.outputs], [name_of(value) for value in graph.outputs]
-        if len(shapes[0]) == 3 and any(len(shape) == 4 for shape in shapes):
+        if len(shapes[0]) == 3 and prototypes_among(shapes):
             self.facts.task = self.facts.task or "segment"
         graph.outputs[:] = [graph.outputs[place] for place in answer_among(shapes, names, family or recorded)]
         # Recorded shapes hold for the size that was traced, even where the axes are dynamic.

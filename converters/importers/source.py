@@ -12,17 +12,17 @@ from edgesdk.converters.findings import Rewrite
 from edgesdk.converters.graph.models import simplify, to_float32
 from edgesdk.converters.graph.opset import check_standard_operators, to_opset
 from edgesdk.errors import ConversionError
+from edgesdk.heads.base import Outline
 from edgesdk.system.arrays import Floats
 
 _OTHER_TASKS = {
-    "segment": "segmentation",
+    "semantic": "semantic segmentation",
     "pose": "pose",
     "keypoint": "pose",
-    "obb": "oriented-box",
     "classify": "classification",
     "depth": "depth",
-    "semantic": "segmentation",
 }
+_OUTLINES: dict[str, Outline] = {"segment": "masks", "obb": "oriented boxes"}
 
 
 class Facts(msgspec.Struct, kw_only=True):
@@ -75,11 +75,16 @@ class SourceModel(ABC):
         pass
 
 
-def check_task(task: str) -> None:
-    """Refuse what is not plain detection."""
+def check_task(task: str, head_finds: Outline | None = None) -> None:
+    """Refuse a model that does more than its bundle would."""
     for word, kind in _OTHER_TASKS.items():
         if word in task.lower():
-            raise ConversionError(f"This is a {kind} model ({task}). edgesdk converts detectors of upright boxes.")
+            raise ConversionError(
+                f"This is a {kind} model ({task}). edgesdk converts models that find boxes, masks or oriented boxes."
+            )
+    for word, outline in _OUTLINES.items():
+        if word in task.lower() and head_finds not in (None, outline):
+            raise ConversionError(f"This model finds {outline} ({task}), which edgesdk converts only from YOLO models.")
 
 
 def class_names(recorded: object) -> tuple[str, ...] | None:

@@ -35,7 +35,7 @@ def calibrate(
         raise MissingExtraError.needing("convert", error) from error
     # Without VNNI, a processor adds pairs of products in 16 bits. Weights of 7 bits cannot saturate that.
     overflow_fix = nncf.OverflowFix.DISABLE if symmetric else nncf.OverflowFix.ENABLE
-    nncf.set_log_level(logging.ERROR)
+    logging.getLogger("nncf").setLevel(logging.ERROR)
     with (
         reported_as(ConversionError, "NNCF cannot calibrate the graph"),
         contextlib.redirect_stdout(io.StringIO()),  # its progress bars

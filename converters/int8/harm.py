@@ -10,8 +10,10 @@ from edgesdk.bundle.manifest import Manifest
 from edgesdk.converters.graph.running import Reference
 from edgesdk.converters.inputs.pixels import frame_pixels
 from edgesdk.converters.int8.mixing import Calibrated
-from edgesdk.evaluation.agreement import Cells, paired_cells
-from edgesdk.system.arrays import Floats
+from edgesdk.evaluation.agreement import Cells, outline_changes, paired_cells
+from edgesdk.system.arrays import Floats, Size
+
+_OUTLINED_CELLS = 32
 
 
 class HarmMeter:
@@ -25,14 +27,17 @@ class HarmMeter:
     def __call__(self, layers: Collection[str]) -> float:
         model = self._calibrated.with_int8(set(layers) & set(self._calibrated.layers))
         runs = zip(self._expected, self._outputs_of(model), strict=True)
-        return sum(_harm(*paired_cells(*pair, self._manifest.head, self._manifest.rules)) for pair in runs)
+        manifest = self._manifest
+        return sum(_harm(*paired_cells(*pair, manifest.head, manifest.rules), manifest.geometry.size) for pair in runs)
 
     def _outputs_of(self, model: ir.Model) -> list[Mapping[str, Floats]]:
         return list(map(Reference(model, optimize=True), self._frames))
 
 
-def _harm(expected: Cells, actual: Cells) -> float:
-    """Squared errors of scores, and of boxes relative to their size where there is a box to speak of."""
+def _harm(expected: Cells, actual: Cells, size: Size) -> float:
+    """Squared errors of scores, and of boxes, angles and masks where there is a box to speak of."""
     sizes = np.tile(np.maximum(expected.boxes[:, 2:] - expected.boxes[:, :2], 1), 2)
     moved = np.square((actual.boxes - expected.boxes) / sizes).mean(axis=1)
+    best = np.argsort(-expected.scores.max(axis=1))[:_OUTLINED_CELLS]
+    moved[best] += np.square(outline_changes(expected, actual, best, size))
     return float(np.square(actual.scores - expected.scores).sum() + moved @ np.square(expected.scores.max(axis=1)))

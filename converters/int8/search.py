@@ -24,6 +24,7 @@ from edgesdk.converters.int8.mixing import Calibrated
 from edgesdk.converters.int8.splits import Splits
 from edgesdk.converters.int8.tensorrt_form import for_tensorrt
 from edgesdk.converters.packing import add_graph, read_graph
+from edgesdk.datasets import Sample
 from edgesdk.detections import Detections
 from edgesdk.detector import Detector
 from edgesdk.errors import BackendError, SelfCheckError, VerificationError, install_command
@@ -70,7 +71,7 @@ class Search:
         if labelled:
             check_enough_boxes(labelled, budget.max_drop)
         logger.info("Running the float model on the gate's %d frames.", len(splits.gate))
-        every, working = self._results(bundle, CPUS, "fp32", splits.gate)
+        every, working = self._results(bundle, CPUS, "fp32", labelled.samples if labelled else splits.gate)
         if not labelled:
             labelled = pseudo_labels(splits.gate, every, manifest.names, self._conf, SCORE_MARGIN["int8"])
             check_enough_boxes(labelled, budget.max_drop)
@@ -99,7 +100,7 @@ class Search:
                 is_promising = not failure and (not attempts or self._harm(int8_layers) <= most_harm)
                 if is_promising or count == possible[-1]:
                     attempts += 1
-                    every, working = self._results(candidate, target, "int8", self._splits.gate)
+                    every, working = self._results(candidate, target, "int8", self._before.labelled.samples)
                     after = Scored(every, working, self._before.labelled, self._conf)
                     gate = judge(self._before, after, self._budget.max_drop, self._margin)
                     if not gate.failures:
@@ -127,7 +128,7 @@ class Search:
         difference, and only as far as chance does not explain it.
         """
         expected = self._to_agree_with
-        every, working = self._results(candidate, target, "int8", self._tuning)
+        every, working = self._results(candidate, target, "int8", expected.labelled.samples)
         if not (boxes := int(expected.boxes[0].sum())):
             return ""
         own = judge(expected, Scored(every, working, expected.labelled, self._conf), 1, SCORE_MARGIN["int8"])
@@ -163,7 +164,7 @@ class Search:
             model = read_graph(self._bundle, self._bundle.graph(self._graph_name(target), "fp32", target.variant))
             # A gate that is no output of the head repeats a part of its float branch, and must stay equal to that.
             outputs = manifest.head.outputs(manifest.geometry.size)
-            gates = [level.gate for level in manifest.sparse if level.gate not in outputs]
+            gates = [level.gate for level in manifest.sparse if level.gate and level.gate not in outputs]
             quantised = calibrate(
                 model, self._splits.calibration, manifest.geometry, symmetric=target.symmetric, keep_float=gates
             )
@@ -181,7 +182,7 @@ class Search:
             harm[name] = self._harm([name])
         return sorted(harm, key=harm.__getitem__, reverse=True)
 
-    def _results(self, bundle: Bundle, target: Target, precision: Precision, files: Sequence[Path]) -> Results:
+    def _results(self, bundle: Bundle, target: Target, precision: Precision, files: Sequence[Path | Sample]) -> Results:
         """A CPU's graph runs on the first back end that takes it, as on a device. No timing decides that here."""
         with Detector(
             bundle.with_manifest(classifier=None),

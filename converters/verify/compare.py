@@ -20,7 +20,14 @@ from edgesdk.converters.verify.blame import explain
 from edgesdk.detections import Detections
 from edgesdk.detector import Detector
 from edgesdk.errors import BackendError, FrameError, SelfCheckError, VerificationError
-from edgesdk.evaluation.agreement import BOX_TOLERANCE, SCORE_TOLERANCE, Deviation, decode_cells, differing
+from edgesdk.evaluation.agreement import (
+    BOX_TOLERANCE,
+    EXTRAS_TOLERANCE,
+    SCORE_TOLERANCE,
+    Deviation,
+    decode_cells,
+    differing,
+)
 from edgesdk.heads.rules import override_rules
 from edgesdk.images.frame import Frame, as_frame
 from edgesdk.runtimes import Loaded, installed_cpu_backends
@@ -76,8 +83,8 @@ def _compare(
     manifest = bundle.manifest
     geometry, head, rules = manifest.geometry, manifest.head, manifest.rules
     pixels, placement = letterboxed(frame, geometry)
-    decoded = layout.arrange(source.run(source_tensor(pixels, source.facts.channels, manifest.pixels)))
-    expected = layout.detections(decoded, placement, manifest.names, rules)
+    decoded = source.run(source_tensor(pixels, source.facts.channels, manifest.pixels))
+    expected = layout.detections(decoded, placement, manifest, rules)
     results = []
     for detector in detectors:
         where = f"On {detector.backend}, for {label},"
@@ -109,14 +116,18 @@ def verification_frames(files: Sequence[Path], geometry: Geometry) -> Iterator[t
 
 
 def _cell_fault(off: Deviation, manifest: Manifest) -> str:
-    return "; ".join(
+    faults = [
         f"{what} by {error:.4g}{unit} (limit {limit:g}) at {manifest.head.describe_cell(cell, manifest.geometry.size)}"
         for what, error, unit, limit, cell in (
             ("boxes", off.box, " px", BOX_TOLERANCE, off.box_cell),
             ("scores", off.score, "", SCORE_TOLERANCE, off.score_cell),
         )
         if error > limit
-    )
+    ]
+    if off.extras > EXTRAS_TOLERANCE:
+        extras = "mask coefficients or prototypes" if manifest.head.finds == "masks" else "angles"
+        faults.append(f"{extras} by {off.extras:.4g} (limit {EXTRAS_TOLERANCE:g})")
+    return "; ".join(faults)
 
 
 def _check_detections(expected: Detections, found: Detections, manifest: Manifest, scale: float, where: str) -> None:

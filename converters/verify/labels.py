@@ -68,7 +68,7 @@ def check_input(whole: ir.Model, layout: DecodedLayout, manifest: Manifest, labe
             pixels, placement = letterboxed(sample.image, given[0])
             outputs = [np.nan_to_num(each) for each in run(source_tensor(pixels, channels, given[1])).values()]
             with np.errstate(all="ignore"):
-                results.append(layout.detections(layout.arrange(outputs), placement, manifest.names, rules))
+                results.append(layout.detections(outputs, placement, manifest, rules))
         return evaluate(results, some).map50
 
     assumed = manifest.geometry, manifest.pixels

@@ -226,7 +226,8 @@ def _check_consistency(bundle: Bundle) -> None:
                 raise ValueError("its classifier does not fit its graphs")
     for sparse in manifest.sparse:
         trunks = [graph for graph in manifest.graphs if graph.name == TRUNK]
-        has_inputs = all({sparse.gate, sparse.features} <= {output.name for output in t.outputs} for t in trunks)
+        needed = {sparse.gate, sparse.features} - {""}
+        has_inputs = all(needed <= {output.name for output in trunk.outputs} for trunk in trunks)
         strides = [level.stride for level in head.levels] if isinstance(head, GridHead) else []
         if not has_inputs or sparse.stride not in strides:
             raise ValueError(f"its sparse head at stride {sparse.stride} does not fit its trunk")

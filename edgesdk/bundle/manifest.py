@@ -31,6 +31,7 @@ Family = Literal[
     "classic",
     "generic",
 ]
+SparsePart = Literal["", "extras", "prototypes"]
 CropResize = Literal["stretch", "letterbox", "center"]
 
 
@@ -92,7 +93,7 @@ class PixelFormat(Struct, frozen=True):
 
 
 class SparseLevel(Struct, frozen=True):
-    """A level whose boxes a CPU computes only for the cells that pass the threshold."""
+    """A branch of the head that a CPU computes only where a cell passes the threshold."""
 
     stride: Count
     features: str
@@ -103,14 +104,18 @@ class SparseLevel(Struct, frozen=True):
     """The side of the square of features that one cell's box depends on."""
     most_cells: Annotated[int, Meta(ge=0)]
     """Beyond this many, the whole level is cheaper. At 0 there is no graph for patches."""
+    part: SparsePart = ""
+    """By default the level's boxes, or its classes. Prototypes have no gate: the detections say where they are read."""
+    block: Annotated[int, Meta(ge=1, le=63)] = 1
+    """The side of the square of cells that one window gives. `most_cells` counts these squares."""
 
     @property
     def dense_graph(self) -> str:
-        return f"branch{self.stride}"
+        return f"branch{self.stride}{self.part}"
 
     @property
     def patch_graph(self) -> str:
-        return f"patches{self.stride}"
+        return f"patches{self.stride}{self.part}"
 
 
 class Classifier(Struct, frozen=True, kw_only=True):

@@ -45,7 +45,8 @@ def bundle_rows(manifest: Manifest, report: dict[str, Any]) -> list[tuple[str, s
     unguarded = "off, so a black or white frame reads as a clean part. Convert with --data to turn it on"
     rows.append(("Exposure check", "on" if manifest.exposure else unguarded))
     if manifest.sparse:
-        rows.append(("Sparse head", f"on CPUs, at strides {', '.join(str(level.stride) for level in manifest.sparse)}"))
+        strides = sorted({level.stride for level in manifest.sparse})
+        rows.append(("Sparse head", f"on CPUs, at strides {', '.join(map(str, strides))}"))
     if classifier:
         crops = f"crops of {classifier.size} px ({classifier.resize}, margin {classifier.margin:g})"
         rows.append(("Classifier", f"{crops}; probabilities within {report['classifier_error']:.2g} of the source"))

@@ -9,9 +9,9 @@ from edgesdk.cli.bench import print_benchmark
 from edgesdk.cli.options import PATH, detector_options, json_option
 from edgesdk.cli.output import print_json, print_table
 from edgesdk.detector import Detector
-from edgesdk.evaluation.agreement import pairwise_iou
 from edgesdk.evaluation.benchmark import benchmark
 from edgesdk.images import write_image
+from edgesdk.shapes.boxes import pairwise_iou
 
 _NOTICE = "These frames are synthetic, and so is all that the model was trained on. It will not find real defects."
 

@@ -37,7 +37,7 @@ def command(
     labelled = load_labelled_set(data, split)
     with Detector(bundle, **options) as detector, progress("Scoring", len(labelled.samples)) as step:
         labelled = scorable(labelled, detector.names)
-        results = inspect_images(detector, [sample.image for sample in labelled.samples], step)
+        results = inspect_images(detector, labelled.samples, step)
     result = evaluate(results.every, labelled, conf=detector.thresholds, working=results.working)
     suggestions = suggest_thresholds(results.every, labelled, recall) if recall else []
     if report:
@@ -66,7 +66,7 @@ def command(
     )
     rows = [
         ("Images", f"{result.images} ({labelled.split or 'the whole set'})"),
-        ("Threshold", f"conf {thresholds}, matched at IoU 0.5"),
+        ("Threshold", f"conf {thresholds}, {result.compared} matched at IoU 0.5"),
         ("Any class", named),
         ("Running", f"{detector.precision} on {detector.backend} ({detector.device})"),
     ]
@@ -98,6 +98,8 @@ def print_scores(result: Evaluation) -> None:
     scores: list[tuple[str, Any]] = [("all", result), *classes]
     rows = [(name, s.boxes, *map(_figure, (s.precision, s.recall, s.map50, s.map))) for name, s in scores]
     rows += [(f"({size})", "", "", "", _figure(s.map50), _figure(s.map)) for size, s in result.sizes.items()]
+    if upright := result.upright_boxes:
+        rows.append(("(upright boxes)", "", "", "", _figure(upright.map50), _figure(upright.map)))
     print_table(rows, header=("class", "boxes", "precision", "recall", "mAP50", "mAP50-95"))
 
 

@@ -100,8 +100,8 @@ def coco_writer(path: Path, names: Sequence[str], destinations: Destinations) ->
                 return
             found, image_id = result.detections, next(image_ids)
             boxes = [
-                {"id": next(box_ids), **entry, "area": round(entry["bbox"][2] * entry["bbox"][3], 2), "iscrowd": 0}
-                for entry in found.to_coco(image_id)
+                {"id": next(box_ids), **entry, "area": round(area, 2), "iscrowd": 0}
+                for entry, area in zip(found.to_coco(image_id), found.area.tolist(), strict=True)
             ]
             document.add("annotations", boxes)  # first, so that a kill cannot leave the frame looking clean
             width, height = found.frame_size

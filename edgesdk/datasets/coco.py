@@ -4,13 +4,17 @@ import json
 import re
 from collections import defaultdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 
-from edgesdk.datasets.samples import Label, LabelledSet, Sample, checked_labels, report_missing_images
+from edgesdk.datasets.samples import Label, LabelledSet, Polygon, Sample, checked_labels, report_missing_images
 from edgesdk.datasets.sources import SPLIT_SPELLINGS, MissingSplitError, portable, read_bytes, spellings
 from edgesdk.errors import DatasetError
+from edgesdk.limits import check_frame_size
+from edgesdk.options import FrameSide
+from edgesdk.shapes.masks import MaskCrop
+from edgesdk.shapes.run_lengths import from_run_lengths
 from edgesdk.system.files import visible_files
 
 
@@ -21,11 +25,29 @@ class _Image(msgspec.Struct):
     height: float | None = None
 
 
+class _RunLengths(msgspec.Struct):
+    size: tuple[FrameSide, FrameSide]
+    counts: str | list[int]
+
+
 class _Annotation(msgspec.Struct):
     image_id: int | str
     category_id: int
     bbox: tuple[float, float, float, float]
     iscrowd: bool | float | None = False
+    segmentation: list[list[float] | float] | _RunLengths | None = None
+
+    def outline(self, place: str) -> tuple[Polygon, ...] | MaskCrop:
+        given = self.segmentation
+        if isinstance(given, _RunLengths):
+            try:
+                check_frame_size(*given.size[::-1])
+                return from_run_lengths(given.counts, given.size[::-1])
+            except ValueError as error:
+                raise DatasetError(f"{place}: the mask cannot be read: {error}") from None
+        # Some tools leave out the outer list, and some write an empty polygon or a box for a label that has none.
+        parts: list[Any] = [given] if given and isinstance(given[0], float) else given or []
+        return tuple(tuple(part) for part in parts if isinstance(part, list) and len(part) >= 6 and not len(part) % 2)
 
 
 class _Category(msgspec.Struct):
@@ -79,7 +101,7 @@ def read_coco(path: Path, split: str | None = None) -> LabelledSet:
             raise DatasetError(f"{place}: category {annotation.category_id} is not among {sorted(class_ids)}.")
         x, y, width, height = annotation.bbox
         label = Label(class_ids[annotation.category_id], (x, y, x + width, y + height), bool(annotation.iscrowd))
-        labels[str(annotation.image_id)].append((place, label))
+        labels[str(annotation.image_id)].append((place, label._replace(outline=annotation.outline(place))))
 
     folder = _image_folder(path, document.images)
     samples, missing = [], []

@@ -1,5 +1,6 @@
-"""LabelMe sets: a JSON file of shapes for each image. A shape counts as its bounding box."""
+"""LabelMe sets: a JSON file of shapes for each image."""
 
+import itertools
 import json
 import math
 from collections import defaultdict
@@ -27,10 +28,13 @@ class _Shape(msgspec.Struct):
     group_id: int | str | None = None
 
     def outline(self) -> list[_Point]:
+        (x, y), (far_x, far_y) = self.points[0], self.points[-1]
+        if self.shape_type == "rectangle" and len(self.points) == 2:
+            return [(x, y), (far_x, y), (far_x, far_y), (x, far_y)]
         if self.shape_type != "circle":
             return self.points
-        (x, y), radius = self.points[0], math.dist(self.points[0], self.points[-1])
-        return [(x - radius, y - radius), (x + radius, y + radius)]
+        radius, angles = math.dist((x, y), (far_x, far_y)), (step * math.pi / 16 for step in range(32))
+        return [(x + radius * math.cos(angle), y + radius * math.sin(angle)) for angle in angles]
 
 
 class _Document(msgspec.Struct, rename="camel"):
@@ -66,14 +70,17 @@ def _parse(path: Path) -> _Document:
 
 def _sample(image: Path, path: Path, document: _Document, names: list[str]) -> Sample:
     """Shapes with the same label and group are parts of one object."""
-    objects: dict[tuple[str, str], list[_Point]] = defaultdict(list)
+    objects: dict[tuple[str, str], list[_Shape]] = defaultdict(list)
     for number, shape in enumerate(document.shapes, 1):
         if shape.label.strip() not in _NOT_CLASSES:
             place = f"shape {number}" if shape.group_id is None else f"group {shape.group_id}"
-            objects[place, shape.label.strip()] += shape.outline()
+            objects[place, shape.label.strip()].append(shape)
     labels = []
-    for (place, name), points in objects.items():
-        across, down = zip(*points, strict=True)
-        labels.append((f"{path}, {place}", Label(names.index(name), (min(across), min(down), max(across), max(down)))))
+    for (place, name), shapes in objects.items():
+        polygons = tuple(tuple(itertools.chain(*shape.outline())) for shape in shapes)
+        across, down = ([value for polygon in polygons for value in polygon[axis::2]] for axis in (0, 1))
+        is_outlined = any(shape.shape_type in (None, "polygon", "circle", "rotation") for shape in shapes)
+        box = min(across), min(down), max(across), max(down)
+        labels.append((f"{path}, {place}", Label(names.index(name), box, outline=polygons if is_outlined else ())))
     width, height = document.image_width, document.image_height
     return Sample(image, checked_labels(labels), declared_size=(width, height) if width and height else None)

@@ -7,15 +7,19 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from edgesdk.errors import DatasetError
 from edgesdk.images import read_image
+from edgesdk.shapes.masks import MaskCrop
 
 logger = logging.getLogger(__name__)
+
+Polygon = tuple[float, ...]
+"""The x and y of each point in turn."""
 
 
 class Label(NamedTuple):
@@ -24,6 +28,8 @@ class Label(NamedTuple):
     class_id: int
     xyxy: tuple[float, float, float, float]
     crowd: bool = False
+    outline: tuple[Polygon, ...] | MaskCrop = ()
+    """The object's polygons or its mask, if the file has more than a box."""
 
 
 @dataclass(frozen=True)
@@ -41,12 +47,18 @@ class Sample:
     def size(self) -> tuple[int, int]:
         """(width, height) of the upright image."""
         height, width = read_image(self.image).shape[:2]
+        return self.note_size((width, height))
+
+    def note_size(self, size: tuple[int, int]) -> tuple[int, int]:
+        """For a caller who has read the image, so that `size` need not read it again."""
+        width, height = size
         if self.labels and self.declared_size not in (None, (width, height)):
             raise DatasetError(
                 f"{self.image} is {width}x{height}, but its boxes were drawn on a picture of (width, height) "
                 f"{self.declared_size}. Use the original image, or correct the boxes and the size in the labels."
             )
-        return width, height
+        vars(self)["size"] = size
+        return size
 
     @cached_property
     def boxes(self) -> NDArray[np.float32]:
@@ -57,6 +69,17 @@ class Sample:
         if (boxes[:, 2:] <= boxes[:, :2]).any():
             raise DatasetError(f"A box of {self.image} lies outside the picture. Correct or remove it.")
         return boxes
+
+    def polygons(self, label: Label) -> list[NDArray[Any]]:
+        """Those of one of its labels, as K x 2 points in pixels."""
+        if isinstance(label.outline, MaskCrop):
+            return label.outline.polygons()
+        return [np.reshape(each, (-1, 2)) * (self.size if self.normalised else 1) for each in label.outline]
+
+    def mask(self, label: Label) -> MaskCrop:
+        return (
+            label.outline if isinstance(label.outline, MaskCrop) else MaskCrop.filling(self.polygons(label), self.size)
+        )
 
     @property
     def class_ids(self) -> NDArray[np.int64]:
@@ -78,6 +101,10 @@ class LabelledSet:
     @property
     def has_boxes(self) -> bool:
         return any(not label.crowd for sample in self.samples for label in sample.labels)
+
+    @property
+    def has_outlines(self) -> bool:
+        return any(label.outline for sample in self.samples for label in sample.labels)
 
     def in_order_of(self, names: Sequence[str]) -> "LabelledSet":
         """The same set with a model's class ids. Names match exactly, or else apart from case, spaces, `-` and `_`."""
@@ -112,6 +139,8 @@ def checked_labels(labels: Iterable[tuple[str, Label]]) -> tuple[Label, ...]:
         left, top, right, bottom = label.xyxy
         if not all(map(math.isfinite, label.xyxy)) or right < left or bottom < top:
             raise DatasetError(f"{place}: the box {label.xyxy} has a negative or undefined size. Correct or remove it.")
+        if isinstance(label.outline, tuple) and not all(np.isfinite(polygon).all() for polygon in label.outline):
+            raise DatasetError(f"{place}: the polygon has a point that is not a number. Correct or remove it.")
         if right == left or bottom == top:
             logger.warning("%s: passing over a box with no area.", place)
         else:

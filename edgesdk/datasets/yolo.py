@@ -1,4 +1,4 @@
-"""YOLO sets: a `data.yaml`, and a text file of normalised boxes for each image."""
+"""YOLO sets: a `data.yaml`, and a text file of normalised boxes or polygons for each image."""
 
 import os
 from collections.abc import Iterator
@@ -155,4 +155,4 @@ def _read_labels(path: Path, class_count: int) -> Iterator[tuple[str, Label]]:
             raise DatasetError(f"{place}: class {class_id:g} is not among the {class_count} `names`, counted from 0.")
         if not all(abs(value) <= LARGEST_SHARE for value in values):
             raise DatasetError(f"{place}: coordinates must be shares of the image's sides, from 0 to 1: {line[:80]!r}.")
-        yield place, Label(int(class_id), corners)
+        yield place, Label(int(class_id), corners, outline=(tuple(values),) if len(values) > 4 else ())

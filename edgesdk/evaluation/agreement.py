@@ -8,15 +8,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgesdk.detections import Detections
-from edgesdk.heads.base import Head
+from edgesdk.heads.base import CANDIDATE_COLUMNS, Head
 from edgesdk.heads.rules import Rules
+from edgesdk.heads.segmenting import PROTOTYPES
 from edgesdk.runtimes.base import check_finite
-from edgesdk.system.arrays import Floats
+from edgesdk.shapes.boxes import pairwise_iou, pairwise_probiou
+from edgesdk.shapes.masks import pairwise_mask_iou
+from edgesdk.system.arrays import Floats, Size
 
 # What FP32 must hold on the same input tensor.
 BOX_TOLERANCE = 0.1
 SCORE_TOLERANCE = 1e-3
+EXTRAS_TOLERANCE = 1e-3
+"""For angles, mask coefficients and prototypes: a share of the largest of them, or of 1."""
 _IOU_TIE = 0.005
+_TINY_MASK = 16
+# A logit that is nearly 0 may fall on either side, and a box's edge on either side of a pixel.
+_MASK_TIES = 0.02
 
 
 class Cells(NamedTuple):
@@ -24,6 +32,8 @@ class Cells(NamedTuple):
 
     boxes: Floats
     scores: Floats
+    extras: Floats = np.empty((0, 0), np.float32)
+    prototypes: Floats | None = None
 
 
 class Deviation(NamedTuple):
@@ -33,11 +43,13 @@ class Deviation(NamedTuple):
     score: float
     box_cell: int
     score_cell: int
+    extras: float = 0
+    """Of the angles, or of the mask coefficients and prototypes."""
 
     @property
     def excess(self) -> float:
         """Above 1, the FP32 tolerances are broken."""
-        return max(self.box / BOX_TOLERANCE, self.score / SCORE_TOLERANCE)
+        return max(self.box / BOX_TOLERANCE, self.score / SCORE_TOLERANCE, self.extras / EXTRAS_TOLERANCE)
 
 
 def decode_cells(outputs: Mapping[str, Floats], head: Head, rules: Rules) -> Cells:
@@ -45,8 +57,9 @@ def decode_cells(outputs: Mapping[str, Floats], head: Head, rules: Rules) -> Cel
     every_class = msgspec.structs.replace(rules, multi_label=True)
     check_finite(outputs)
     rows = head.decode(outputs, every_class, np.full(head.num_classes, -1, np.float32))
-    rows = rows.reshape(-1, head.num_classes, 6)
-    return Cells(rows[:, 0, :4].copy(), rows[:, :, 4].copy())
+    rows = rows.reshape(-1, head.num_classes, rows.shape[1])
+    prototypes = outputs[PROTOTYPES][0].copy() if head.finds == "masks" else None
+    return Cells(rows[:, 0, :4].copy(), rows[:, :, 4].copy(), rows[:, 0, CANDIDATE_COLUMNS:].copy(), prototypes)
 
 
 def paired_cells(
@@ -63,15 +76,47 @@ def paired_cells(
 
 
 def deviation(expected: Cells, actual: Cells) -> Deviation:
-    box, score = (np.nan_to_num(np.abs(a - b).max(axis=1), nan=np.inf) for a, b in zip(expected, actual, strict=True))
-    return Deviation(float(box.max()), float(score.max()), int(box.argmax()), int(score.argmax()))
+    pairs = (expected.boxes, actual.boxes), (expected.scores, actual.scores)
+    box, score = (np.nan_to_num(np.abs(a - b).max(axis=1), nan=np.inf) for a, b in pairs)
+    extras = [
+        float(np.nan_to_num(np.abs(a - b).max() / max(np.abs(a).max(), 1), nan=np.inf))
+        for a, b in ((expected.extras, actual.extras), (expected.prototypes, actual.prototypes))
+        if a is not None and b is not None and a.size
+    ]
+    return Deviation(
+        float(box.max()), float(score.max()), int(box.argmax()), int(score.argmax()), max(extras, default=0)
+    )
 
 
-def pairwise_iou(first: Floats, second: Floats) -> Floats:
-    low, high = np.maximum(first[:, None, :2], second[:, :2]), np.minimum(first[:, None, 2:], second[:, 2:])
-    shared = np.prod(np.maximum(high - low, 0), axis=2)
-    first_area, second_area = (np.prod(boxes[:, 2:] - boxes[:, :2], axis=1) for boxes in (first, second))
-    return np.asarray(shared / np.maximum(first_area[:, None] + second_area - shared, 1e-12), np.float32)
+def overlaps(first: Detections, second: Detections) -> Floats:
+    """For each pair: the IoU of their masks, the ProbIoU of their oriented boxes, or else the IoU of their boxes."""
+    if first.mask_crops is not None and second.mask_crops is not None:
+        return pairwise_mask_iou(first.mask_crops, second.mask_crops)
+    return _box_overlaps(first, second)
+
+
+def _box_overlaps(first: Detections, second: Detections) -> Floats:
+    if first.xywhr is not None and second.xywhr is not None:
+        return pairwise_probiou(first.xywhr, second.xywhr)
+    return pairwise_iou(first.xyxy, second.xyxy)
+
+
+def outline_changes(expected: Cells, actual: Cells, cells: NDArray[np.intp], size: Size) -> Floats:
+    """From 0 to 1, how much the angle or the mask of each of some cells has changed, within its expected box."""
+    if not expected.extras.size:
+        return np.zeros(len(cells), np.float32)
+    boxes = expected.boxes[cells]
+    if expected.prototypes is None or actual.prototypes is None:
+        return np.asarray(np.minimum(np.abs(expected.extras[cells, 0] - actual.extras[cells, 0]), 1))
+    changes = np.empty(len(cells), np.float32)
+    windows = np.ceil(np.maximum(boxes, 0) * expected.prototypes.shape[2] / size[0]).astype(np.int64)
+    for index, (left, top, right, bottom) in enumerate(windows.tolist()):
+        wanted, found = (
+            np.tanh(np.tensordot(extras[cells[index]], prototypes[:, top:bottom, left:right], 1))
+            for extras, prototypes in ((expected.extras, expected.prototypes), (actual.extras, actual.prototypes))
+        )
+        changes[index] = np.abs(wanted - found).sum() / max((np.maximum(wanted, found) + 1).sum(), 2)
+    return changes
 
 
 def matches(
@@ -80,7 +125,18 @@ def matches(
     """For each pair, whether the two are one box."""
     near_score = np.abs(first.confidence[:, None] - second.confidence) <= score_tolerance
     near_box = np.abs(first.xyxy[:, None] - second.xyxy).max(axis=2) <= box_tolerance
-    return np.asarray(near_score & near_box & (first.class_id[:, None] == second.class_id))
+    same = np.asarray(near_score & near_box & (first.class_id[:, None] == second.class_id))
+    if (ours := first.xyxyxyxy) is not None and (theirs := second.xyxyxyxy) is not None:
+        same &= np.abs(ours[:, None] - theirs).max(axis=(2, 3)) <= box_tolerance
+    if first.mask_crops is not None and second.mask_crops is not None:
+        for row, column in np.argwhere(same):
+            one, other = first.mask_crops[row], second.mask_crops[column]
+            common = tuple(
+                np.r_[np.maximum(one.window, other.window)[:2], np.minimum(one.window, other.window)[2:]].tolist()
+            )
+            unlike = one.cut_to(common).area + other.cut_to(common).area - 2 * one.shared_area(other)
+            same[row, column] = unlike <= 2 + _MASK_TIES * one.area
+    return same
 
 
 def differing(
@@ -93,9 +149,9 @@ def differing(
     # A tie changes which box survives, and through it any box of a lower score.
     tied_scores = [rules.conf, *(result.confidence[-1] for result in (first, second) if result.truncated)]
     for lone, other, other_lone in ((alone[0], second, alone[1]), (alone[1], first, alone[0])):
-        at_iou = np.abs(pairwise_iou(lone.xyxy, other.xyxy) - rules.iou) <= _IOU_TIE
+        at_iou = np.abs(_box_overlaps(lone, other) - rules.iou) <= _IOU_TIE
         swapped = np.abs(lone.confidence[:, None] - other_lone.confidence) <= score_tolerance
-        rivals = pairwise_iou(lone.xyxy, other_lone.xyxy) > (0 if rules.nms == "soft-gaussian" else rules.iou)
+        rivals = _box_overlaps(lone, other_lone) > (0 if rules.nms == "soft-gaussian" else rules.iou)
         one_cell = np.abs(lone.xyxy[:, None] - other_lone.xyxy).max(axis=2) <= box_tolerance  # whose classes tie
         swapped &= rivals | one_cell
         tied_scores += list(lone.confidence[at_iou.any(axis=1) | swapped.any(axis=1)])
@@ -105,6 +161,11 @@ def differing(
 
 def has_counterpart(boxes: Detections, others: Detections, min_iou: float = 0.5) -> NDArray[np.bool_]:
     """For each box, whether the others hold one of its class in about its place."""
-    overlapping = pairwise_iou(boxes.xyxy, others.xyxy) >= min_iou
+    overlapping = overlaps(boxes, others) >= min_iou
     identical = (boxes.xyxy[:, None] == others.xyxy).all(axis=2)  # a box clipped flat has no IoU
+    identical |= (
+        (pairwise_iou(boxes.xyxy, others.xyxy) >= min_iou)
+        & (np.maximum(boxes.area[:, None], others.area) < _TINY_MASK)
+        & (boxes.mask_crops is not None)
+    )
     return np.asarray(((overlapping | identical) & (boxes.class_id[:, None] == others.class_id)).any(axis=1))

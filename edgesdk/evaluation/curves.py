@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from msgspec import Struct
@@ -10,9 +11,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from edgesdk.datasets import Label, LabelledSet, Sample
 from edgesdk.detections import Detections
-from edgesdk.evaluation.scores import IN_CROWD, match_boxes
-
-_RECALL_STEPS = np.linspace(0, 1, 101)  # COCO's
+from edgesdk.evaluation.average_precision import area_under
+from edgesdk.evaluation.matching import IN_CROWD, match_boxes
 
 
 @dataclass(frozen=True)
@@ -43,9 +43,7 @@ class Ranking:
 
     def average_precision(self, weights: NDArray[np.int64] | None = None) -> float:
         """As `edgesdk eval` reports it, but quick enough to resample hundreds of times."""
-        recall, precision = self.curve(weights)
-        envelope = np.append(np.maximum.accumulate(precision[::-1])[::-1], 0)
-        return float(envelope[np.searchsorted(recall, _RECALL_STEPS)].mean())
+        return area_under(*self.curve(weights))
 
     def threshold_for(self, recall: float) -> tuple[float, float, float] | None:
         """The highest `conf` of three decimals that reaches this recall, with its recall and precision."""
@@ -99,9 +97,16 @@ def pseudo_labels(
             (found.confidence > thresholds[found.class_id] - margin)
             & (found.xyxy[:, 2:] > found.xyxy[:, :2]).all(axis=1)
         ]
+        solid = solid[(solid.xyxy[:, 2:] > 0).all(axis=1) & (solid.xyxy[:, :2] < solid.frame_size).all(axis=1)]
         labels = tuple(
-            Label(box.class_id, box.xyxy, crowd=bool(box.confidence <= thresholds[box.class_id] + margin))
-            for box in solid
+            Label(box.class_id, box.xyxy, bool(box.confidence <= thresholds[box.class_id] + margin), outline)
+            for box, outline in zip(solid, _outlines(solid), strict=True)
         )
         samples.append(Sample(file, labels))
     return LabelledSet(list(names), samples)
+
+
+def _outlines(found: Detections) -> list[Any]:
+    if (corners := found.xyxyxyxy) is not None:
+        return [(tuple(polygon),) for polygon in corners.reshape(-1, 8).tolist()]
+    return [()] * len(found) if found.mask_crops is None else list(found.mask_crops)

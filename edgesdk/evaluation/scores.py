@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
@@ -11,17 +11,14 @@ from numpy.typing import ArrayLike, NDArray
 from edgesdk.datasets import LabelledSet, Sample
 from edgesdk.detections import Detections
 from edgesdk.detector import Detector
-from edgesdk.errors import DatasetError, FrameError, MissingExtraError, OptionError
-from edgesdk.evaluation.agreement import pairwise_iou
+from edgesdk.errors import DatasetError, FrameError, OptionError
+from edgesdk.evaluation.average_precision import SIZES, average_precisions
+from edgesdk.evaluation.matching import IN_CROWD, match_boxes, without_faint_masks
+from edgesdk.heads.base import Outline
 from edgesdk.system.concurrency import ordered_map
 
 MAP_CONF = 0.001
 """mAP needs the whole precision-recall curve, so it takes detections down to this score."""
-MATCH_IOU = 0.5
-SIZES = ("small", "medium", "large")
-"""COCO's: areas under 32x32, up to 96x96, and above, in pixels of the frame."""
-
-FALSE_ALARM, IN_CROWD = -1, -2
 
 
 class ClassScore(Struct, frozen=True):
@@ -60,6 +57,10 @@ class Evaluation(Struct, frozen=True, kw_only=True):
     """Those whose detections for mAP were cut by `max_det`."""
     classes: list[ClassScore]
     sizes: dict[str, SizeScore]
+    compared: Outline = "boxes"
+    """What was compared with the labels: masks or oriented boxes, if both the model and the labels have them."""
+    upright_boxes: SizeScore | None = None
+    """Then also the mAP of the boxes around them."""
 
 
 class Results(NamedTuple):
@@ -71,16 +72,24 @@ class Results(NamedTuple):
     """Those over the threshold among these are what it returns at that threshold. Often `every` itself."""
 
 
-def inspect_images(detector: Detector, images: Sequence[Path], on_image: Callable[[], None] = lambda: None) -> Results:
+def inspect_images(
+    detector: Detector, images: Sequence[Path | Sample], on_image: Callable[[], None] = lambda: None
+) -> Results:
+    """Masks far under the threshold are not kept. With a `Sample`, their overlaps with its labels are."""
     lowest = min(MAP_CONF, float(detector.thresholds.min()))
     # Merging and joining use whichever boxes pass the threshold, so a lower one moves the survivors. With
     # thresholds by class, a cell may be reported under its second best class.
     twice = detector.rules.nms == "merge" or detector.tiling is not None or np.ptp(detector.thresholds) > 0
 
-    def inspect(image: Path) -> tuple[Detections, Detections]:
+    least_conf = float(detector.thresholds.min())
+
+    def inspect(given: Path | Sample) -> tuple[Detections, Detections]:
+        image, sample = (given.image, given) if isinstance(given, Sample) else (given, None)
         frame = detector.read(image)
+        if sample:
+            sample.note_size(frame.size)
         try:
-            found = detector.predict(frame, conf=lowest, bulk=True)
+            found = without_faint_masks(detector.predict(frame, conf=lowest, bulk=True), sample, least_conf)
         except FrameError as error:
             raise FrameError(f"{image}: {error}") from None
         return found, detector.predict(frame, bulk=True) if twice else found
@@ -96,7 +105,7 @@ def inspect_images(detector: Detector, images: Sequence[Path], on_image: Callabl
 def evaluate_detector(detector: Detector, labelled: LabelledSet) -> Evaluation:
     """Run a detector over a set, whose classes are matched to the detector's by name, and score what it returns."""
     labelled = scorable(labelled, detector.names)
-    every, working = inspect_images(detector, [sample.image for sample in labelled.samples])
+    every, working = inspect_images(detector, labelled.samples)
     return evaluate(every, labelled, conf=detector.thresholds, working=working)
 
 
@@ -135,10 +144,11 @@ def evaluate(
         located = match_boxes(found, sample, by_class=False)
         named += (found.class_id[located >= 0] == sample.class_ids[located[located >= 0]]).tolist()
 
-    curves = _precision_curves(results, labelled)
+    curves, compared = average_precisions(results, labelled), _compared(results[0], labelled)
+    upright = None if compared == "boxes" else average_precisions(results, labelled, boxes_only=True)[:, 0]
     return Evaluation(
-        map50=_mean(curves[0, ..., 0]) or 0.0,
-        map=_mean(curves[..., 0]) or 0.0,
+        map50=_mean(curves[0, 0]) or 0.0,
+        map=_mean(curves[:, 0]) or 0.0,
         precision=_share(hits.sum(), detections.sum()) or 0.0,
         recall=float(hits.sum() / boxes.sum()),
         located=float(len(named) / boxes.sum()),
@@ -153,16 +163,23 @@ def evaluate(
                 detections=int(detections[index]),
                 precision=_share(hits[index], detections[index]),
                 recall=_share(hits[index], boxes[index]),
-                map50=_mean(curves[0, :, index, 0]),
-                map=_mean(curves[:, :, index, 0]),
+                map50=_mean(curves[0, 0, index]),
+                map=_mean(curves[:, 0, index]),
             )
             for index, name in enumerate(names)
         ],
         sizes={
-            size: SizeScore(_mean(curves[0, ..., index]), _mean(curves[..., index]))
-            for index, size in enumerate(SIZES, 1)
+            size: SizeScore(_mean(curves[0, index]), _mean(curves[:, index])) for index, size in enumerate(SIZES, 1)
         },
+        compared=compared,
+        upright_boxes=None if upright is None else SizeScore(_mean(upright[0]), _mean(upright)),
     )
+
+
+def _compared(found: Detections, labelled: LabelledSet) -> Outline:
+    if not labelled.has_outlines or (found.mask_crops is None and found.xywhr is None):
+        return "boxes"
+    return "masks" if found.xywhr is None else "oriented boxes"
 
 
 def _check_scorable(labelled: LabelledSet) -> None:
@@ -187,51 +204,8 @@ def _check_results(results: Sequence[Detections], labelled: LabelledSet) -> None
                 )
 
 
-def match_boxes(found: Detections, sample: Sample, *, by_class: bool) -> NDArray[np.int64]:
-    """Each detection's box, by COCO's rule: best score first, each takes the free box that it overlaps most."""
-    crowd = sample.crowd
-    eligible = (found.class_id[:, None] == sample.class_ids) | (not by_class)
-    overlap = pairwise_iou(found.xyxy, sample.boxes) * eligible
-    # A crowd is judged by the share of the detection that lies inside it.
-    own, other = (np.prod(boxes[:, 2:] - boxes[:, :2], axis=1) for boxes in (found.xyxy, sample.boxes))
-    inside = overlap / (1 + overlap) * (own[:, None] + other) / np.maximum(own[:, None], 1e-12)
-    matched = np.where((inside[:, crowd] >= MATCH_IOU).any(axis=1), IN_CROWD, FALSE_ALARM)
-    overlap[:, crowd] = 0
-    for index in np.argsort(-found.confidence, kind="stable"):
-        if overlap[index].max(initial=0) >= MATCH_IOU:
-            matched[index] = overlap[index].argmax()
-            overlap[:, matched[index]] = 0
-    return matched
-
-
-def _precision_curves(results: Sequence[Detections], labelled: LabelledSet) -> NDArray[np.float64]:
-    """(IoU threshold, recall, class, all sizes and then each), with -1 where there is no box."""
-    try:
-        from faster_coco_eval import COCO, COCOeval_faster
-    except ImportError as error:
-        raise MissingExtraError.needing("convert", error) from error
-
-    def coco_set(columns: list[tuple[NDArray[Any], ...]]) -> Any:
-        annotations: list[dict[str, Any]] = []
-        for image_id, arrays in enumerate(columns):
-            for (x1, y1, x2, y2), class_id, crowd, score in zip(*(array.tolist() for array in arrays), strict=True):
-                identity = {"id": len(annotations) + 1, "image_id": image_id, "category_id": class_id}
-                shape = {"bbox": [x1, y1, x2 - x1, y2 - y1], "area": (x2 - x1) * (y2 - y1)}
-                annotations.append({**identity, **shape, "iscrowd": int(crowd), "score": score})
-        images, categories = ([{"id": index} for index in range(len(items))] for items in (columns, labelled.names))
-        return COCO({"images": images, "categories": categories, "annotations": annotations})
-
-    truth = coco_set([(s.boxes, s.class_ids, s.crowd, np.ones(len(s.labels))) for s in labelled.samples])
-    found = coco_set([(r.xyxy, r.class_id, np.zeros(len(r)), r.confidence) for r in results])
-    scorer = COCOeval_faster(truth, found, "bbox", print_function=lambda *_: None)
-    scorer.params.maxDets = [max(1, *map(len, results))]  # every box that was returned, not COCO's first 100
-    scorer.evaluate()
-    scorer.accumulate()
-    return np.asarray(scorer.eval["precision"], np.float64)[..., 0]
-
-
 def _mean(precisions: NDArray[np.float64]) -> float | None:
-    defined = precisions[precisions >= 0]
+    defined = precisions[~np.isnan(precisions)]
     return float(defined.mean()) if defined.size else None
 
 

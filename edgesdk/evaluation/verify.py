@@ -14,6 +14,7 @@ from edgesdk.detector import Detector
 from edgesdk.errors import BackendError, OptionError
 from edgesdk.evaluation.agreement import (
     BOX_TOLERANCE,
+    EXTRAS_TOLERANCE,
     SCORE_TOLERANCE,
     Deviation,
     decode_cells,
@@ -21,10 +22,10 @@ from edgesdk.evaluation.agreement import (
     has_counterpart,
     paired_cells,
 )
+from edgesdk.heads.base import CANDIDATE_COLUMNS
 from edgesdk.images.frame import Frame, FrameLike
 from edgesdk.runtimes import installed_cpu_backends
 from edgesdk.system.arrays import Floats
-from edgesdk.system.stopwatch import Stopwatch
 
 # A box this close to the threshold may fall on either side of it.
 SCORE_MARGIN: dict[Precision, float] = {"fp32": 0.001, "fp16": 0.02, "int8": 0.05}
@@ -109,7 +110,7 @@ def _compare_passes(reference: Detector, detector: Detector, frame: Frame) -> It
             actual, different = paired_cells(wanted, outputs, head, rules)[1], 0
             for threshold in {conf, *lowered} if detector.precision == "fp32" else ():
                 thresholds = np.full(head.num_classes, threshold, np.float32)
-                found = graphs.candidates(*view, rules, thresholds, Stopwatch())
+                found = graphs.candidates(*view, rules, thresholds)
                 different += _count_unmatched(head.decode(outputs, rules, thresholds), found, threshold)
             # The box of an empty cell means nothing, and may drift freely. An empty query may be another one.
             passing = (expected.scores > conf).any(axis=1, keepdims=True)
@@ -122,9 +123,11 @@ def _compare_passes(reference: Detector, detector: Detector, frame: Frame) -> It
 
 def _count_unmatched(first: Floats, second: Floats, threshold: float) -> int:
     """The candidates of either that the other lacks. Before NMS, only a tie with the threshold excuses one."""
-    tolerances, count = np.array([BOX_TOLERANCE] * 4 + [SCORE_TOLERANCE]), 0
+    extras = first[:, CANDIDATE_COLUMNS:]
+    for_extras = [EXTRAS_TOLERANCE * np.abs(extras).max(initial=1)] * extras.shape[1]
+    tolerances, count = np.array([BOX_TOLERANCE] * 4 + [SCORE_TOLERANCE, np.inf, *for_extras]), 0
     for rows, others in ((first, second), (second, first)):
-        rows, others = rows[rows[:, 4] > threshold * (1 + _TIE), :5], others[others[:, 0].argsort(), :5]
+        rows, others = rows[rows[:, 4] > threshold * (1 + _TIE)], others[others[:, 0].argsort()]
         spans = np.searchsorted(others[:, 0], rows[:, :1] + np.array([-1, 1]) * BOX_TOLERANCE)
         for row, (start, end) in zip(rows, spans, strict=True):
             count += not (np.abs(others[start:end] - row) <= tolerances).all(axis=1).any()

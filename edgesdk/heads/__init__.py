@@ -2,8 +2,10 @@
 
 from edgesdk.heads.anchor_based import AnchorBased
 from edgesdk.heads.anchor_free import AnchorFree
+from edgesdk.heads.oriented import Oriented
 from edgesdk.heads.rows import Rows
+from edgesdk.heads.segmenting import AnchorBasedMasks, AnchorFreeMasks
 from edgesdk.heads.yolox import Yolox
 
-AnyHead = AnchorBased | AnchorFree | Yolox | Rows
+AnyHead = AnchorBased | AnchorFree | Yolox | Rows | AnchorFreeMasks | AnchorBasedMasks | Oriented
 """What a manifest may hold, told apart by its `kind`."""

@@ -19,10 +19,16 @@ class AnchorBased(GridHead, frozen=True, tag="anchor-based"):
         return range(OBJECTNESS, FIRST_CLASS)
 
     def values(self, level: Level) -> dict[str, int]:
-        return {level.scores: FIRST_CLASS + self.num_classes}
+        return {level.scores: FIRST_CLASS + self.num_classes} | ({level.extras: self.extras} if self.extras else {})
 
     def decode_level(self, level: Level, outputs: Mapping[str, Floats], rules: Rules, thresholds: Floats) -> bytes:
         anchors = np.array(level.anchors, np.float32)
         return _imaging.decode_anchor_based(
-            outputs[level.scores][0], anchors, level.stride, thresholds, rules.multi_label, rules.objectness_only
+            outputs[level.scores][0],
+            anchors,
+            level.stride,
+            thresholds,
+            rules.multi_label,
+            rules.objectness_only,
+            level.extras_in(outputs),
         )

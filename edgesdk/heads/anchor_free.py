@@ -14,8 +14,15 @@ class AnchorFree(GridHead, frozen=True, tag="anchor-free"):
         return range(self.num_classes)
 
     def values(self, level: Level) -> dict[str, int]:
-        return {level.scores: self.num_classes, level.boxes: 4 * self.bins}
+        extras = {level.extras: self.extras} if self.extras else {}
+        return {level.scores: self.num_classes, level.boxes: 4 * self.bins, **extras}
 
     def decode_level(self, level: Level, outputs: Mapping[str, Floats], rules: Rules, thresholds: Floats) -> bytes:
         scores, boxes = outputs[level.scores][0], outputs[level.boxes][0]
-        return _imaging.decode_anchor_free(scores, boxes, level.stride, thresholds, rules.multi_label)
+        return _imaging.decode_anchor_free(
+            scores, boxes, level.stride, thresholds, rules.multi_label, level.extras_in(outputs), self._angle_form
+        )
+
+    @property
+    def _angle_form(self) -> str:
+        return ""

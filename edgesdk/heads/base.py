@@ -1,15 +1,21 @@
 """What every kind of head offers.
 
-A candidate is a float32 row of x1, y1, x2, y2, score and class, in pixels of the network's input.
+A candidate is a float32 row of x1, y1, x2, y2, score and class, in pixels of the network's input. Its extras
+follow: the coefficients of its mask, or the angle by which the box is turned about its centre.
 """
 
 from collections.abc import Mapping
+from typing import Literal
 
 from msgspec import Struct
 
 from edgesdk.heads.rules import Rules
 from edgesdk.options import Count
 from edgesdk.system.arrays import Floats, Shape, Size
+
+CANDIDATE_COLUMNS = 6
+"""Without the extras."""
+Outline = Literal["boxes", "masks", "oriented boxes"]
 
 
 class Head(Struct, frozen=True, tag_field="kind"):
@@ -26,6 +32,15 @@ class Head(Struct, frozen=True, tag_field="kind"):
     def cell_counts(self, size: Size) -> list[int]:
         """How many boxes each level predicts."""
         raise NotImplementedError
+
+    @property
+    def finds(self) -> Outline:
+        return "boxes"
+
+    @property
+    def extras(self) -> int:
+        """How many a candidate has."""
+        return 0
 
     @property
     def keeps_order(self) -> bool:

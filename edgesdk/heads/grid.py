@@ -10,13 +10,13 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta, Struct
 
-from edgesdk.heads.base import Head
+from edgesdk.heads.base import CANDIDATE_COLUMNS, Head
 from edgesdk.heads.rules import Rules
 from edgesdk.options import Count
 from edgesdk.system.arrays import Floats, Shape, Size
 
 
-class Level(Struct, frozen=True):
+class Level(Struct, frozen=True, omit_defaults=True):
     """One scale of the head, and the graph outputs that hold it."""
 
     stride: Count
@@ -26,11 +26,16 @@ class Level(Struct, frozen=True):
     """Widths and heights in input pixels. A level with anchors has boxes and scores in one output."""
     classes: str = ""
     """Where the classes have an output of their own. `scores` is then that of the boxes, with their objectness."""
+    extras: str = ""
+    """The output of the mask coefficients, or of the angle."""
 
     @property
     def deferred(self) -> str:
         """The output that a sparse head computes only for the cells that pass."""
         return self.classes or self.boxes
+
+    def extras_in(self, outputs: Mapping[str, Floats]) -> Floats | None:
+        return outputs[self.extras][0] if self.extras else None
 
     def grid(self, size: Size) -> tuple[int, int, int]:
         """Its cells, as anchors x rows x columns."""
@@ -73,7 +78,7 @@ class GridHead(Head, frozen=True):
         self, levels: Iterable[Level], outputs: Mapping[str, Floats], rules: Rules, thresholds: Floats
     ) -> Floats:
         packed = b"".join([self.decode_level(level, outputs, rules, thresholds) for level in levels])
-        return np.frombuffer(packed, np.float32).reshape(-1, 6)
+        return np.frombuffer(packed, np.float32).reshape(-1, CANDIDATE_COLUMNS + self.extras)
 
     def cell_counts(self, size: Size) -> list[int]:
         return [math.prod(level.grid(size)) for level in self.levels]

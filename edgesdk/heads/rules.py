@@ -11,7 +11,7 @@ from edgesdk.errors import OptionError
 from edgesdk.options import Count, Share, checked
 from edgesdk.system.arrays import Floats
 
-NmsKind = Literal["greedy", "soft-linear", "soft-gaussian", "merge", "none"]
+NmsKind = Literal["greedy", "fast", "soft-linear", "soft-gaussian", "merge", "none"]
 Conf = float | Sequence[float] | Mapping[str, float]
 """One threshold, one for each class in order, or some by class name."""
 

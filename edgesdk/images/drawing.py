@@ -1,4 +1,4 @@
-"""Drawing a labelled box."""
+"""Drawing labelled boxes, and masks."""
 
 import colorsys
 import contextlib
@@ -9,6 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
+from edgesdk.shapes.masks import MaskCrop
+from edgesdk.system.arrays import Floats
+
 _FONT = cv2.FONT_HERSHEY_SIMPLEX
 # Steps of the golden ratio keep the hues of any number of classes apart.
 _HUE_STEP = 0.618034
@@ -17,21 +20,44 @@ _SYSTEM_FONTS = (
     *("NotoSansCJK-Regular.ttc", "wqy-microhei.ttc", "wqy-zenhei.ttc", "DroidSansFallbackFull.ttf", "DejaVuSans.ttf"),
     *("msyh.ttc", "YuGothR.ttc", "malgun.ttf", "tahoma.ttf", "Nirmala.ttf", "Arial Unicode.ttf"),
 )
+_MASK_OPACITY = 0.4
 _NO_CHARACTER = "\U0010ffff"
 
 
-def draw_box(picture: NDArray[np.uint8], xyxy: tuple[float, ...], name: str, class_id: int, score: float) -> None:
+def draw_box(
+    picture: NDArray[np.uint8],
+    xyxy: tuple[float, ...],
+    name: str,
+    class_id: int,
+    score: float,
+    corners: Floats | None = None,
+) -> None:
+    """`corners` are those of an oriented box. Its label goes at the top left one."""
     height, width = picture.shape[:2]
     line = max(round((height + width) / 900), 1)
-    red, green, blue = colorsys.hsv_to_rgb((0.12 + class_id * _HUE_STEP) % 1, 0.65, 255)
+    colour = _colour(class_id)
     x1, y1, x2, y2 = (round(value) for value in xyxy)
-    cv2.rectangle(picture, (x1, y1), (x2, y2), (blue, green, red), line)
+    if corners is None:
+        cv2.rectangle(picture, (x1, y1), (x2, y2), colour, line)
+    else:
+        cv2.polylines(picture, [corners.round().astype(np.int32)], True, colour, line, cv2.LINE_AA)
+        x1, y1 = (round(float(value)) for value in corners[corners.sum(axis=1).argmin()])
 
     ink = np.hstack([_name_ink(name, class_id, line), _text_ink(f" {score:.2f}", line)])
     left = max(min(x1, width - ink.shape[1]), 0)
     top = min(max(y1 - len(ink) if y1 >= len(ink) else y1, 0), height)
     tag = picture[top : top + len(ink), left : left + ink.shape[1]]
-    tag[...] = (1 - ink[: len(tag), : tag.shape[1], None] / 255) * (blue, green, red)
+    tag[...] = (1 - ink[: len(tag), : tag.shape[1], None] / 255) * colour
+
+
+def draw_mask(picture: NDArray[np.uint8], mask: MaskCrop, class_id: int) -> None:
+    crop, inside = picture[mask.place], mask.pixels
+    crop[inside] = crop[inside] * (1 - _MASK_OPACITY) + np.multiply(_colour(class_id), _MASK_OPACITY)
+
+
+def _colour(class_id: int) -> tuple[float, ...]:
+    """In BGR."""
+    return colorsys.hsv_to_rgb((0.12 + class_id * _HUE_STEP) % 1, 0.65, 255)[::-1]
 
 
 def draw_notice(picture: NDArray[np.uint8], text: str) -> None:

@@ -38,6 +38,11 @@ class Placement(NamedTuple):
         origin, gain, limit = _mapping(self, nominal)
         return np.asarray(np.minimum(np.maximum((boxes - origin) / gain, 0), limit), np.float32)
 
+    def oriented_to_frame(self, boxes: NDArray[np.float32]) -> NDArray[np.float32]:
+        """The same for rows of centre, size and angle, which are not clipped."""
+        origin, gain, _ = _mapping(self, False)
+        return np.asarray((boxes - [*origin[:2], 0, 0, 0]) / [*gain, 1], np.float32)
+
 
 @functools.lru_cache(maxsize=64)
 def _mapping(placement: Placement, nominal: bool) -> NDArray[np.float64]:

@@ -1,4 +1,4 @@
-"""The detector's network on a back end: from a placed frame to the candidates on its canvas."""
+"""The detector's network on a back end: from a placed frame to its detections."""
 
 import contextlib
 import logging
@@ -7,15 +7,20 @@ import threading
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
+from edgesdk import _imaging
 from edgesdk.bundle import Bundle
 from edgesdk.bundle.manifest import DETECTOR, TRUNK, Precision
+from edgesdk.detections import Detections
 from edgesdk.errors import BundleError, InferenceError
 from edgesdk.heads.base import Head
-from edgesdk.heads.grid import GridHead, Level
+from edgesdk.heads.grid import GridHead
 from edgesdk.heads.rules import Rules
+from edgesdk.heads.segmenting import PROTOTYPES
 from edgesdk.images.frame import Frame
 from edgesdk.inference.letterbox import Placement, write_frame
+from edgesdk.inference.nms import to_detections
 from edgesdk.inference.sparse_head import SparseBranch
 from edgesdk.inference.top_cells import TopCells, load_graph
 from edgesdk.runtimes import Executable, Outputs, Runtime
@@ -44,57 +49,79 @@ class _Graphs:
         is_sparse = (main := runtime.main_graph(bundle, precision)) is not None and main.name == TRUNK
         self._features = {sparse.features for sparse in manifest.sparse}
         head, self._branches = manifest.head, {}
-        self._spare_buffers: list[dict[Level, Floats]] = []
+        self._spare_buffers: list[dict[str, Floats]] = []
+        self._names = np.array(manifest.names)
         with contextlib.ExitStack() as opened:
 
             def load(name: str, precision: Precision = "fp32") -> Executable:
                 return opened.enter_context(contextlib.closing(load_graph(runtime, bundle, name, precision)))
 
             if is_sparse and isinstance(head, GridHead):
-                levels = {level.stride: level for level in head.levels}
-                self._branches = {
-                    levels[sparse.stride]: SparseBranch(head, levels[sparse.stride], sparse, load)
-                    for sparse in manifest.sparse
-                }
+                branches = (SparseBranch(head, sparse, load) for sparse in manifest.sparse)
+                self._branches = {branch.output: branch for branch in branches}
             # Loaded last, so closed first: that waits for the calls that still need the branches.
             self._main = load(TRUNK if is_sparse else DETECTOR, precision)
             self.close = opened.pop_all().close
 
-    def candidates(
+    def find(
         self, frame: Frame, placement: Placement, rules: Rules, thresholds: Floats, stopwatch: Stopwatch
-    ) -> Floats:
-        head = self._manifest.head
+    ) -> Detections:
         with self._run(frame, placement, stopwatch) as outputs:
-            if not (self._branches and isinstance(head, GridHead)):
-                return decode(outputs, head, self._manifest.geometry.size, rules, thresholds)
-            # Features count only through the scores and boxes that are computed from them, which are checked.
-            check_finite({name: values for name, values in outputs.items() if name not in self._features})
-            stopwatch.lap("postprocess")
-            completed, levels, buffers = dict(outputs), [], self._take_buffers()
-            for level in head.levels:
-                if branch := self._branches.get(level):
-                    if (boxes := branch.for_candidates(outputs, thresholds, buffers[level])) is None:
-                        continue
-                    completed[level.deferred] = boxes
-                levels.append(level)
-            stopwatch.lap("inference")
-            found = head.decode_levels(levels, completed, rules, thresholds)
+            buffers = self._take_buffers()
+
+            def prototypes_for(windows: NDArray[np.int64]) -> Floats:
+                if PROTOTYPES not in self._branches:
+                    check_finite({PROTOTYPES: outputs[PROTOTYPES]})
+                    return np.asarray(outputs[PROTOTYPES][0])
+                stopwatch.lap("postprocess")
+                prototypes = self._branches[PROTOTYPES].for_windows(outputs, windows, buffers[PROTOTYPES])
+                stopwatch.lap("inference")
+                return np.asarray(prototypes[0])
+
+            candidates = self._decode(outputs, rules, thresholds, buffers, stopwatch)
+            found = to_detections(
+                candidates, self._manifest.head, placement, self._names, rules, thresholds, prototypes_for
+            )
             self._spare_buffers.append(buffers)
             return found
 
-    def _take_buffers(self) -> dict[Level, Floats]:
+    def candidates(self, frame: Frame, placement: Placement, rules: Rules, thresholds: Floats) -> Floats:
+        """What `find` hands to NMS."""
+        with self._run(frame, placement, Stopwatch()) as outputs:
+            return self._decode(outputs, rules, thresholds, self._take_buffers(), Stopwatch())
+
+    def _decode(
+        self, outputs: Outputs, rules: Rules, thresholds: Floats, buffers: dict[str, Floats], stopwatch: Stopwatch
+    ) -> Floats:
+        head = self._manifest.head
+        if not (self._branches and isinstance(head, GridHead)):
+            return decode(outputs, head, self._manifest.geometry.size, rules, thresholds)
+        # Features count only through the scores and boxes that are computed from them, which are checked.
+        check_finite({name: values for name, values in outputs.items() if name not in self._features})
+        stopwatch.lap("postprocess")
+        completed, levels = dict(outputs), []
+        for level in head.levels:
+            if branches := [self._branches[name] for name in (level.deferred, level.extras) if name in self._branches]:
+                if not (selected := _imaging.select_cells(outputs[branches[0].sparse.gate][0], thresholds)):
+                    continue
+                for branch in branches:
+                    completed[branch.output] = branch.for_cells(
+                        outputs, np.frombuffer(selected, np.int32), buffers[branch.output]
+                    )
+            levels.append(level)
+        stopwatch.lap("inference")
+        return head.decode_levels(levels, completed, rules, thresholds)
+
+    def _take_buffers(self) -> dict[str, Floats]:
         """They are used again, since Windows would map new pages for each frame."""
         try:
             return self._spare_buffers.pop()
         except IndexError:
-            return {level: branch.new_buffer() for level, branch in self._branches.items()}
+            return {name: branch.new_buffer() for name, branch in self._branches.items()}
 
     def raw_outputs(self, frame: Frame, placement: Placement) -> dict[str, Floats]:
         with self._run(frame, placement, Stopwatch()) as outputs:
-            every = {
-                **outputs,
-                **{level.deferred: part.for_every_cell(outputs) for level, part in self._branches.items()},
-            }
+            every = {**outputs, **{name: branch.for_every_cell(outputs) for name, branch in self._branches.items()}}
             return {name: np.array(every[name]) for name in self._manifest.head.outputs(self._manifest.geometry.size)}
 
     @contextlib.contextmanager

@@ -1,6 +1,5 @@
 """Where in a frame the network looks: at all of it or at a region, in one pass or in tiles."""
 
-import dataclasses
 import logging
 from collections.abc import Sequence
 from typing import Annotated
@@ -9,17 +8,15 @@ import numpy as np
 from msgspec import Meta
 
 from edgesdk.bundle.manifest import Manifest
-from edgesdk.detections import Detections
+from edgesdk.detections import Detections, moved
 from edgesdk.errors import FrameError, OptionError
 from edgesdk.heads.rules import Rules
 from edgesdk.images.frame import Frame
 from edgesdk.inference.letterbox import Placement, place
 from edgesdk.inference.network import Network
-from edgesdk.inference.nms import to_detections
-from edgesdk.inference.tiling.grid import Window
 from edgesdk.inference.tiling.tiler import Tiler, Tiling
 from edgesdk.options import checked
-from edgesdk.system.arrays import Floats, Size
+from edgesdk.system.arrays import Floats, Size, Window
 from edgesdk.system.stopwatch import Stopwatch
 
 logger = logging.getLogger(__name__)
@@ -41,32 +38,21 @@ def checked_roi(roi: Sequence[int] | None) -> Window | None:
 
 class Regions:
     def __init__(self, network: Network, manifest: Manifest, tiling: Tiling | None, roi: Window | None) -> None:
-        self.network, self._geometry, self._names, self._roi = (
-            network,
-            manifest.geometry,
-            np.array(manifest.names),
-            roi,
-        )
+        self.network, self._geometry, self._roi = network, manifest.geometry, roi
         self._tiler = Tiler(tiling, network, manifest.geometry) if tiling else None
         self._known_sizes, self._has_warned = manifest.frame_sizes, False
 
     def find(self, frame: Frame, rules: Rules, thresholds: Floats, stopwatch: Stopwatch, bulk: bool) -> Detections:
         region = self._region(frame)
         if self._tiler:
-            boxes, truncated = self._tiler.find(region, rules, thresholds, stopwatch)
-            class_id = boxes[:, 5].astype(np.int64)
-            found = Detections(
-                boxes[:, :4].copy(), boxes[:, 4].copy(), class_id, self._names[class_id], region.size, truncated
-            )
+            found = self._tiler.find(region, rules, thresholds, stopwatch)
         else:
             placement = place(region.size, self._geometry)
             if not self._has_warned:
                 self._warn_of_scale(region.size)
-            candidates = self.network.graphs(bulk).candidates(region, placement, rules, thresholds, stopwatch)
-            found = to_detections(candidates, placement, self._names, rules, thresholds)
+            found = self.network.graphs(bulk).find(region, placement, rules, thresholds, stopwatch)
         if self._roi:
-            origin = np.array(self._roi[:2] * 2, np.float32)
-            found = dataclasses.replace(found, xyxy=found.xyxy + origin, frame_size=frame.size)
+            found = moved(found, *self._roi[:2], frame.size)
         stopwatch.lap("postprocess")
         return found
 

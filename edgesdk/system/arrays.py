@@ -10,6 +10,8 @@ Floats = NDArray[np.float32]
 Shape = tuple[int, ...]
 Size = tuple[int, int]
 """Width and height."""
+Window = tuple[int, int, int, int]
+"""Left, top, right and bottom, in pixels."""
 
 
 def relative_error(expected: Array, actual: Array, floor: float = 1e-30) -> float:

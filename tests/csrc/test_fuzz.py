@@ -86,3 +86,24 @@ def test_patches(outcomes, data, height, width, channels, window, cells):
             data.draw(odd("f4", height, width, channels)), np.array(cells, np.int32), window, guarded[1]
         )
     assert (guarded[::2] == 7).all()
+
+
+@fuzz
+@given(st.data(), sides, sides, sides, st.booleans())
+def test_masks(outcomes, data, channels, height, width, flag):
+    fitting = st.tuples(
+        st.sampled_from([1, 4]), st.just(0), st.just(1), st.integers(4, 2**31 - 1), st.just(0), numbers, numbers
+    )
+    axis = st.one_of(fitting, fitting, fitting, st.tuples(*[ints] * 5, numbers, numbers))
+    guarded = np.full((3, 4, 4), 7, np.uint8)
+    with outcomes.of_call():
+        arguments = odd("f4", channels, height, width), odd("f4", channels), axis, axis
+        assert _imaging.assemble_mask(*map(data.draw, arguments), flag, guarded[1]) == guarded[1].sum()
+    assert (guarded[::2] == 7).all()
+    with outcomes.of_call("extras"):
+        maps = (data.draw(odd("f4", count, height, width)) for count in (1, 4, channels))
+        rows = _imaging.decode_anchor_free(next(maps), next(maps), 8, np.zeros(1, "f4"), flag, next(maps), "raw" * flag)
+        assert len(rows) <= 4 * 12 * 36
+    with outcomes.of_call("ProbIoU"):
+        first, second = data.draw(odd("f4", height, 5)), data.draw(odd("f4", width, 5))
+        assert len(_imaging.oriented_overlaps(first, second)) == 4 * len(first) * len(second)

@@ -6,13 +6,13 @@ import pytest
 
 import edgesdk
 from edgesdk import demo
-from edgesdk.evaluation.agreement import pairwise_iou
 from edgesdk.images import read_image
+from edgesdk.shapes.boxes import pairwise_iou
 from edgesdk.synthetic import NAMES, steel_strip
 
 WITHOUT_EXTRAS = """
 import sys
-sys.modules.update(dict.fromkeys(["torch", "onnx", "onnxruntime", "yaml", "faster_coco_eval"]))
+sys.modules.update(dict.fromkeys(["torch", "onnx", "onnxruntime", "yaml"]))
 from edgesdk.cli import main
 main()
 """

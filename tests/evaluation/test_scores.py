@@ -6,8 +6,6 @@ from click.testing import CliRunner
 from hypothesis import given
 from hypothesis import strategies as st
 
-pytest.importorskip("faster_coco_eval")
-
 from edgesdk import DatasetError, Detections, Detector, OptionError, demo
 from edgesdk.cli import main
 from edgesdk.datasets import Label, LabelledSet, Sample, load_labelled_set
@@ -82,6 +80,36 @@ def test_recall_agrees_with_cocos_curve(labelled, truth, detections):
     scores = evaluate([result], labelled([(0, box) for box in truth]))
     # The area under the curve lies between the rectangles of its last point and of perfect precision.
     assert scores.precision * scores.recall - 0.011 <= scores.map50 <= scores.recall + 0.011
+
+
+@given(st.integers(0, 2**32 - 1))
+def test_map_is_that_of_a_coco_library(labelled, seed):
+    coco, random = pytest.importorskip("faster_coco_eval"), np.random.default_rng(seed)
+
+    def boxes(count):
+        corners = random.choice([0, 5, 60], (count, 2)) + random.random((count, 2))
+        return np.hstack([corners, corners + random.choice([28, 36, 90, 105], (count, 1))]).astype(np.float32).tolist()
+
+    truth = [[(random.integers(2), tuple(box), index == 4) for index, box in enumerate(boxes(5))] for _ in range(3)]
+    rows = [[(random.integers(3), box, random.random()) for box in boxes(random.integers(1, 15))] for _ in range(3)]
+
+    def as_coco(images, last):
+        flat = [(image, *row) for image, own in enumerate(images) for row in own]
+        annotations = [
+            {"id": number, "image_id": image, "category_id": int(label), "bbox": [x, y, x2 - x, y2 - y], "iscrowd": 0}
+            | {"area": (x2 - x) * (y2 - y), last: value + 0}
+            for number, (image, label, (x, y, x2, y2), value) in enumerate(flat, 1)
+        ]
+        three = [{"id": index} for index in range(3)]
+        return coco.COCO({"images": three, "categories": three, "annotations": annotations})
+
+    scorer = coco.COCOeval_faster(
+        as_coco(truth, "iscrowd"), as_coco(rows, "score"), "bbox", print_function=lambda *_: None
+    )
+    scorer.run()
+    ours = evaluate([found(*own) for own in rows], labelled(*truth))
+    sizes = [-1 if size.map is None else size.map for size in ours.sizes.values()]
+    assert [ours.map, ours.map50, *sizes] == pytest.approx(scorer.stats[[0, 1, 3, 4, 5]])
 
 
 def test_results_that_do_not_fit_the_set_are_refused(labelled):

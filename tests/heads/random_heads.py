@@ -1,5 +1,6 @@
 """Random outputs for every kind of head, and running a tail on them."""
 
+import msgspec
 import numpy as np
 import onnx
 import onnx_ir as ir
@@ -9,7 +10,9 @@ from edgesdk.converters.graph.builder import Builder
 from edgesdk.heads.anchor_based import AnchorBased
 from edgesdk.heads.anchor_free import AnchorFree
 from edgesdk.heads.grid import Level
+from edgesdk.heads.oriented import Oriented
 from edgesdk.heads.rules import Rules
+from edgesdk.heads.segmenting import AnchorBasedMasks, AnchorFreeMasks, Prototypes
 from edgesdk.heads.yolox import Yolox
 from edgesdk.runtimes.onnxruntime import open_session
 
@@ -19,10 +22,19 @@ _ANCHORED = (
     Level(8, "map8", "map8", ((10, 13), (16, 30), (33, 23))),
     Level(32, "map32", "map32", ((116, 90), (156, 198))),
 )
+
+
+def _with_extras(levels):
+    return tuple(msgspec.structs.replace(level, extras=f"extras{level.stride}") for level in levels)
+
+
 HEADS = {
     "distributions": AnchorFree(3, _FREE, bins=16),
     "distances": AnchorFree(1, _FREE),
     "yolox": Yolox(3, tuple(Level(at, f"boxes{at}", f"boxes{at}", classes=f"classes{at}") for at in (8, 16))),
+    "oriented": Oriented(2, _with_extras(_FREE), bins=16),
+    "masks": AnchorFreeMasks(2, _with_extras(_FREE), prototypes=Prototypes(5)),
+    "anchors and masks": AnchorBasedMasks(2, _with_extras(_ANCHORED), prototypes=Prototypes(5)),
     "anchors": AnchorBased(3, _ANCHORED),
     "anchors, one class": AnchorBased(1, _ANCHORED),
 }

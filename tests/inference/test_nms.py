@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from edgesdk.heads.rules import NmsKind, Rules
 from edgesdk.inference.nms import suppress
+from edgesdk.shapes.boxes import oriented, pairwise_probiou
 
 seeds = st.integers(0, 2**32 - 1)
 
@@ -23,6 +24,11 @@ def literal_nms(rows, rules):
         return iou(a, b) if rules.agnostic or a[5] == b[5] else 0
 
     waiting, kept = rows.tolist(), []
+    if rules.nms == "fast":
+        waiting.sort(key=lambda box: -box[4])
+        return [
+            box for at, box in enumerate(waiting) if all(overlap(box, other) <= rules.iou for other in waiting[:at])
+        ]
     while waiting:
         best = waiting.pop(int(np.argmax([box[4] for box in waiting])))
         for box in waiting:
@@ -57,6 +63,31 @@ def test_nms(kind, seed, count, threshold, agnostic, max_det):
     unchanged = [4, 5] if kind == "merge" else [0, 1, 2, 3, 5]
     np.testing.assert_array_equal(rows[indices][:, unchanged], kept[:, unchanged])
     assert truncated == (len(expected) > max_det)
+
+
+def literal_probiou(one, other):
+    def covariance(box):
+        turn = np.array([[np.cos(box[4]), -np.sin(box[4])], [np.sin(box[4]), np.cos(box[4])]], float)
+        return turn @ np.diag(box[2:4].astype(float) ** 2 / 12) @ turn.T
+
+    first, second, apart = covariance(one), covariance(other), one[:2] - other[:2]
+    mean, det = (first + second) / 2, np.linalg.det
+    distance = apart @ np.linalg.inv(mean) @ apart / 8 + np.log(det(mean) / np.sqrt(det(first) * det(second))) / 2
+    return 1 - np.sqrt(max(1 - np.exp(-distance), 0))
+
+
+@given(seeds, st.integers(1, 15), st.floats(0.05, 0.9))
+def test_oriented_boxes_compete_by_probiou(seed, count, threshold):
+    random = np.random.default_rng(seed)
+    rows, angles = crowd(random, count, 20), random.uniform(-4, 4, count).astype(np.float32)
+    boxes = oriented(rows, angles)
+    overlaps = np.array([[literal_probiou(one, other) for other in boxes] for one in boxes])
+    np.testing.assert_allclose(pairwise_probiou(boxes, boxes), overlaps, atol=2e-3)
+    is_beaten = ((overlaps > threshold) & (rows[:, None, 4] < rows[:, 4]) & (rows[:, None, 5] == rows[:, 5])).any(
+        axis=1
+    )
+    kept = suppress(rows, Rules(iou=threshold, nms="fast"), np.zeros(2, np.float32), angles).indices
+    assert sorted(kept) == np.flatnonzero(~is_beaten).tolist()
 
 
 def test_tens_of_thousands_of_candidates_lose_no_box():

@@ -67,7 +67,7 @@ def test_no_cell_is_lost_if_one_group_is_full():
 @pytest.mark.parametrize("head", HEADS.values(), ids=HEADS)
 @pytest.mark.parametrize("fault", [np.nan, np.inf, -np.inf])
 def test_a_fault_in_any_output_raises_though_no_cell_passes(head, fault):
-    for name in random_outputs(head):
+    for name in random_outputs(head).keys() - {"prototypes"}:  # those are read only for a detection
         dense = random_outputs(head)
         dense[name][0, 0, 1, 2] = fault
         with pytest.raises(InferenceError, match=f"'{name}' holds NaN"):

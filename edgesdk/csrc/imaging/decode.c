@@ -11,27 +11,40 @@ static size_t cell_count(const edge_level *level) { return (size_t)level->width 
 /* No logit at or under this can pass. It errs low; the exact test is on the score. */
 static float logit_floor(const edge_level *level, const edge_scoring *scoring) {
     double lowest = 1.0;
-    for (int label = 0; label < level->classes; label++) lowest = fmin(lowest, scoring->thresholds[label]);
+    /* With fmin in this loop, GCC 12.2 for Arm stops with an internal error at -O3. */
+    for (int label = 0; label < level->classes; label++)
+        if (scoring->thresholds[label] < lowest) lowest = scoring->thresholds[label];
     lowest *= 0.9999;
     if (scoring->are_probabilities) return lowest > 0 ? (float)lowest : -INFINITY;
     return lowest > 0 ? (float)log(lowest / (1.0 - lowest)) : -INFINITY;
 }
 
-static bool append(edge_candidates *found, edge_candidate candidate) {
-    if (found->count == found->capacity) {
-        size_t capacity = found->capacity ? 2 * found->capacity : 64;
-        edge_candidate *items = realloc(found->items, capacity * sizeof *items);
+#define CANDIDATE_FLOATS (sizeof(edge_candidate) / sizeof(float))
+#define PI 3.14159265358979f
+
+/* `extras` points at the cell's place in the first of their maps. */
+static bool append(const edge_level *level, edge_candidates *found, edge_candidate candidate, const float *extras) {
+    size_t needed = found->count + CANDIDATE_FLOATS + (size_t)level->extra_count;
+    if (needed > found->capacity) {
+        size_t capacity = 2 * needed + 512;
+        float *items = realloc(found->items, capacity * sizeof *items);
         if (!items) return false;
         found->items = items;
         found->capacity = capacity;
     }
-    found->items[found->count++] = candidate;
+    memcpy(found->items + found->count, &candidate, sizeof candidate);
+    found->count += CANDIDATE_FLOATS;
+    for (int i = 0; i < level->extra_count; i++) found->items[found->count++] = extras[i * cell_count(level)];
     return true;
+}
+
+static const float *extras_of(const edge_level *level, int anchor, size_t cell) {
+    return level->extras ? level->extras + (size_t)anchor * level->extra_count * cell_count(level) + cell : NULL;
 }
 
 /* Appends the box under the best of the classes whose score passes, or under each of them. */
 static bool append_classes(const edge_level *level, const edge_scoring *scoring, const float *logits, float objectness,
-                           edge_candidate box, edge_candidates *found) {
+                           edge_candidate box, const float *extras, edge_candidates *found) {
     size_t step = cell_count(level);
     const float *thresholds = scoring->thresholds;
     int best = 0;
@@ -45,10 +58,10 @@ static bool append_classes(const edge_level *level, const edge_scoring *scoring,
         box.score = scoring->objectness_only ? objectness : objectness * share;
         box.label = (float)label;
         if (!(box.score > thresholds[label])) continue;
-        if (scoring->multi_label && !append(found, box)) return false;
+        if (scoring->multi_label && !append(level, found, box, extras)) return false;
         if (chosen.label < 0 || logits[label * step] > logits[(int)chosen.label * step]) chosen = box;
     }
-    return scoring->multi_label || chosen.label < 0 || append(found, chosen);
+    return scoring->multi_label || chosen.label < 0 || append(level, found, chosen, extras);
 }
 
 /* The distance from a cell's centre to one side, in cells: the mean of a softmax over the bins. */
@@ -75,13 +88,18 @@ ptrdiff_t edge_select_cells(const edge_kernels *kernels, const edge_level *level
     for (int channel = 1; channel < channels; channel++)
         kernels->raise_to(best, level->scores + channel * count, count);
     ptrdiff_t selected = 0;
-    /* With `if (best[cell] > floor) cells[selected++] = cell`, GCC 12.2 for Arm stops with an internal error at -O3. */
-    for (size_t cell = 0; cell < count; cell++) {
-        cells[selected] = (int32_t)cell;
-        selected += best[cell] > floor;
-    }
+    for (size_t cell = 0; cell < count; cell++)
+        if (best[cell] > floor) cells[selected++] = (int32_t)cell;
     free(best);
     return selected;
+}
+
+/* The box with its centre turned about a point. Its sides stay upright. */
+static edge_candidate turned_about(edge_candidate box, float x, float y, float angle) {
+    float across = (box.x1 + box.x2) / 2 - x, down = (box.y1 + box.y2) / 2 - y;
+    float right = across * cosf(angle) - down * sinf(angle) - across;
+    float lower = across * sinf(angle) + down * cosf(angle) - down;
+    return (edge_candidate){box.x1 + right, box.y1 + lower, box.x2 + right, box.y2 + lower, 0, 0};
 }
 
 bool edge_decode_anchor_free(const edge_kernels *kernels, const edge_level *level, const edge_scoring *scoring,
@@ -98,7 +116,14 @@ bool edge_decode_anchor_free(const edge_kernels *kernels, const edge_level *leve
             .x2 = (x + side_distance(level, cell, 2)) * level->stride,
             .y2 = (y + side_distance(level, cell, 3)) * level->stride,
         };
-        ok = append_classes(level, scoring, level->scores + cell, 1.0f, box, found);
+        const float *extras = extras_of(level, 0, cell);
+        float angle;
+        if (level->angle != EDGE_UPRIGHT) {
+            angle = level->angle == EDGE_RAW_ANGLE ? *extras : (sigmoid(*extras) - 0.25f) * PI;
+            box = turned_about(box, x * level->stride, y * level->stride, angle);
+            extras = &angle;
+        }
+        ok = append_classes(level, scoring, level->scores + cell, 1.0f, box, extras, found);
     }
     free(cells);
     return ok;
@@ -118,7 +143,8 @@ bool edge_decode_anchor_based(const edge_level *level, const edge_scoring *scori
             float half_width = 2 * across * across * level->anchors[2 * anchor];
             float half_height = 2 * down * down * level->anchors[2 * anchor + 1];
             edge_candidate box = {x - half_width, y - half_height, x + half_width, y + half_height, 0, 0};
-            if (!append_classes(level, scoring, logits + 5 * step, sigmoid(logits[4 * step]), box, found)) return false;
+            const float objectness = sigmoid(logits[4 * step]), *extras = extras_of(level, anchor, cell);
+            if (!append_classes(level, scoring, logits + 5 * step, objectness, box, extras, found)) return false;
         }
     }
     return true;
@@ -134,7 +160,7 @@ bool edge_decode_yolox(const edge_level *level, const edge_scoring *scoring, edg
         float y = (raw[step] + (float)(cell / level->width)) * level->stride;
         float half_width = expf(raw[2 * step]) * level->stride / 2, half_height = expf(raw[3 * step]) * level->stride / 2;
         edge_candidate box = {x - half_width, y - half_height, x + half_width, y + half_height, 0, 0};
-        if (!append_classes(level, scoring, level->scores + cell, sigmoid(raw[4 * step]), box, found)) return false;
+        if (!append_classes(level, scoring, level->scores + cell, sigmoid(raw[4 * step]), box, NULL, found)) return false;
     }
     return true;
 }
@@ -146,7 +172,7 @@ bool edge_decode_rows(const edge_level *rows, size_t count, const edge_scoring *
         int passing = 0;
         for (int label = 0; label < rows->classes; label++) passing += scores[label] > floor;
         edge_candidate box = {corners[0], corners[1], corners[2], corners[3], 0, 0};
-        if (passing && !append_classes(rows, scoring, scores, 1.0f, box, found)) return false;
+        if (passing && !append_classes(rows, scoring, scores, 1.0f, box, NULL, found)) return false;
     }
     return true;
 }

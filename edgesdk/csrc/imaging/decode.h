@@ -5,12 +5,17 @@
 #include "candidate.h"
 #include "kernels.h"
 
+typedef enum { EDGE_UPRIGHT, EDGE_RAW_ANGLE, EDGE_SIGMOID_ANGLE } edge_angle_kind;
+
 typedef struct {
     const float *scores; /* [classes][cells], or [anchors][5 + classes][cells] */
     const float *boxes;  /* anchor-free: [4][bins][cells] */
     const float *anchors;
     int anchor_count, bins, classes, width, height;
     float stride;
+    const float *extras; /* [anchors][extra_count][cells]: mask coefficients, or an angle */
+    int extra_count;
+    edge_angle_kind angle;
 } edge_level;
 
 typedef struct {
@@ -18,10 +23,10 @@ typedef struct {
     bool multi_label, objectness_only, are_probabilities;
 } edge_scoring;
 
-/* The caller frees `items`. */
+/* Rows of an edge_candidate and its extras. The caller frees `items`. */
 typedef struct {
-    edge_candidate *items;
-    size_t count, capacity;
+    float *items;
+    size_t count, capacity; /* in floats */
 } edge_candidates;
 
 /* These return false when memory runs out. */

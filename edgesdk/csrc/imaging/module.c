@@ -7,6 +7,7 @@
 #include "decode.h"
 #include "exposure.h"
 #include "letterbox.h"
+#include "masks.h"
 #include "nms.h"
 #include "patches.h"
 
@@ -111,6 +112,17 @@ static Py_buffer *hold_scores(held_buffers *held, PyObject *scores_object, PyObj
     return scores;
 }
 
+/* None is for a head that has no extras. */
+static bool hold_extras(held_buffers *held, PyObject *object, int anchors, edge_level *level) {
+    if (object == Py_None) return true;
+    Py_buffer *maps = hold_floats(held, object, 3);
+    if (!maps || !has_sane_shape(maps) || maps->shape[0] % anchors) return false;
+    level->extras = maps->buf, level->extra_count = (int)maps->shape[0] / anchors;
+    return maps->shape[1] == level->height && maps->shape[2] == level->width;
+}
+
+#define EXTRAS_RULE "the extras must be float32 maps of the level's size, as many for each anchor"
+
 static PyObject *hand_over(held_buffers *held, bool ok, void *items, size_t bytes) {
     PyObject *result = ok ? PyBytes_FromStringAndSize(items, (Py_ssize_t)bytes) : PyErr_NoMemory();
     free(items);
@@ -118,10 +130,12 @@ static PyObject *hand_over(held_buffers *held, bool ok, void *items, size_t byte
 }
 
 static PyObject *decode_anchor_free(PyObject *self, PyObject *args) {
-    PyObject *scores_object, *boxes_object, *thresholds;
+    PyObject *scores_object, *boxes_object, *thresholds, *extras = Py_None;
     edge_level level = {0};
     int multi_label;
-    if (!PyArg_ParseTuple(args, "OOfOp", &scores_object, &boxes_object, &level.stride, &thresholds, &multi_label))
+    const char *angle = "";
+    if (!PyArg_ParseTuple(args, "OOfOp|Os", &scores_object, &boxes_object, &level.stride, &thresholds, &multi_label,
+                          &extras, &angle))
         return NULL;
     held_buffers held = {0};
     edge_scoring scoring = {.multi_label = multi_label};
@@ -131,6 +145,9 @@ static PyObject *decode_anchor_free(PyObject *self, PyObject *args) {
         boxes->shape[1] != level.height || boxes->shape[2] != level.width)
         return refuse(&held, "scores, boxes and thresholds must be float32 arrays that agree in shape");
     level.boxes = boxes->buf, level.bins = (int)boxes->shape[0] / 4;
+    if (!hold_extras(&held, extras, 1, &level)) return refuse(&held, EXTRAS_RULE);
+    level.angle = !angle[0] ? EDGE_UPRIGHT : strcmp(angle, "raw") ? EDGE_SIGMOID_ANGLE : EDGE_RAW_ANGLE;
+    if (angle[0] && level.extra_count != 1) return refuse(&held, "the angles must be one map");
     edge_candidates found = {0};
     bool ok;
     Py_BEGIN_ALLOW_THREADS
@@ -140,11 +157,11 @@ static PyObject *decode_anchor_free(PyObject *self, PyObject *args) {
 }
 
 static PyObject *decode_anchor_based(PyObject *self, PyObject *args) {
-    PyObject *scores_object, *anchors_object, *thresholds;
+    PyObject *scores_object, *anchors_object, *thresholds, *extras = Py_None;
     edge_level level = {0};
     int multi_label, objectness_only;
-    if (!PyArg_ParseTuple(args, "OOfOpp", &scores_object, &anchors_object, &level.stride, &thresholds, &multi_label,
-                          &objectness_only))
+    if (!PyArg_ParseTuple(args, "OOfOpp|O", &scores_object, &anchors_object, &level.stride, &thresholds, &multi_label,
+                          &objectness_only, &extras))
         return NULL;
     held_buffers held = {0};
     edge_scoring scoring = {.multi_label = multi_label, .objectness_only = objectness_only};
@@ -154,6 +171,7 @@ static PyObject *decode_anchor_based(PyObject *self, PyObject *args) {
         scores->shape[0] != anchors->shape[0] * (5 + level.classes))
         return refuse(&held, "the map, anchors and thresholds must be float32 arrays that agree in shape");
     level.anchors = anchors->buf, level.anchor_count = (int)anchors->shape[0];
+    if (!hold_extras(&held, extras, level.anchor_count, &level)) return refuse(&held, EXTRAS_RULE);
     edge_candidates found = {0};
     bool ok;
     Py_BEGIN_ALLOW_THREADS
@@ -246,7 +264,7 @@ static PyObject *gather_patches(PyObject *self, PyObject *args) {
 static int nms_kind_named(const char *name) {
     static const char *const names[] = {
         [EDGE_GREEDY] = "greedy", [EDGE_SOFT_LINEAR] = "soft-linear", [EDGE_SOFT_GAUSSIAN] = "soft-gaussian",
-        [EDGE_MERGE] = "merge", [EDGE_NO_NMS] = "none",
+        [EDGE_FAST] = "fast", [EDGE_MERGE] = "merge", [EDGE_NO_NMS] = "none",
     };
     int kind = EDGE_NO_NMS;
     while (kind >= 0 && strcmp(names[kind], name)) kind--;
@@ -254,12 +272,13 @@ static int nms_kind_named(const char *name) {
 }
 
 static PyObject *suppress(PyObject *self, PyObject *args) {
-    PyObject *candidates_object, *thresholds_object;
+    PyObject *candidates_object, *thresholds_object, *angles_object = Py_None;
     const char *name;
     int agnostic;
     float iou;
     Py_ssize_t room;
-    if (!PyArg_ParseTuple(args, "OsfOpn", &candidates_object, &name, &iou, &thresholds_object, &agnostic, &room))
+    if (!PyArg_ParseTuple(args, "OsfOpn|O", &candidates_object, &name, &iou, &thresholds_object, &agnostic, &room,
+                          &angles_object))
         return NULL;
     held_buffers held = {0};
     Py_buffer *rows = hold_floats(&held, candidates_object, 2), *thresholds = hold_floats(&held, thresholds_object, 1);
@@ -274,7 +293,12 @@ static PyObject *suppress(PyObject *self, PyObject *args) {
         if (!(candidates[i].label >= 0 && (double)candidates[i].label < (double)thresholds->shape[0]))
             return refuse(&held, "a candidate's class has no threshold");
     if (room > count) room = count;
-    edge_nms nms = {(edge_nms_kind)kind, iou, thresholds->buf, agnostic};
+    edge_nms nms = {(edge_nms_kind)kind, iou, thresholds->buf, agnostic, NULL};
+    if (angles_object != Py_None) {
+        Py_buffer *angles = hold_floats(&held, angles_object, 1);
+        if (!angles || angles->shape[0] != count) return refuse(&held, "each candidate needs a float32 angle");
+        nms.angles = angles->buf;
+    }
     edge_candidate *kept = malloc(((size_t)room + 1) * sizeof *kept);
     size_t *indices = malloc(((size_t)room + 1) * sizeof *indices);
     ptrdiff_t kept_count = -1;
@@ -286,6 +310,66 @@ static PyObject *suppress(PyObject *self, PyObject *args) {
                                                       kept_count * (Py_ssize_t)sizeof *indices);
     free(kept), free(indices);
     return release(&held, result);
+}
+
+/* From a row of centre, size and angle. */
+static edge_candidate before_turning(const float *box) {
+    return (edge_candidate){box[0] - box[2] / 2, box[1] - box[3] / 2, box[0] + box[2] / 2, box[1] + box[3] / 2, 0, 0};
+}
+
+static PyObject *oriented_overlaps(PyObject *self, PyObject *args) {
+    PyObject *first_object, *second_object;
+    if (!PyArg_ParseTuple(args, "OO", &first_object, &second_object)) return NULL;
+    held_buffers held = {0};
+    Py_buffer *first = hold_floats(&held, first_object, 2), *second = hold_floats(&held, second_object, 2);
+    if (!first || !second || first->shape[1] != 5 || second->shape[1] != 5)
+        return refuse(&held, "the boxes must be Nx5, of float32");
+    size_t rows = (size_t)first->shape[0], columns = (size_t)second->shape[0];
+    float *overlaps = calloc(rows + 1, (columns + 1) * sizeof *overlaps);
+    for (size_t i = 0; overlaps && i < rows * columns; i++) {
+        const float *a = (float *)first->buf + 5 * (i / columns), *b = (float *)second->buf + 5 * (i % columns);
+        edge_candidate one = before_turning(a), other = before_turning(b);
+        overlaps[i] = edge_oriented_overlap(&one, a[4], &other, b[4]);
+    }
+    return hand_over(&held, overlaps, overlaps, rows * columns * sizeof *overlaps);
+}
+
+/* Completes an axis. Returns the rule that it breaks, or NULL. */
+static const char *mask_axis_fault(edge_mask_axis *axis, Py_ssize_t prototypes, Py_ssize_t pixels) {
+    axis->prototypes = (int)prototypes, axis->count = (int)pixels;
+    if (axis->factor < 1 || axis->factor > 64) return "the factor must be from 1 to 64";
+    if (axis->start < 0 || axis->length < 1) return "the frame's part of the prototypes must not be empty";
+    if (axis->length > axis->prototypes * axis->factor - axis->start) return "that part must lie on the prototypes";
+    if (axis->first < 0 || axis->frame < 1 || axis->count > axis->frame - axis->first)
+        return "the pixels must lie in the frame";
+    return NULL;
+}
+
+static PyObject *assemble_mask(PyObject *self, PyObject *args) {
+    PyObject *prototypes_object, *coefficients_object, *pixels_object;
+    edge_mask mask;
+    edge_mask_axis *x = &mask.across, *y = &mask.down;
+    int by_probability;
+    if (!PyArg_ParseTuple(args, "OO(iiiiiff)(iiiiiff)pO", &prototypes_object, &coefficients_object, &x->factor,
+                          &x->start, &x->length, &x->frame, &x->first, &x->kept_from, &x->kept_before, &y->factor,
+                          &y->start, &y->length, &y->frame, &y->first, &y->kept_from, &y->kept_before, &by_probability,
+                          &pixels_object))
+        return NULL;
+    held_buffers held = {0};
+    Py_buffer *maps = hold_floats(&held, prototypes_object, 3), *weights = hold_floats(&held, coefficients_object, 1);
+    Py_buffer *pixels = hold(&held, pixels_object, PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE, 2, "B");
+    if (!maps || !has_sane_shape(maps)) return refuse(&held, "the prototypes must be maps of float32");
+    if (!weights || weights->shape[0] != maps->shape[0]) return refuse(&held, "each prototype needs a coefficient");
+    if (!pixels || !has_sane_shape(pixels)) return refuse(&held, "the pixels must be a writable matrix of uint8");
+    const char *fault = mask_axis_fault(x, maps->shape[2], pixels->shape[1]);
+    if (fault || (fault = mask_axis_fault(y, maps->shape[1], pixels->shape[0]))) return refuse(&held, fault);
+    mask.prototypes = maps->buf, mask.coefficients = weights->buf, mask.channels = (int)maps->shape[0];
+    mask.by_probability = by_probability;
+    ptrdiff_t area;
+    Py_BEGIN_ALLOW_THREADS
+    area = edge_assemble_mask(&mask, pixels->buf);
+    Py_END_ALLOW_THREADS
+    return release(&held, area < 0 ? PyErr_NoMemory() : PyLong_FromSsize_t(area));
 }
 
 static PyObject *all_finite(PyObject *self, PyObject *values_object) {
@@ -327,6 +411,8 @@ static PyMethodDef methods[] = {
     {"select_cells", select_cells, METH_VARARGS, NULL},
     {"gather_patches", gather_patches, METH_VARARGS, NULL},
     {"suppress", suppress, METH_VARARGS, NULL},
+    {"oriented_overlaps", oriented_overlaps, METH_VARARGS, NULL},
+    {"assemble_mask", assemble_mask, METH_VARARGS, NULL},
     {"all_finite", all_finite, METH_O, NULL},
     {"instruction_sets", instruction_sets, METH_NOARGS, NULL},
     {"use_instruction_set", use_instruction_set, METH_VARARGS, NULL},

@@ -5,10 +5,8 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from edgesdk.system.arrays import Size
+from edgesdk.system.arrays import Size, Window
 
-Window = tuple[int, int, int, int]
-"""Left, top, right and bottom, in pixels of the frame."""
 Span = tuple[int, int]
 
 

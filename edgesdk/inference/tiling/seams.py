@@ -7,7 +7,8 @@ in that strip, so the work grows with the number of tiles and not with its squar
 A box is a row of x1, y1, x2, y2, score and class, in pixels of the frame.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,10 +28,28 @@ PIECE_INSIDE = 0.5
 _OUTWARDS = np.array([-1, -1, 1, 1], np.float32)
 
 
-def join(found: Sequence[Floats], grid: Grid, margin: float, agnostic: bool) -> Floats:
-    """One box for each defect, from the boxes that survived NMS in each tile."""
-    pieces = _Pieces(found, grid, margin)
-    links = [pieces.links(first, second, agnostic) for first, second in grid.neighbours()]
+Footprint = Callable[[int, Floats], Floats | None]
+"""The upright box around what a piece's mask or oriented box covers in a window."""
+
+
+class Groups(NamedTuple):
+    """The pieces of each defect."""
+
+    boxes: Floats
+    members: list[Indices]
+    """The one that leads is first."""
+    is_partial: Mask
+    """No tile saw all of it, so its box spans all members. Otherwise it is the leader's."""
+    is_sliver: Mask
+    """It is no defect, but the edge of one that another tile saw better."""
+
+
+def join(
+    boxes: Floats, tile: Indices, grid: Grid, margin: float, agnostic: bool, footprint: Footprint | None = None
+) -> Groups:
+    """From the boxes that survived NMS in each tile. `tile` numbers the tile of each, in rising order."""
+    pieces, occupied = _Pieces(boxes, tile, grid, margin, footprint), set(tile.tolist())
+    links = [pieces.links(*pair, agnostic) for pair in grid.neighbours() if not occupied.isdisjoint(pair)]
     group = _groups(np.concatenate([np.empty((0, 3)), *links]), pieces.tile)
 
     # Each group is led by its best whole box, or else by its best piece.
@@ -50,7 +69,8 @@ def join(found: Sequence[Floats], grid: Grid, margin: float, agnostic: bool) -> 
     meets_outseen, is_held = pieces.overlaps()
     is_seen_twice = (np.diff(starts, append=len(order)) > 1) | meets_outseen[leaders]
     is_spare = ~is_seen_twice | np.logical_or.reduceat(is_held[order], starts)
-    return joined[~(np.logical_and.reduceat(pieces.outseen[order], starts) & is_spare)]
+    is_sliver = np.logical_and.reduceat(pieces.outseen[order], starts) & is_spare
+    return Groups(joined, np.split(order, starts)[1:], partial, is_sliver)
 
 
 def add_large(joined: Floats, overall: Floats, least: Sequence[float], agnostic: bool) -> Floats:
@@ -68,12 +88,10 @@ def add_large(joined: Floats, overall: Floats, least: Sequence[float], agnostic:
 class _Pieces:
     """The boxes of all tiles, and how the tiles' edges bear on them."""
 
-    def __init__(self, found: Sequence[Floats], grid: Grid, margin: float) -> None:
-        self.boxes = np.concatenate(found)
-        counts = [len(boxes) for boxes in found]
-        self.tile = np.repeat(np.arange(len(found)), counts)
-        self._of_tile = np.split(np.arange(len(self.boxes)), np.cumsum(counts)[:-1])
+    def __init__(self, boxes: Floats, tile: Indices, grid: Grid, margin: float, footprint: Footprint | None) -> None:
+        self.boxes, self.tile, self._footprint, self._margin = boxes, tile, footprint, margin
         windows = np.array(grid.windows, np.float32)
+        self._firsts = np.searchsorted(tile, np.arange(len(windows) + 1)).tolist()
         is_seam = windows != np.concatenate([windows[0, :2], windows[-1, 2:]])
         # Grown by the margin, so that even tiles with no overlap share a strip.
         self.views = windows + margin * _OUTWARDS
@@ -103,7 +121,7 @@ class _Pieces:
         )
         if not (len(ours) and len(theirs)):
             return np.empty((0, 3))
-        own, other = _intersection(self._reach[ours], strip)[:, None], _intersection(self._reach[theirs], strip)
+        own, other = self._footprints(ours, strip)[:, None], self._footprints(theirs, strip)
         shared = _shared_area(own, other)
         rows, columns = np.nonzero(shared)
         self._meetings.append(np.stack([ours[rows], theirs[columns]]))
@@ -118,9 +136,22 @@ class _Pieces:
         ours, theirs = ours[rows], theirs[columns]
         return np.column_stack([iou[linked] * np.minimum(self.boxes[ours, 4], self.boxes[theirs, 4]), ours, theirs])
 
+    def _footprints(self, pieces: Indices, strip: Floats) -> Floats:
+        """The boxes of two slanting cracks may be nearly the same, but not the places where they cross a seam."""
+        boxes = _intersection(self._reach[pieces], strip)
+        if self._footprint is None:
+            return boxes
+        is_thin = np.tile(strip[2:] - strip[:2] <= 2 * self._margin + 1, 2)  # tiles that do not overlap share no pixel
+        for box, piece in zip(boxes, pieces.tolist(), strict=True):
+            if (covered := self._footprint(piece, strip)) is not None:
+                box[:] = np.where(is_thin, box, _intersection(covered + self._margin * _OUTWARDS, box))
+        return boxes
+
     def _in_strip(self, tile: int, other: int, strip: Floats) -> tuple[Indices, Mask]:
         """A tile's boxes that the other tile sees some of, and whether it sees beyond where each is cut."""
-        near = self._of_tile[tile]
+        near = np.arange(self._firsts[tile], self._firsts[tile + 1])
+        if not len(near):
+            return near, np.empty(0, np.bool_)
         near = near[_shared_area(self._reach[near], strip) > 0]
         runs_on = (self.cut[near] & ((self.views[other] - self.views[tile]) * _OUTWARDS > 0)).any(axis=1)
         self.outseen[near] |= runs_on & _within(self._reach[near], self._interiors[other])

@@ -1,21 +1,24 @@
 """Running the network over a frame's tiles."""
 
+import dataclasses
 from typing import Annotated, NamedTuple
 
+import msgspec
 import numpy as np
 from msgspec import Meta
 
 from edgesdk.bundle.manifest import Geometry
+from edgesdk.detections import Detections, moved
 from edgesdk.errors import OptionError
 from edgesdk.heads.rules import Rules
 from edgesdk.images.frame import Frame
 from edgesdk.inference.letterbox import Placement, fit
 from edgesdk.inference.network import Network
-from edgesdk.inference.nms import suppress
-from edgesdk.inference.tiling.grid import Grid, Window
-from edgesdk.inference.tiling.seams import EDGE_MARGIN, add_large, join
+from edgesdk.inference.tiling.grid import Grid
+from edgesdk.inference.tiling.pieces import Pieces, with_large
+from edgesdk.inference.tiling.seams import EDGE_MARGIN
 from edgesdk.options import checked
-from edgesdk.system.arrays import Floats, Size
+from edgesdk.system.arrays import Floats, Size, Window
 from edgesdk.system.concurrency import ordered_map
 from edgesdk.system.stopwatch import Stopwatch
 
@@ -57,29 +60,45 @@ class Tiler:
         self._canvas, self._resize = geometry.size, geometry.resize
         self._tile = (max(int(geometry.width / tiling.scale), 1), max(int(geometry.height / tiling.scale), 1))
 
-    def find(self, frame: Frame, rules: Rules, thresholds: Floats, stopwatch: Stopwatch) -> tuple[Floats, bool]:
-        """Boxes in pixels of the frame, best first, and whether `max_det` cut any off. A tile that fails raises."""
+    def find(self, frame: Frame, rules: Rules, thresholds: Floats, stopwatch: Stopwatch) -> Detections:
+        """A tile that fails raises."""
         tiling, (grid, looks) = self._tiling, self.plan(frame.size)
-        tiles, graphs = len(grid.rows) * len(grid.columns), self._network.graphs(bulk=True)
-
-        def inspect(look: tuple[Window, Placement]) -> tuple[Floats, bool, Stopwatch]:
-            (window, placement), own = look, Stopwatch()
-            candidates = graphs.candidates(frame.crop(*window), placement, rules, thresholds, own)
-            kept, _, truncated = suppress(candidates, rules, thresholds)
-            corners = placement.to_frame(kept[:, :4]) + np.array(window[:2] * 2, np.float32)
-            # A box that lies wholly in the padding is clipped flat.
-            boxes = np.hstack([corners, kept[:, 4:]])[(corners[:, 2:] > corners[:, :2]).all(axis=1)]
-            own.lap("postprocess")
-            return boxes, truncated, own
-
-        found, truncated, stopwatches = zip(*ordered_map(inspect, looks, self._network.workers), strict=True)
-        _share_out(stopwatch, stopwatches)
-        boxes = join(found[:tiles], grid, EDGE_MARGIN / tiling.scale, rules.agnostic)
+        found, tiles = self.inspect(frame, looks, rules, thresholds, stopwatch), len(grid.rows) * len(grid.columns)
+        pieces = Pieces.of(found[:tiles])
+        groups = pieces.grouped(grid, EDGE_MARGIN / tiling.scale, rules.agnostic)
+        joined = pieces.joined(groups, ~groups.is_sliver)
         for overall in found[tiles:]:
             # Whatever fits into the overlap, some tile has seen whole and in more detail.
-            boxes = add_large(boxes, overall, [side * tiling.overlap for side in self._tile], rules.agnostic)
-        kept = boxes[np.argsort(-boxes[:, 4], kind="stable")[: tiling.max_det]]
-        return kept, any(truncated) or len(kept) < len(boxes)
+            joined = with_large(joined, overall, [side * tiling.overlap for side in self._tile], rules.agnostic)
+        kept = joined[np.argsort(-joined.confidence, kind="stable")[: tiling.max_det]]
+        return dataclasses.replace(kept, truncated=kept.truncated or len(kept) < len(joined))
+
+    def inspect(
+        self,
+        frame: Frame,
+        looks: list[tuple[Window, Placement]],
+        rules: Rules,
+        thresholds: Floats,
+        stopwatch: Stopwatch,
+    ) -> tuple[Detections, ...]:
+        """What each pass finds, in pixels of the frame."""
+        graphs, rules = self._network.graphs(bulk=True), msgspec.structs.replace(rules, box_mapping="exact")
+
+        def inspect_one(look: tuple[Window, Placement]) -> tuple[Detections, Stopwatch]:
+            (window, placement), own = look, Stopwatch()
+            found = graphs.find(frame.crop(*window), placement, rules, thresholds, own)
+            if len(found):  # a box may lie wholly in the padding
+                is_on_tile = (np.minimum(found.xyxy[:, 2:], found.frame_size) > np.maximum(found.xyxy[:, :2], 0)).all(
+                    axis=1
+                )
+                found = found if is_on_tile.all() else found[is_on_tile]
+            found = moved(found, *window[:2], frame.size)
+            own.lap("postprocess")
+            return found, own
+
+        results, stopwatches = zip(*ordered_map(inspect_one, looks, self._network.workers), strict=True)
+        _share_out(stopwatch, stopwatches)
+        return results
 
     def plan(self, frame: Size) -> tuple[Grid, list[tuple[Window, Placement]]]:
         """The grid, and each pass of the network: the tiles, and then the whole frame if that was asked for."""

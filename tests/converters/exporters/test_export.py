@@ -116,7 +116,7 @@ def test_an_engine_is_the_bare_plan_with_its_metadata_beside_it_and_warms_the_ca
         exact, _ = exporters.export(COLOURS, tmp_path / "model.plan", to="tensorrt", precision="fp32")
     assert engine == tmp_path / "out" / "colours.engine"
     assert json.loads(metadata.read_text()).items() >= {"precision": "fp16", "width": 128, "height": 96}.items()
-    (tmp_path / "inside.onnx").write_bytes(exact.read_bytes().partition(b"\n")[2])  # the double's plan
+    (tmp_path / "inside.onnx").write_bytes(exact.read_bytes().split(b"\n", 2)[2])  # the double's plan
     assert_same_cells(open_onnx(tmp_path / "inside.onnx")[0], COLOURS, patch_frame())
 
 

@@ -61,8 +61,8 @@ def noise(seed):
 
 
 def test_any_number_of_candidates_gives_the_dense_answer(bundle, monkeypatch):
-    windows, honest = [], SparseBranch._fill
-    monkeypatch.setattr(SparseBranch, "_fill", lambda *given: windows.extend(given[2]) or honest(*given))
+    windows, honest = [], SparseBranch._run_patches
+    monkeypatch.setattr(SparseBranch, "_run_patches", lambda *given: windows.extend(given[2]) or honest(*given))
     options = {"nms": "none", "max_det": 500}
     whole = read_bundle(bundle)
     whole = whole.with_manifest(graphs=tuple(graph for graph in whole.manifest.graphs if graph.name == "detector"))

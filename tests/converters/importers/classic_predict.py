@@ -7,22 +7,13 @@ import importlib
 import json
 import os
 import sys
-import types
-from importlib.machinery import ModuleSpec
-from unittest import mock
 
 import cv2
-import packaging.version
 import torch
+from classic_source import put_on_path
 
 source, checkpoint, imgsz, *images = sys.argv[1:]
-sys.path.insert(0, source)
-for unused in ("git", "pandas", "pkg_resources", "seaborn"):
-    sys.modules[unused] = mock.MagicMock(parse_version=packaging.version.parse, __spec__=ModuleSpec(unused, None))
-
-# The package on PyPI imports its files by its own name too. Its __init__ is only a front end.
-sys.modules["yolov5"] = types.ModuleType("yolov5")
-sys.modules["yolov5"].__path__ = [source]
+put_on_path(source)
 
 general = importlib.import_module("utils.general")
 is_v5 = hasattr(general, "scale_boxes")

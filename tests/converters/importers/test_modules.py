@@ -119,14 +119,13 @@ def test_a_classifier_is_named(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("task", "words"), [("seg", "segmentation"), ("pose", "pose"), ("obb", "oriented-box")])
-def test_other_tasks_are_named_with_or_without_metadata(tmp_path, task, words):
-    peer = pytest.importorskip("ultralytics").YOLO(f"yolo11n-{task}.yaml")
+def test_a_pose_model_is_refused_with_or_without_metadata(tmp_path):
+    peer = pytest.importorskip("ultralytics").YOLO("yolo11n-pose.yaml")
     network = peer.model.eval()
     network.model[-1].export, network.model[-1].format = True, "onnx"
     torch.onnx.export(network, (torch.zeros(1, 3, 64, 64),), tmp_path / "bare.onnx", dynamo=False)
     for model in (peer, tmp_path / "bare.onnx"):
-        with pytest.raises(ConversionError, match=words):
+        with pytest.raises(ConversionError, match="pose"):
             edgesdk.convert(model, tmp_path / "m.edge", imgsz=64)
 
 

@@ -87,7 +87,6 @@ def test_too_few_boxes_says_how_many_are_needed():
 @settings(max_examples=15)
 @given(st.integers(0, 999), st.floats(0.05, 1))
 def test_rankings_agree_with_coco_and_thresholds_reach_their_recall(seed, wanted):
-    pytest.importorskip("faster_coco_eval")
     random = np.random.default_rng(seed)
     truth = random.integers(0, 2, (6, 10))
     labelled = labelled_set(truth)

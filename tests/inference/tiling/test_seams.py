@@ -30,7 +30,9 @@ def as_tiles_see(defects, grid):
 
 
 def joined(found, grid=PAIR, agnostic=False):
-    return sorted(seams.join(found, grid, MARGIN, agnostic).tolist())
+    tiles = np.repeat(np.arange(len(found)), list(map(len, found)))
+    groups = seams.join(np.concatenate(found), tiles, grid, MARGIN, agnostic)
+    return sorted(groups.boxes[~groups.is_sliver].tolist())
 
 
 @given(st.integers(1, 3000), st.integers(1, 700), overlaps)

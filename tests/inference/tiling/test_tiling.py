@@ -6,8 +6,8 @@ import pytest
 
 import edgesdk
 from edgesdk import Detector, FrameError, InferenceError, OptionError, demo
-from edgesdk.evaluation.agreement import pairwise_iou
 from edgesdk.images import write_image
+from edgesdk.shapes.boxes import pairwise_iou
 from edgesdk.synthetic import steel_strip, write_yolo_set
 from edgesdk.system.stopwatch import Stopwatch
 from tests.support import COLOURS, GREEN, MAGENTA, RED, patch_frame, run_cli
@@ -165,7 +165,6 @@ def test_predict_bench_and_verify_tile(tmp_path):
 
 
 def test_eval_tiles(tmp_path):
-    pytest.importorskip("faster_coco_eval")
     data = write_yolo_set(tmp_path, train=0, val=3, width=3000, height=1500, scale=1)
     shrunk, tiled = (
         json.loads(run_cli("eval", demo.BUNDLE, data, "--json", *options).stdout)["map50"]

@@ -1,0 +1,1 @@
+"""The geometry of results and labels: upright boxes, oriented boxes and masks."""

@@ -1,0 +1,61 @@
+"""Upright boxes, as rows of x1, y1, x2, y2; and oriented ones, as rows of centre, size and clockwise angle."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from edgesdk import _imaging
+from edgesdk.system.arrays import Floats
+
+_CORNER_SIGNS = np.array([[1, 1], [1, -1], [-1, -1], [-1, 1]], np.float32) / 2
+BOX_CORNERS = [[0, 1], [2, 1], [2, 3], [0, 3]]
+"""Indexes an upright box to its four corners."""
+
+
+def pairwise_iou(first: Floats, second: Floats) -> Floats:
+    low, high = np.maximum(first[:, None, :2], second[:, :2]), np.minimum(first[:, None, 2:], second[:, 2:])
+    shared = np.prod(np.maximum(high - low, 0), axis=2)
+    first_area, second_area = (np.prod(boxes[:, 2:] - boxes[:, :2], axis=1) for boxes in (first, second))
+    return np.asarray(shared / np.maximum(first_area[:, None] + second_area - shared, 1e-12), np.float32)
+
+
+def pairwise_probiou(first: Floats, second: Floats) -> Floats:
+    packed = _imaging.oriented_overlaps(np.ascontiguousarray(first), np.ascontiguousarray(second))
+    return np.frombuffer(packed, np.float32).reshape(len(first), len(second))
+
+
+def oriented(upright: Floats, angles: Floats) -> Floats:
+    """Upright boxes, each turned about its centre."""
+    return np.column_stack([(upright[:, :2] + upright[:, 2:4]) / 2, upright[:, 2:4] - upright[:, :2], angles])
+
+
+def corners_of(boxes: Floats) -> Floats:
+    """N x 4 x 2, in Ultralytics' order."""
+    cos, sin = np.cos(boxes[:, 4]), np.sin(boxes[:, 4])
+    sides = np.stack([cos, sin, -sin, cos], axis=1).reshape(-1, 2, 2) * boxes[:, 2:4, None]
+    return np.asarray(boxes[:, None, :2] + _CORNER_SIGNS @ sides, np.float32)
+
+
+def hulls_of(boxes: Floats) -> Floats:
+    """The upright box around each oriented one."""
+    corners = corners_of(boxes)
+    return np.hstack([corners.min(axis=1), corners.max(axis=1)])
+
+
+def least_rectangle(points: ArrayLike) -> Floats:
+    """The oriented box of the least area around some points."""
+    import cv2
+
+    centre, size, degrees = cv2.minAreaRect(np.asarray(points, np.float32).reshape(-1, 2))
+    return np.array([*centre, *size, np.radians(degrees)], np.float32)
+
+
+def hull_within(box: Floats, window: Floats) -> Floats | None:
+    """The upright box around the part of an oriented one that lies in a window."""
+    import cv2
+
+    points = cv2.intersectConvexConvex(corners_of(box[None])[0], window[BOX_CORNERS])[1]
+    return (
+        None
+        if points is None
+        else np.concatenate([points[:, 0].min(axis=0), points[:, 0].max(axis=0)]).astype(np.float32)
+    )
