@@ -11,6 +11,7 @@ from edgesdk.converters.heads.anchor_based import AnchorBasedKind
 from edgesdk.converters.heads.anchor_free import AnchorFreeKind
 from edgesdk.converters.heads.extras import anchor_free_readings, with_extras
 from edgesdk.converters.heads.kind import Maps, Reading
+from edgesdk.heads.anchor_based import OBJECTNESS
 from edgesdk.heads.grid import GridHead
 from edgesdk.heads.segmenting import PROTOTYPES, AnchorBasedMasks, AnchorFreeMasks, Prototypes
 from edgesdk.system.arrays import Floats
@@ -23,7 +24,7 @@ class AnchorFreeMasksKind(AnchorFreeKind):
                 yield _with_prototypes(reading, AnchorFreeMasks, maps, prototypes)
 
     def other_outputs(self, new: Builder, head: GridHead, values: ir.Value) -> dict[str, ir.Value]:
-        return _coefficients(new, head, values)
+        return {"coefficients": _coefficients(new, head, values)}
 
 
 class AnchorBasedMasksKind(AnchorBasedKind):
@@ -47,7 +48,7 @@ class AnchorBasedMasksKind(AnchorBasedKind):
         return "yolov5"
 
     def other_outputs(self, new: Builder, head: GridHead, values: ir.Value) -> dict[str, ir.Value]:
-        return _coefficients(new, head, values)
+        return {"coefficients": new.Mul(_coefficients(new, head, values), new.Sigmoid(new.rows(values, OBJECTNESS, 1)))}
 
 
 def _prototypes(maps: Maps) -> Prototypes | None:
@@ -64,5 +65,5 @@ def _with_prototypes(
     return Reading(kind(plain.num_classes, plain.levels, plain.bins, prototypes), reading.layout, channels)
 
 
-def _coefficients(new: Builder, head: GridHead, values: ir.Value) -> dict[str, ir.Value]:
-    return {"coefficients": new.rows(values, sum(head.values(head.levels[0]).values()) - head.extras, head.extras)}
+def _coefficients(new: Builder, head: GridHead, values: ir.Value) -> ir.Value:
+    return new.rows(values, sum(head.values(head.levels[0]).values()) - head.extras, head.extras)

@@ -78,6 +78,7 @@ class DecodedLayout:
         boxes, scores = rows[:, :4] if self.corners else np.hstack([centre - half, centre + half]), rows[:, 4:]
         if self.kind == "objectness":
             scores = rows[:, 4:5] * (np.ones_like(rows[:, 5:]) if rules.objectness_only else rows[:, 5:])
+            extras = extras * rows[:, 4:5]  # as YOLOv5's NMS does
         return Cells(boxes, scores, extras, outputs[1][0] if self.extras and outputs[1:] else None)
 
     def _candidates(self, outputs: Sequence[Floats], rules: Rules) -> Floats:

@@ -33,7 +33,7 @@ class _Inert:
 
 
 def _bound_forward(layer: object, name: str) -> object:
-    """A fused layer pickles `self.forward = self.forward_fuse` as a call to getattr, and YOLOv5-seg `Detect.forward`."""
+    """`self.forward = self.forward_fuse`, and YOLOv5-seg's `Detect.forward`, are pickled as calls to getattr."""
     is_layer = issubclass(layer if isinstance(layer, type) else type(layer), nn.Module)
     if not is_layer or "forward" not in name or name.startswith("__"):
         raise ConversionError(f"Refused: the checkpoint asks for the attribute {name!r} of a {type(layer).__name__}.")

@@ -87,7 +87,11 @@ def test_the_thread_pool_has_no_race(tmp_path):
         (
             "_imaging",
             "imaging",
-            ["csrc/test_fuzz.py", "heads/test_decoding.py", "inference/test_letterbox.py", "inference/test_nms.py"],
+            [
+                "csrc/test_fuzz.py",
+                "heads/test_decoding.py",
+                *(f"inference/test_{name}.py" for name in ("letterbox", "masks", "nms")),
+            ],
         ),
         (
             "_engine",

@@ -45,10 +45,16 @@ INLINE void store_levels(uint8_t *to, vec value, int64_t count) {
     uint16x4_t halves = vqmovun_s32(vcvtnq_s32_f32(value));
     *(word *)to = vget_lane_u32(vreinterpret_u32_u8(vqmovn_u16(vcombine_u16(halves, halves))), 0) ^ 0x80808080u;
 }
-/* In assembly, the dot product needs no second copy of every kernel under another target. */
+/* In assembly, the dot product needs no second copy of every kernel under another target. SDOT is given by its
+ * encoding, since Clang 14 knows its name only in such a target. */
+__asm__(".irp n,0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15,16,17,18,19,20,21,22,23,24,25,26,27,28,29,30,31\n"
+        ".equ .Lnumber_v\\n, \\n\n"
+        ".endr");
 INLINE vec add_byte_products(vec sum, vec inputs, vec weights, bool by_dot_product) {
     if (by_dot_product) {
-        __asm__(".arch armv8.2-a+dotprod\n\tsdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(inputs), "w"(weights));
+        __asm__(".inst 0x4e809400 + .Lnumber_%0 + (.Lnumber_%1 << 5) + (.Lnumber_%2 << 16)"
+                : "+w"(sum)
+                : "w"(inputs), "w"(weights));
         return sum;
     }
     int8x16_t a = vreinterpretq_s8_f32(inputs), b = vreinterpretq_s8_f32(weights);

@@ -102,17 +102,17 @@ TARGET static void slide_window(const edge_step *step, int64_t block, int64_t sp
     else if (is->in.is_packed)
         slide_rows(step, block, (window){true, ANY_WIDTH, stride, true});
     else if (pools && width == 5 && stride == 1)
-        slide_rows(step, block, (window){true, 5, 1});
+        slide_rows(step, block, (window){true, 5, 1, false});
     else if (pools)
-        slide_rows(step, block, (window){true, ANY_WIDTH, stride});
+        slide_rows(step, block, (window){true, ANY_WIDTH, stride, false});
     else if (width == 3 && stride == 1)
-        slide_rows(step, block, (window){false, 3, 1});
+        slide_rows(step, block, (window){false, 3, 1, false});
     else if (width == 3 && stride == 2)
-        slide_rows(step, block, (window){false, 3, 2});
+        slide_rows(step, block, (window){false, 3, 2, false});
     else if (width == 5 && stride == 1)
-        slide_rows(step, block, (window){false, 5, 1});
+        slide_rows(step, block, (window){false, 5, 1, false});
     else if (width == 7 && stride == 1)
-        slide_rows(step, block, (window){false, 7, 1});
+        slide_rows(step, block, (window){false, 7, 1, false});
     else
-        slide_rows(step, block, (window){false, ANY_WIDTH, stride});
+        slide_rows(step, block, (window){false, ANY_WIDTH, stride, false});
 }

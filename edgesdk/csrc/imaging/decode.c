@@ -22,8 +22,9 @@ static float logit_floor(const edge_level *level, const edge_scoring *scoring) {
 #define CANDIDATE_FLOATS (sizeof(edge_candidate) / sizeof(float))
 #define PI 3.14159265358979f
 
-/* `extras` points at the cell's place in the first of their maps. */
-static bool append(const edge_level *level, edge_candidates *found, edge_candidate candidate, const float *extras) {
+/* `extras` points at the cell's place in the first of their maps. YOLOv5 multiplies them by the objectness. */
+static bool append(const edge_level *level, edge_candidates *found, edge_candidate candidate, const float *extras,
+                   float objectness) {
     size_t needed = found->count + CANDIDATE_FLOATS + (size_t)level->extra_count;
     if (needed > found->capacity) {
         size_t capacity = 2 * needed + 512;
@@ -34,7 +35,7 @@ static bool append(const edge_level *level, edge_candidates *found, edge_candida
     }
     memcpy(found->items + found->count, &candidate, sizeof candidate);
     found->count += CANDIDATE_FLOATS;
-    for (int i = 0; i < level->extra_count; i++) found->items[found->count++] = extras[i * cell_count(level)];
+    for (int i = 0; i < level->extra_count; i++) found->items[found->count++] = objectness * extras[i * cell_count(level)];
     return true;
 }
 
@@ -58,10 +59,10 @@ static bool append_classes(const edge_level *level, const edge_scoring *scoring,
         box.score = scoring->objectness_only ? objectness : objectness * share;
         box.label = (float)label;
         if (!(box.score > thresholds[label])) continue;
-        if (scoring->multi_label && !append(level, found, box, extras)) return false;
+        if (scoring->multi_label && !append(level, found, box, extras, objectness)) return false;
         if (chosen.label < 0 || logits[label * step] > logits[(int)chosen.label * step]) chosen = box;
     }
-    return scoring->multi_label || chosen.label < 0 || append(level, found, chosen, extras);
+    return scoring->multi_label || chosen.label < 0 || append(level, found, chosen, extras, objectness);
 }
 
 /* The distance from a cell's centre to one side, in cells: the mean of a softmax over the bins. */
