@@ -43,7 +43,7 @@ def profile(workload: Workload, precision: Precision) -> list[tuple[str, ...]]:
     with network.slot() as slot:
         assert isinstance(network, NativeExecutable)
         assert isinstance(slot, NativeSlot)
-        slot.input[...] = frame_pixels(list_images(workload.frames)[0], bundle.manifest.geometry)
+        slot.input[...] = frame_pixels(list_images(workload.frames)[0], bundle.manifest)
         seconds = np.median([slot.time_steps() for _ in range(RUNS)], axis=0)
     totals: dict[str, Any] = defaultdict(int)
     for step, own in zip(np.frombuffer(network.program.layout.steps, RECORD), seconds, strict=True):

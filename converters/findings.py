@@ -81,6 +81,8 @@ class Gate(Struct, frozen=True, kw_only=True):
     simulated: bool = False
     failures: list[str]
     max_drop: float
+    thresholds: list[float] = field(default_factory=list)
+    """By class. Recall was judged at these."""
     frames: int
     boxes: int
     margin: float | None

@@ -4,14 +4,16 @@ import contextlib
 import functools
 import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import msgspec
+import numpy as np
 
-from edgesdk.bundle import write_bundle
-from edgesdk.bundle.archive import MODEL_SUFFIXES, is_bundle
-from edgesdk.bundle.manifest import CropResize, Family, Precision, Resize
+from edgesdk.bundle import Bundle, write_bundle
+from edgesdk.bundle.manifest import CropResize, Family, Precision, Recall, Resize
+from edgesdk.bundle.settings import PixelSize, Roi, checked_pixel_size, checked_roi, checked_tiling, with_settings
 from edgesdk.converters.classifier import crop_rules
 from edgesdk.converters.findings import USER_REPLACEMENT, ConversionReport, Findings
 from edgesdk.converters.fp16.bundling import add_fp16
@@ -23,20 +25,20 @@ from edgesdk.converters.importers.replacement import GivenHook
 from edgesdk.converters.importers.sizing import choose_imgsz
 from edgesdk.converters.importers.source import check_task
 from edgesdk.converters.inputs.convention import checked_inputs
+from edgesdk.converters.inputs.destination import checked_output
+from edgesdk.converters.inputs.recall import require_labels, with_recall
 from edgesdk.converters.inputs.samples import common_shape, labels_for, read_data, spread, survey
-from edgesdk.converters.int8.bundling import MaxDrop, add_int8
-from edgesdk.converters.int8.search import Budget
+from edgesdk.converters.int8.bundling import add_int8, checked_budget
 from edgesdk.converters.int8.splits import split_data
 from edgesdk.converters.stages import Given, add_classifier, choose_geometry, convert_detector, source_results
 from edgesdk.converters.verify.compare import verify_bundle
 from edgesdk.converters.verify.labels import measure_accuracy
 from edgesdk.errors import DatasetError, EdgeSDKError, OptionError
 from edgesdk.evaluation.benchmark import int8_speedup
-from edgesdk.heads.rules import NmsKind, Rules, override_rules
+from edgesdk.heads.rules import Conf, NmsKind, Rules, override_rules
 from edgesdk.images.frame import Color
-from edgesdk.options import BitDepth, Positive, checked, checked_report, checked_size
+from edgesdk.options import BitDepth, checked, checked_report, checked_size
 from edgesdk.system.arrays import Size
-from edgesdk.system.files import has_content
 
 logger = logging.getLogger(__name__)
 
@@ -68,11 +70,18 @@ def convert(
     input_range: float | None = None,
     mean: Sequence[float] | None = None,
     std: Sequence[float] | None = None,
-    conf: float | None = None,
+    conf: Conf | None = None,
+    recall: float | None = None,
     iou: float | None = None,
     nms: NmsKind | None = None,
     agnostic: bool | None = None,
     max_det: int | None = None,
+    tile: bool | None = None,
+    tile_overlap: float | None = None,
+    tile_scale: float | None = None,
+    tile_whole: bool | None = None,
+    roi: Roi | None = None,
+    pixel_size: PixelSize | None = None,
     classifier: object = None,
     classifier_names: GivenNames = None,
     crop_size: int | None = None,
@@ -102,17 +111,36 @@ def convert(
     layout:    the form of the outputs of a model of no known family, such as "cxcywh,normalized,logits".
     resize, antialias, channels, input_range, mean, std: how frames were prepared in training, in place of the family's
                way. The model gets (pixels from 0 to input_range - mean) / std, all in the order of `channels`.
-    conf, iou, nms, agnostic, max_det: the bundle's defaults, in place of the family's.
+    conf, recall, iou, nms, agnostic, max_det, tile, roi, pixel_size and their kin: as for `configure`.
     classifier: a second stage that names each box, in any form that `model` takes. Zoo and timm models record the
                crop options, and zoo models the names; for any other they are required.
     """
-    output = _checked_output(Path(output), model)
+    output = checked_output(Path(output), model)
     page = None if report is None else checked_report(Path(report))
     checked("precision", precision, Precision)
     bit_depth = checked("bit_depth", bit_depth, BitDepth | None)
     family = family and checked("family", family, Family)
-    overrides = {"conf": conf, "iou": iou, "nms": nms, "agnostic": agnostic, "max_det": max_det}
-    override_rules(Rules(), **overrides)  # a mistake should not wait for the export
+    is_by_class = isinstance(conf, Mapping | Sequence | np.ndarray)
+    overrides = {
+        "conf": None if is_by_class else conf,
+        "iou": iou,
+        "nms": nms,
+        "agnostic": agnostic,
+        "max_det": max_det,
+    }
+    tile_options: dict[str, Any] = {
+        "tile": tile,
+        "tile_overlap": tile_overlap,
+        "tile_scale": tile_scale,
+        "tile_whole": tile_whole,
+    }
+    # A mistake should not wait for the export.
+    override_rules(Rules(), **overrides)
+    tiling, region = checked_tiling(None, **tile_options), None if roi is None else checked_roi(roi)
+    pixel_size, recall = (
+        None if pixel_size is None else checked_pixel_size(pixel_size),
+        checked("recall", recall, Recall | None),
+    )
     inputs = {
         "resize": resize,
         "antialias": antialias,
@@ -122,7 +150,7 @@ def convert(
         "std": std,
     }
     stated = Given(names, family, Layout.parse(layout) if layout else None, checked_inputs(inputs), overrides, rewrite)
-    budget = Budget(checked("max_drop", max_drop, MaxDrop), checked("time_limit", time_limit, Positive))
+    budget = checked_budget(max_drop, time_limit)
     crop = {"size": crop_size, "margin": crop_margin, "resize": crop_resize, "mean": crop_mean, "std": crop_std}
     if precision == "int8" and data is None:
         raise OptionError("INT8 is calibrated and judged on your frames. Pass a folder or a labelled set as --data.")
@@ -150,23 +178,31 @@ def convert(
             raise OptionError("The crop options and classifier_names describe a classifier. Pass it as --classifier.")
 
         given = None if data is None else read_data(Path(data))
-        files = given.files if given else []
+        files, labelled = (given.files, given.labelled) if given else ([], None)
         splits = split_data(given) if given and precision == "int8" else None
+        if recall:
+            require_labels(labelled)
         sizes, exposure = survey(files, bit_depth)
         frame_size = camera or common_shape(sizes)
+        seen_size = (region[2] - region[0], region[3] - region[1]) if region else frame_size
         sizes = sorted([*sizes, frame_size] if frame_size else sizes, key=max)
         sample, findings = spread(files, VERIFIED_FRAMES), Findings()
 
-        geometry = choose_geometry(trained, stated, imgsz, frame_size, bit_depth, findings.notes)
-        bundle, decoded = convert_detector(trained, stated, geometry, given.labelled if given else None, findings)
+        geometry = choose_geometry(trained, stated, imgsz, camera if tiling else seen_size, bit_depth, findings.notes)
+        bundle, decoded = convert_detector(trained, stated, geometry, None if tiling or region else labelled, findings)
+        station = with_settings(
+            bundle.manifest, max_det=max_det, roi=roi, pixel_size=pixel_size, **tile_options
+        ).station
+        bundle = bundle.with_manifest(station=station)
         findings.verification = verify_bundle(bundle, trained, decoded, sample, findings.notes)
         if second_stage is not None:
             bundle = add_classifier(bundle, second_stage, crop, classifier_names, sample, rewrite, findings)
-        if given and given.labelled:
+        bundle = Bundle(with_settings(bundle.manifest, conf=conf), bundle.files)
+        if recall:
+            bundle = with_recall(bundle, labelled, recall)
+        if labelled:
             try:
-                findings.accuracy = measure_accuracy(
-                    bundle, labels_for(bundle.manifest, given.labelled), findings.notes
-                )
+                findings.accuracy = measure_accuracy(bundle, labels_for(bundle.manifest, labelled), findings.notes)
             except DatasetError as error:
                 findings.notes.append(f"The model and its input were not checked against your labels. {error}")
                 logger.warning("%s", findings.notes[-1])
@@ -178,14 +214,15 @@ def convert(
         bundle = bundle.with_manifest(exposure=exposure, frame_sizes=(sizes[0], sizes[-1]) if sizes else None)
         bundle = add_fp16(bundle, sample, findings, required=precision == "fp16")
         if splits is not None:
-            bundle, findings.int8 = add_int8(bundle, splits, budget, findings.notes)
+            bundle, findings.int8 = add_int8(bundle, splits, budget, findings.notes, labelled)
         write_bundle(bundle.with_manifest(report=msgspec.to_builtins(findings)), output)
 
         if page is not None:
             logger.info("Writing the report.")
-            labelled = splits.labelled if splits else given.labelled if given else None
-            find = functools.partial(source_results, trained, decoded, bundle.manifest)
-            write_conversion_page(page, output, splits.gate if splits else files, labelled, find)
+            find = functools.partial(source_results, trained, decoded, bundle.first_stage().manifest)
+            write_conversion_page(
+                page, output, splits.gate if splits else files, splits.labelled if splits else labelled, find, data
+            )
     speedup = (
         int8_speedup(bundle, sample, device="CPU")[0] if any(not gate.simulated for gate in findings.int8) else None
     )
@@ -201,11 +238,3 @@ def _failure_on_page(page: Path | None, output: Path) -> Iterator[None]:
         if page is not None:
             write_failure_page(page, output, error)
         raise
-
-
-def _checked_output(output: Path, model: object) -> Path:
-    is_the_model = isinstance(model, str | os.PathLike) and output.resolve() == Path(model).resolve()
-    is_other_file = output.suffix.lower() != ".edge" and has_content(output) and not is_bundle(output)
-    if is_the_model or output.suffix.lower() in MODEL_SUFFIXES or output.is_dir() or is_other_file:
-        raise OptionError(f"The bundle cannot be written to {output}. Name a new file, such as model.edge.")
-    return output

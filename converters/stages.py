@@ -43,6 +43,7 @@ from edgesdk.inference.letterbox import place
 from edgesdk.inference.top_cells import TOP_CELLS_FILE
 from edgesdk.system.arrays import Size
 from edgesdk.system.machine import package_versions
+from edgesdk.system.progress import logged_progress
 
 logger = logging.getLogger(__name__)
 
@@ -170,7 +171,7 @@ def source_results(
 ) -> Results:
     geometry, rules = manifest.geometry, manifest.rules
     lowered = override_rules(rules, conf=min(MAP_CONF, rules.conf))
-    results = Results([], [])
+    results, step = Results([], []), logged_progress("Running the source model for the report", len(images))
     for image in images:
         file, sample = (image.image, image) if isinstance(image, Sample) else (image, None)
         pixels, placement = letterboxed(file, geometry)
@@ -178,4 +179,5 @@ def source_results(
         every = layout.detections(outputs, placement, manifest, lowered)
         results.every.append(without_faint_masks(every, sample, rules.conf))
         results.working.append(layout.detections(outputs, placement, manifest, rules))
+        step()
     return results

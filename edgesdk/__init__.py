@@ -34,11 +34,13 @@ __all__ = [
     "ExposureError",
     "FrameError",
     "InferenceError",
+    "LostRows",
     "MissingExtraError",
     "OptionError",
     "SelfCheckError",
     "SourceError",
     "StreamResult",
+    "StripPart",
     "Tagged",
     "VerificationError",
     "__version__",
@@ -46,18 +48,23 @@ __all__ = [
 
 # Imported on first use: the device has no onnx, and the command must take Ctrl-C while NumPy loads.
 _HOMES = {
+    "configure": "converters.station",
     "convert": "converters.pipeline",
     "Detection": "detections",
     "Detections": "detections",
     "Detector": "detector",
     "StreamResult": "streams.results",
     "Tagged": "streams.results",
+    "LostRows": "inference.strip.parts",
+    "StripPart": "inference.strip.parts",
 }
 
 if TYPE_CHECKING:
     from edgesdk.converters.pipeline import convert as convert
+    from edgesdk.converters.station import configure as configure
     from edgesdk.detections import Detection, Detections
     from edgesdk.detector import Detector
+    from edgesdk.inference.strip.parts import LostRows, StripPart
     from edgesdk.streams.results import StreamResult, Tagged
 else:
 

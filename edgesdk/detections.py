@@ -2,14 +2,17 @@
 
 import dataclasses
 import json
+import math
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
+from msgspec import Meta
 from numpy.typing import NDArray
 
 from edgesdk.errors import FrameError
-from edgesdk.images.frame import Color, FrameLike, as_frame
+from edgesdk.images.frame import Color, Frame, FrameLike, as_frame
+from edgesdk.options import checked
 from edgesdk.shapes.boxes import corners_of
 from edgesdk.shapes.masks import as_column, one_polygon
 from edgesdk.shapes.run_lengths import to_run_lengths
@@ -42,6 +45,12 @@ class Detections:
     """Of oriented boxes: the centre, the size and the clockwise angle in radians. `xyxy` is then their upright hull."""
     mask_crops: NDArray[Any] | None = None
     """Of a segmentation model: a `MaskCrop` for each box."""
+    continuing: NDArray[np.bool_] | None = None
+    """On a strip: this is a piece of a defect that may go on in later rows."""
+    pixel_size: tuple[float, float] | None = None
+    """In millimetres, along x and along y."""
+    bundle_id: str = ""
+    """Of the bundle that judged the frame. Results are equal whatever it is."""
 
     @property
     def xyxyxyxy(self) -> NDArray[np.float32] | None:
@@ -71,6 +80,35 @@ class Detections:
         sides = self.xyxy[:, 2:] - self.xyxy[:, :2] if self.xywhr is None else self.xywhr[:, 2:4]
         return np.asarray(sides.prod(axis=1, dtype=np.float64))
 
+    @property
+    def size_mm(self) -> NDArray[np.float64] | None:
+        """N x 2: the width and the height. For an oriented box, the lengths of its own two sides."""
+        if self.pixel_size is None:
+            return None
+        if self.xywhr is None:
+            return np.asarray((self.xyxy[:, 2:] - self.xyxy[:, :2]) * np.array(self.pixel_size))
+        corners = corners_of(self.xywhr * np.array([0, 0, 1, 1, 1], np.float32)) * np.array(self.pixel_size)
+        return np.asarray(np.linalg.norm(corners[:, :1] - corners[:, [3, 1]], axis=2))
+
+    @property
+    def area_mm2(self) -> NDArray[np.float64] | None:
+        return None if self.pixel_size is None else self.area * math.prod(self.pixel_size)
+
+    def crops(self, frame: FrameLike, margin: float = 0.1) -> list[NDArray[Any]]:
+        """A copy of each box's pixels, at the frame's depth. `margin` is a share of its size, added on each side."""
+        checked_frame, margin = (
+            self._own(as_frame(frame, bit_depth=16)),
+            checked("margin", margin, Annotated[float, Meta(ge=0, le=100)]),
+        )
+        is_flat = checked_frame.pixels.shape[2] == 1 and not (isinstance(frame, np.ndarray) and frame.ndim == 3)
+        crops = (checked_frame.around(box, margin).pixels for box in self.xyxy.tolist())
+        return [(crop[..., 0] if is_flat else crop).copy() for crop in crops]
+
+    def _own(self, frame: Frame) -> Frame:
+        if frame.size != self.frame_size:
+            raise FrameError(f"These boxes are for a frame of {self.frame_size}, not of {frame.size}.")
+        return frame
+
     def __len__(self) -> int:
         return len(self.confidence)
 
@@ -90,7 +128,9 @@ class Detections:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Detections):
             return NotImplemented
-        return all(np.array_equal(value, getattr(other, name)) for name, value in vars(self).items())
+        return all(
+            np.array_equal(value, getattr(other, name)) for name, value in vars(self).items() if name != "bundle_id"
+        )
 
     def __repr__(self) -> str:
         shown = [f"{box.class_name} {box.confidence:.2f} at {[round(v) for v in box.xyxy]}" for box in self[:10]]
@@ -108,11 +148,18 @@ class Detections:
             if (class_confidence := entry.pop("class_confidence")) is not None:
                 entry["class_confidence"] = round(class_confidence, 5)
             boxes.append(entry)
-        for name, column in self._outline_columns().items():
+        for name, column in (self._outline_columns() | self._station_columns()).items():
             for entry, value in zip(boxes, column, strict=True):
                 entry[name] = value
         width, height = self.frame_size
-        return {"width": width, "height": height, "truncated": self.truncated, "detections": boxes}
+        judge = {"bundle_id": self.bundle_id} if self.bundle_id else {}
+        return {"width": width, "height": height, "truncated": self.truncated, **judge, "detections": boxes}
+
+    def _station_columns(self) -> dict[str, list[Any]]:
+        columns: dict[str, list[Any]] = {} if self.continuing is None else {"continuing": self.continuing.tolist()}
+        if (sizes := self.size_mm) is not None and (areas := self.area_mm2) is not None:
+            columns |= {"size_mm": _rounded(sizes, 6), "area_mm2": _rounded(areas, 9)}
+        return columns
 
     def _outline_columns(self) -> dict[str, list[Any]]:
         if (polygons := self.polygons) is not None:
@@ -166,10 +213,7 @@ class Detections:
         """An 8-bit copy of the frame with the boxes on it. `color` is the order of an array given, and of the copy."""
         from edgesdk.images.drawing import draw_box, draw_mask
 
-        checked = as_frame(frame, color, bit_depth)
-        if checked.size != self.frame_size:
-            raise FrameError(f"These boxes are for a frame of {self.frame_size}, not of {checked.size}.")
-        picture = checked.to_bgr()
+        picture = self._own(as_frame(frame, color, bit_depth)).to_bgr()
         shown = self[::-1]  # the best ends up on top
         if shown.mask_crops is not None:
             for crop, class_id in zip(shown.mask_crops, shown.class_id.tolist(), strict=True):

@@ -1,58 +1,56 @@
 """A bundle on a back end: frames in, boxes out."""
 
 import contextlib
-import dataclasses
-import hashlib
 import logging
 import os
 import threading
-from collections.abc import Iterable, Sequence
+import weakref
+from collections.abc import Generator, Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 import numpy as np
 
 from edgesdk.bundle import Bundle, read_bundle
-from edgesdk.bundle.manifest import DETECTOR, Precision
+from edgesdk.bundle.archive import BundleSource
+from edgesdk.bundle.manifest import Pixel, Precision
+from edgesdk.bundle.settings import SETTINGS, PixelSize, Roi, with_settings
 from edgesdk.detections import Detections
-from edgesdk.errors import BundleError, FrameError, OptionError
-from edgesdk.heads.oriented import check_rules_fit
-from edgesdk.heads.rules import Conf, NmsKind, Rules, class_thresholds, override_rules
+from edgesdk.errors import BundleError, FrameError, InferenceError, OptionError
+from edgesdk.heads.rules import Conf, NmsKind
 from edgesdk.images.frame import Color, Frame, FrameLike, as_frame
-from edgesdk.inference.network import Network
-from edgesdk.inference.regions import Regions, checked_roi
-from edgesdk.inference.second_stage import SecondStage
-from edgesdk.inference.tiling.tiler import Tiling
-from edgesdk.options import BitDepth, Count, checked, checked_size
-from edgesdk.runtimes import Runtime, load_on_first_able
+from edgesdk.inference.inspector import Inspector, Overrides
+from edgesdk.inference.regions import passes
+from edgesdk.inference.strip.parts import StripPart
+from edgesdk.inference.strip.reading import Chunk, inspect_strip
+from edgesdk.options import Count, checked, checked_size
+from edgesdk.runtimes import load_on_first_able
+from edgesdk.runtimes.cache import caching
 from edgesdk.runtimes.choice import CpuChoice
-from edgesdk.runtimes.step_down import or_step_down
 from edgesdk.streams.options import DEADLINE, TIMEOUT, OnDrop, OnError, StreamOptions
 from edgesdk.streams.results import Results, Source, is_one_frame
 from edgesdk.system.arrays import Floats, Size
 from edgesdk.system.concurrency import ordered_map
+from edgesdk.system.handover import Handover
 from edgesdk.system.stopwatch import Stopwatch
 
 logger = logging.getLogger(__name__)
 
-
-class _Settings(NamedTuple):
-    rules: Rules
-    thresholds: Floats
+_CLOSED = "This detector is closed. Open a new one."
 
 
 class Detector:
     """Finds defects in frames. One instance serves any number of threads.
 
     An empty result means that the frame was inspected and nothing was found; every fault raises.
-    Options left at None take the bundle's defaults, which are those of the framework that trained the model.
+    Options left at None take the bundle's settings, which at first are those of the framework that trained the model.
     A detector pickles as its bundle's path and its options, and opens the bundle again where it is unpickled.
     """
 
     def __init__(
         self,
-        bundle: str | os.PathLike[str] | Bundle,
+        bundle: BundleSource | Bundle,
         *,
         backend: str = "auto",
         device: str | int | None = None,
@@ -65,60 +63,23 @@ class Detector:
         color: Color = "bgr",
         bit_depth: int | None = None,
         threads: int | None = None,
-        tile: bool = False,
+        tile: bool | None = None,
         tile_overlap: float | None = None,
         tile_scale: float | None = None,
-        tile_whole: bool = False,
-        roi: Sequence[int] | None = None,
+        tile_whole: bool | None = None,
+        roi: Roi | None = None,
+        pixel_size: PixelSize | None = None,
         check_exposure: bool | None = None,
+        cache: bool | None = None,
     ) -> None:
         self.options = {name: value for name, value in locals().items() if name not in ("self", "bundle")}
         """The keyword arguments as they were given, with which to open a detector like this one."""
-        self._reference = bundle if isinstance(bundle, Bundle) else Path(bundle).absolute()
-        self.bundle = bundle if isinstance(bundle, Bundle) else read_bundle(bundle)
-        manifest = self.bundle.manifest
-        self.names = (manifest.classifier or manifest).names
-        self._names = np.array(self.names)
         self.color: Color = checked("color", color, Color)
-        self.bit_depth = manifest.geometry.bit_depth if bit_depth is None else checked("bit_depth", bit_depth, BitDepth)
-        rules = override_rules(manifest.rules, iou=iou, nms=nms, agnostic=agnostic, max_det=max_det)
-        check_rules_fit(rules, manifest.head)
-        self._defaults = _Settings(
-            rules, class_thresholds(rules.conf if conf is None else conf, self.names, rules.conf)
-        )
-        self.tiling = Tiling.of(tile, tile_overlap, tile_scale, tile_whole, None if max_det is None else rules.max_det)
-        self.roi = checked_roi(roi)
-        self._exposure = None if checked("check_exposure", check_exposure, bool | None) is False else manifest.exposure
-        if check_exposure and self._exposure is None:
-            raise OptionError("check_exposure needs a bundle that knows your frames. Convert again with --data.")
-
-        precision = checked("precision", precision or None, Precision | None)
-        threads = checked("threads", threads, Count | None)
-
-        def fastest_on_cpu() -> str | None:
-            choice = CpuChoice(self.bundle, precision, threads)
-            return choice.remembered() if isinstance(bundle, Bundle) else choice.fastest()
-
-        runtime, network = load_on_first_able(
-            backend, device, threads, lambda runtime: self._load(runtime, precision), fastest_on_cpu
-        )
-        self.backend, self.device = runtime.name, runtime.device
-        self.step_downs = tuple(runtime.step_downs)
-        """What runs in a slower way than usual because the faster one failed on this GPU, and why."""
-        self._closed = threading.Event()
-        self.workers = network.workers
-        """How many concurrent calls keep the device busy."""
-        logger.info("Running on %s %s (%s) in %s.", self.backend, runtime.version, self.device, self.precision)
-
-    @property
-    def rules(self) -> Rules:
-        """The thresholds and NMS in force."""
-        return self._defaults.rules
-
-    @property
-    def thresholds(self) -> Floats:
-        """The score that each class must exceed."""
-        return self._defaults.thresholds.copy()
+        self._closed, self._reloading = threading.Event(), threading.Lock()
+        self._streams: weakref.WeakKeyDictionary[Generator[Any, None, None], Overrides] = weakref.WeakKeyDictionary()
+        self._last_frame: tuple[Size, int] | None = None
+        self._inspectors = Handover(self._load(bundle, None), lambda inspector: inspector.close())
+        self._describe(bundle)
 
     def predict(
         self,
@@ -133,19 +94,19 @@ class Detector:
 
         `bulk` is for callers who keep `workers` threads busy: it gives up latency for frames a second.
         """
-        return self._predict(frame, self._settings(conf, iou), stopwatch or Stopwatch(), bulk)
+        return self._predict(frame, Overrides(conf, iou), stopwatch or Stopwatch(), bulk)
 
     def predict_batch(
         self, frames: Iterable[FrameLike], *, conf: Conf | None = None, iou: float | None = None
     ) -> list[Detections]:
         """Inspect each frame, in order. Reading, preprocessing and inference overlap."""
-        settings = self._settings(conf, iou)
+        overrides = self._checked_overrides(conf, iou)
         if is_one_frame(frames):
             raise FrameError("predict_batch takes a list or other iterable of frames. For one frame, call predict.")
         if not isinstance(frames, Sequence | np.ndarray):
             # A camera's iterator fills the same buffer again as soon as it is asked for the next frame.
             frames = (f if isinstance(f, str | os.PathLike) else self.read(f).copy() for f in frames)
-        return list(ordered_map(lambda frame: self._predict(frame, settings, Stopwatch(), True), frames, self.workers))
+        return list(ordered_map(lambda frame: self._predict(frame, overrides, Stopwatch(), True), frames, self.workers))
 
     def stream(
         self,
@@ -177,22 +138,64 @@ class Detector:
         """
         from edgesdk.streams.stream import open_stream  # callers with single frames need not wait for it
 
-        settings = self._settings(conf, iou)
+        overrides = self._checked_overrides(conf, iou)
         smallest, largest = self.bundle.manifest.frame_sizes or (None, None)
         sizes = (
             None if camera_size is None else checked_size(camera_size, "camera_size"),
             largest if smallest == largest and not (self.tiling or self.roi) else None,
         )
-        return open_stream(
+        results = open_stream(
             source,
             StreamOptions(
                 live, on_drop, on_error, backlog, timeout, deadline, allow_still, harmless, *sizes
             ).validated(),
             read=self.read,
-            predict=lambda frame, bulk: self._predict(frame, settings, Stopwatch(), bulk),
+            predict=lambda frame, bulk: self._predict(frame, overrides, Stopwatch(), bulk),
             workers=self.workers,
             closed=self._closed,
         )
+        self._streams[results] = overrides
+        return results
+
+    def strip(
+        self,
+        chunks: Iterable[Chunk],
+        *,
+        conf: Conf | None = None,
+        iou: float | None = None,
+        first_row: int = 0,
+        max_length: int | None = None,
+    ) -> Generator[StripPart, None, None]:
+        """Inspect endless material that comes in chunks of any height. Each defect is given once, when it is complete.
+
+        For a chunk that was lost, give `LostRows(rows)`, or None if it was as high as the last. A defect longer than
+        `max_length` rows, by default eight tiles, is given in pieces.
+        """
+        if is_one_frame(chunks) or isinstance(chunks, os.PathLike):
+            raise FrameError("strip takes a list or other iterable of chunks. For one frame, call predict.")
+        overrides = self._checked_overrides(conf, iou)
+        bounds = checked("first_row", first_row, Pixel), checked("max_length", max_length, Count | None)
+        parts = inspect_strip(chunks, self._inspectors, self.read, overrides, *bounds)
+        self._streams[parts] = overrides
+        return parts
+
+    def reload(self, bundle: BundleSource | Bundle) -> None:
+        """Switch to another bundle between two frames, under the same options. If that raises, the old one stays.
+
+        The old bundle serves other threads while the new one is compiled and checked.
+        """
+        with self._reloading, contextlib.ExitStack() as unused:
+            old = self._inspectors.current
+            new = unused.enter_context(contextlib.closing(self._load(bundle, old)))
+            self._check_takes_over(new)
+            if old.network.has_bulk_graphs:
+                new.network.graphs(bulk=True)
+            self._inspectors.replace(new)
+            self._describe(bundle)
+            if self._closed.is_set():
+                raise InferenceError(_CLOSED)
+            unused.pop_all()
+        logger.info("Switched from bundle %s to bundle %s.", old.bundle.id, new.bundle.id)
 
     def read(self, frame: FrameLike) -> Frame:
         """The frame, decoded and checked under this detector's `color` and `bit_depth`."""
@@ -200,12 +203,23 @@ class Detector:
 
     def raw_outputs(self, frame: FrameLike) -> dict[str, Floats]:
         """The head's outputs for every cell, before any threshold. Of a tiled frame, those of its first tile."""
-        return self.regions.network.graphs().raw_outputs(*self.regions.passes(self.read(frame))[0])
+        with self._inspectors.lend() as inspector:
+            return inspector.network.graphs().raw_outputs(*passes(self.read(frame), inspector.settings)[0])
+
+    @property
+    def inspector(self) -> Inspector:
+        """For edgesdk's own checks: the bundle as it is loaded now."""
+        return self._inspectors.current
+
+    @property
+    def thresholds(self) -> Floats:
+        """The score that each class must exceed."""
+        return self.inspector.settings.thresholds
 
     def close(self) -> None:
         """Stop streams, let running calls end, then free the back end's memory and threads."""
         self._closed.set()
-        self._opened.close()
+        self.inspector.close()
 
     def __enter__(self) -> "Detector":
         return self
@@ -214,7 +228,7 @@ class Detector:
         self.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _reopen, (self._reference, _fingerprint(self.bundle), self.options)
+        return _reopen, (self._path or self.bundle, self.bundle.id, self.options)
 
     def __repr__(self) -> str:
         geometry = self.bundle.manifest.geometry
@@ -223,74 +237,83 @@ class Detector:
             f"{self.precision} on {self.backend} {self.device})"
         )
 
-    def _load(self, runtime: Runtime, precision: Precision | None) -> tuple[Runtime, Network]:
-        """On a GPU, a default precision that fails gives way to the next higher one. One that was named never does."""
-        if precision:
-            return self._load_in(runtime, precision)
-        default = runtime.default_precision(self.bundle, DETECTOR)
-        order: tuple[Precision, ...] = ("int8", "fp16", "fp32")
-        higher = order[order.index(default) + 1 :] * (runtime.device != "CPU")
-        held = [each for each in higher if each in runtime.precisions and runtime.main_graph(self.bundle, each)]
-        return self._load_first_of(runtime, default, *held)
+    def _load(self, source: BundleSource | Bundle, serving: Inspector | None) -> Inspector:
+        if self._closed.is_set():
+            raise InferenceError(_CLOSED)
+        options, bundle = self.options, source if isinstance(source, Bundle) else read_bundle(source)
+        settings = with_settings(bundle.manifest, **{name: options[name] for name in SETTINGS})
+        if checked("check_exposure", options["check_exposure"], bool | None) is False:
+            settings = msgspec.structs.replace(settings, exposure=None)
+        elif options["check_exposure"] and settings.exposure is None:
+            raise OptionError("check_exposure needs a bundle that knows your frames. Convert again with --data.")
+        precision = checked("precision", options["precision"] or None, Precision | None)
+        threads = checked("threads", options["threads"], Count | None)
 
-    def _load_first_of(self, runtime: Runtime, first: Precision, *others: Precision) -> tuple[Runtime, Network]:
-        if not others:
-            return self._load_in(runtime, first)
-        return or_step_down(
-            runtime,
-            self.bundle.manifest.checksums,
-            f"The model runs in {others[0].upper()} and not in {first.upper()}.",
-            lambda: self._load_in(runtime, first),
-            lambda: self._load_first_of(runtime, *others),
-        )
+        def fastest_on_cpu() -> str | None:
+            choice = CpuChoice(bundle, precision, threads)
+            if serving:  # a timing would be spoilt by the frames that are being inspected
+                return choice.remembered() or serving.runtime.name
+            return choice.remembered() if isinstance(source, Bundle) else choice.fastest()
 
-    def _load_in(self, runtime: Runtime, precision: Precision) -> tuple[Runtime, Network]:
-        manifest = self.bundle.manifest
-        self.precision: Precision = precision
-        runtime.check_precision(self.precision)  # before a classifier, which is never INT8, is loaded for nothing
-        with contextlib.ExitStack() as opened:
-            self._second_stage = None
-            if manifest.classifier:
-                self._second_stage = SecondStage(runtime, self.bundle, manifest.classifier, self.precision)
-                opened.callback(self._second_stage.close)
-            network = opened.enter_context(contextlib.closing(Network(runtime, self.bundle, self.precision)))
-            self.regions = Regions(network, manifest, self.tiling, self.roi)
-            self._opened = opened.pop_all()
-        return runtime, network
+        if checked("cache", options["cache"], bool | None) is None and not isinstance(
+            source, str | os.PathLike | Bundle
+        ):
+            options["cache"] = False  # a compiled model holds the weights, and those from memory may be secret
+        with caching(options["cache"] is not False):
+            return load_on_first_able(
+                options["backend"],
+                options["device"],
+                threads,
+                lambda runtime: Inspector.load(runtime, bundle, settings, precision),
+                fastest_on_cpu,
+            )
 
-    def _settings(self, conf: Conf | None, iou: float | None) -> _Settings:
-        rules, thresholds = self._defaults
-        return _Settings(
-            rules if iou is None else override_rules(rules, iou=iou),
-            thresholds if conf is None else class_thresholds(conf, self.names, thresholds),
-        )
+    def _describe(self, source: BundleSource | Bundle) -> None:
+        """Sets the attributes that say what is in force."""
+        inspector = self.inspector
+        settings, runtime = inspector.settings, inspector.runtime
+        self._path = Path(source).absolute() if isinstance(source, str | os.PathLike) else None
+        self.bundle, self.bundle_id, self.names = inspector.bundle, inspector.bundle.id, settings.final_names
+        self.rules, self.bit_depth = settings.rules, settings.geometry.bit_depth
+        self.tiling, self.roi = settings.station.tiling, settings.station.roi
+        self.backend, self.device, self.precision = runtime.name, runtime.device, inspector.precision
+        self.step_downs = tuple(runtime.step_downs)
+        """What runs in a slower way than usual because the faster one failed on this GPU, and why."""
+        self.workers = inspector.network.workers
+        """How many concurrent calls keep the device busy."""
+        logger.info("Running on %s %s (%s) in %s.", self.backend, runtime.version, self.device, self.precision)
 
-    def _predict(self, source: FrameLike, settings: _Settings, stopwatch: Stopwatch, bulk: bool) -> Detections:
-        frame = self.read(source)
-        if self._exposure:
-            self._exposure.check(frame)
-        if self._second_stage is None:
-            found = self.regions.find(frame, *settings, stopwatch, bulk)
-        else:
-            # A box's class, and so its threshold, is known only after the classifier.
-            lowest = np.full(self.bundle.manifest.head.num_classes, settings.thresholds.min())
-            found = self.regions.find(frame, settings.rules, lowest, stopwatch, bulk)
-            probabilities = self._second_stage.probabilities(frame, found.xyxy, stopwatch)
-            class_id = probabilities.argmax(axis=1).astype(np.int64)
-            found = dataclasses.replace(
-                found, class_id=class_id, class_name=self._names[class_id], class_confidence=probabilities.max(axis=1)
-            )[found.confidence > settings.thresholds[class_id]]
-        stopwatch.lap("postprocess")
+    def _check_takes_over(self, new: Inspector) -> None:
+        """A bundle that would refuse every frame of the running line must not replace one that works."""
+        for stream in filter(None, (reference() for reference in self._streams.keyrefs())):
+            if getattr(stream, "gi_frame", None):
+                new.criteria(self._streams[stream])
+        if self._last_frame:
+            size, bit_depth = self._last_frame
+            blank = np.broadcast_to(np.zeros(1, np.uint8 if bit_depth == 8 else np.uint16), size[::-1])
+            try:
+                passes(as_frame(blank, bit_depth=new.settings.geometry.bit_depth), new.settings)
+            except FrameError as error:
+                raise BundleError(f"The new bundle cannot inspect the frames that the old one gets. {error}") from None
+
+    def _checked_overrides(self, conf: Conf | None, iou: float | None) -> Overrides:
+        self.inspector.criteria(overrides := Overrides(conf, iou))
+        return overrides
+
+    def _predict(self, source: FrameLike, overrides: Overrides, stopwatch: Stopwatch, bulk: bool) -> Detections:
+        with self._inspectors.lend() as inspector:
+            criteria, frame = (
+                inspector.criteria(overrides),
+                as_frame(source, self.color, inspector.settings.geometry.bit_depth),
+            )
+            found = inspector.inspect(frame, criteria, stopwatch, bulk)
+        self._last_frame = frame.size, frame.bit_depth
         return found
 
 
-def _fingerprint(bundle: Bundle) -> str:
-    return hashlib.sha256(msgspec.json.encode(bundle.manifest)).hexdigest()  # which holds each graph's checksum
-
-
-def _reopen(reference: Path | Bundle, fingerprint: str, options: dict[str, Any]) -> Detector:
+def _reopen(reference: Path | Bundle, bundle_id: str, options: dict[str, Any]) -> Detector:
     detector = Detector(reference, **options)
-    if _fingerprint(detector.bundle) != fingerprint:
+    if detector.bundle_id != bundle_id:
         detector.close()
         raise BundleError(f"{reference} is not the bundle that this detector was pickled with. Put that one there.")
     return detector

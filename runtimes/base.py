@@ -247,7 +247,7 @@ class Runtime(ABC):
             with reported_as(BackendError, f"{self.name} cannot compile {graph.model_file} for {self.device}"):
                 executable = self._checked(bundle, self.compile(graph, bundle.files[graph.model_file]))
             try:
-                compiled = executable.serialize()
+                compiled = executable.serialize() if entry.is_on else b""
             except Exception as error:
                 logger.warning("%s cannot save its compiled model, so every start compiles: %s", self.name, error)
             else:

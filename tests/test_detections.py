@@ -42,3 +42,10 @@ def test_drawing_marks_a_copy():
     np.testing.assert_array_equal(FOUND.draw(frame.astype(np.uint16) << 4, bit_depth=12), picture)
     with pytest.raises(FrameError, match="200, 100"):
         FOUND.draw(frame.T)
+
+
+def test_an_oriented_box_has_its_true_length_in_millimetres():
+    columns = np.zeros((1, 4), np.float32), np.ones(1, np.float32), np.zeros(1, np.int64), np.array(["scratch"])
+    found = Detections(*columns, (99, 99), xywhr=np.float32([[50, 50, 50, 5, np.arctan2(4, 3)]]), pixel_size=(0.2, 0.1))
+    assert found.size_mm[0] == pytest.approx([np.hypot(30 * 0.2, 40 * 0.1), np.hypot(4 * 0.2, 3 * 0.1)])
+    assert found.area_mm2[0] == pytest.approx(5)

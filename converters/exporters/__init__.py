@@ -52,6 +52,9 @@ def export(
     if to not in TARGETS:
         raise OptionError(f"Cannot export to {to!r}. Choose {', '.join(TARGETS)}.")
     target, source = TARGETS[to], read_bundle(bundle)
+    bundle_id, station = source.id, source.manifest.station
+    if station.tiling or station.roi:
+        logger.warning("This bundle has tiles or a region. They are in the metadata, and your program must apply them.")
     # An export is the whole detector, which may lack a precision that the trunk has.
     source = source.with_manifest(graphs=tuple(graph for graph in source.manifest.graphs if graph.name != TRUNK))
     checked("precision", precision, Precision | None)
@@ -68,7 +71,7 @@ def export(
     for name in models:
         # INT8 is gated on the detector's boxes, so it is not applied to the classifier.
         wanted = None if precision == "int8" and name != DETECTOR else precision
-        network = standalone(source, name, wanted or runtime.default_precision(source, name), runtime)
+        network = standalone(source, name, wanted or runtime.default_precision(source, name), runtime, bundle_id)
         with contextlib.closing(compile_checked(network, runtime)) as compiled:
             contents += target.contents(network, compiled)
     for path, content in zip(paths, contents, strict=True):

@@ -34,7 +34,7 @@ class Standalone(NamedTuple):
         return {key: value if isinstance(value, str) else json.dumps(value) for key, value in self.metadata.items()}
 
 
-def standalone(bundle: Bundle, name: str, precision: Precision, runtime: Runtime) -> Standalone:
+def standalone(bundle: Bundle, name: str, precision: Precision, runtime: Runtime, bundle_id: str) -> Standalone:
     manifest = bundle.manifest
     with contextlib.closing(load_graph(runtime, bundle, name, precision)) as original, original.probed() as probed:
         raw = {output: values.copy() for output, values in probed.items()}
@@ -53,10 +53,13 @@ def standalone(bundle: Bundle, name: str, precision: Precision, runtime: Runtime
             "two_stage": manifest.classifier is not None,
         }
         metadata |= msgspec.to_builtins(manifest.geometry) | msgspec.to_builtins(manifest.rules)
+        metadata |= msgspec.to_builtins(manifest.station) | {"bundle_id": bundle_id, "max_det": manifest.rules.max_det}
+        metadata["thresholds"] = [round(conf, 6) for conf in bundle.first_stage().manifest.thresholds.tolist()]
         del metadata["objectness_only"]  # the scores have it in them
     else:
         model, expected = _with_softmax(model), {"probabilities": softmax(raw[LOGITS])}
         crop = msgspec.to_builtins(manifest.classifier)
+        metadata["thresholds"] = [round(conf, 6) for conf in manifest.thresholds.tolist()]
         metadata |= {"names": crop["names"]} | {f"crop_{key}": crop[key] for key in ("size", "margin", "resize")}
 
     outputs = tuple(Tensor(output, values.shape) for output, values in expected.items())

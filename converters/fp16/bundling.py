@@ -60,7 +60,7 @@ def _trial(bundle: Bundle, graph: Graph, files: Sequence[Path]) -> tuple[list[Ar
     """The user's frames as this graph takes them, and how its answers are judged."""
     manifest = bundle.manifest
     if graph.name == DETECTOR:
-        return [frame_pixels(file, manifest.geometry) for file in files], functools.partial(_changed_boxes, manifest)
+        return [frame_pixels(file, manifest) for file in files], functools.partial(_changed_boxes, manifest)
     return [np.resize(crops, graph.input.shape) for crops in sample_crops(bundle, files)], _changed_classes
 
 

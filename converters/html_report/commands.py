@@ -1,22 +1,27 @@
 """The page of each command that takes --report."""
 
+import hashlib
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from edgesdk.bundle import Bundle, read_bundle
-from edgesdk.bundle.summary import describe_accuracy, describe_input
+from edgesdk.bundle import read_bundle
+from edgesdk.bundle.settings import SETTINGS
+from edgesdk.bundle.summary import describe_accuracy, describe_input, describe_thresholds
 from edgesdk.converters.html_report.comparison import Comparison
-from edgesdk.converters.html_report.writing import Verdict, write_page
+from edgesdk.converters.html_report.pictures import picture_of
+from edgesdk.converters.html_report.writing import Verdict, render, write_page
 from edgesdk.converters.inputs.samples import labels_for, spread
 from edgesdk.datasets import LabelledSet, Sample
 from edgesdk.detector import Detector
 from edgesdk.errors import DatasetError
 from edgesdk.evaluation.benchmark import Benchmark, benchmark_precisions
+from edgesdk.evaluation.changes import BundleChanges, ChangedFrame, shared_names
 from edgesdk.evaluation.curves import pseudo_labels
-from edgesdk.evaluation.scores import Results, inspect_images
+from edgesdk.evaluation.scores import Results, describe_target, inspect_images
 from edgesdk.evaluation.verify import SCORE_MARGIN
+from edgesdk.system.progress import logged_progress
 
 logger = logging.getLogger(__name__)
 
@@ -30,6 +35,7 @@ def write_conversion_page(
     files: Sequence[Path],
     labelled: LabelledSet | None,
     source: Callable[[Sequence[Path | Sample]], Results],
+    data: object,
 ) -> None:
     """`source` gives what the source model finds in some files."""
     bundle = read_bundle(output)
@@ -41,11 +47,10 @@ def write_conversion_page(
         logger.warning("The report leaves the labels out. %s", error)
         labelled = None
     images: Sequence[Path | Sample] = labelled.samples if labelled else files
-    with Detector(bundle.with_manifest(classifier=None)) as detector:
-        results = {
-            "source model": source(images),
-            f"bundle in {detector.precision.upper()}": inspect_images(detector, images),
-        }
+    with Detector(bundle.first_stage()) as detector:
+        # The source model has neither tiles nor a region.
+        results = {} if detector.tiling or detector.roi else {"source model": source(images)}
+        results[f"bundle in {detector.precision.upper()}"] = _inspected(detector, images)
         comparison = _compare(detector, results, files, labelled)
     box_error, score_error = (
         max(check[key] for check in findings["verification"]) for key in ("box_error", "score_error")
@@ -61,14 +66,18 @@ def write_conversion_page(
         map50, recall = (gate[key]["after"] - gate[key]["before"] for key in ("map50", "recall"))
         lines.append(
             f"INT8 for {gate['target']}{', simulated,' * gate['simulated']} changes mAP50 by {map50:+.3f} and recall "
-            f"by {recall:+.3f} (a fall of {gate['max_drop']:g} is allowed)."
+            f"by {recall:+.3f} (a drop of {gate['max_drop']:g} is allowed)."
         )
     if manifest.classifier:
         lines.append("The figures by class are the first stage's. For both stages, run edgesdk eval with --report.")
     if not files:
         lines.append("No frames were given, so only a generated one was compared.")
-    verdict = Verdict("passed", "\n".join(lines))
-    write_page(path, f"Conversion of {output.name}", verdict, bundle, comparison, _timed(output, files, {}))
+    if target := manifest.station.recall_target:
+        lines.insert(
+            0, f"At the stored thresholds, every class reaches the recall target of {target:g} on the whole set."
+        )
+    verdict, identity = Verdict("passed", "\n".join(lines)), _identity(output, detector, data, comparison)
+    write_page(path, f"Conversion of {output.name}", verdict, bundle, comparison, _timed(output, files, {}), identity)
 
 
 def write_failure_page(path: Path, output: Path, error: Exception) -> None:
@@ -76,9 +85,15 @@ def write_failure_page(path: Path, output: Path, error: Exception) -> None:
 
 
 def write_evaluation_page(
-    path: Path, bundle: Path, options: Mapping[str, Any], labelled: LabelledSet, results: Results
+    path: Path,
+    bundle: Path,
+    options: Mapping[str, Any],
+    data: Path,
+    labelled: LabelledSet,
+    results: Results,
+    target: float | None,
 ) -> None:
-    """`results` are those of a detector with these options."""
+    """`results` are those of a detector with these options. `target` is the recall that each class must reach."""
     files = [sample.image for sample in labelled.samples]
     opened, comparison = _against_fp32(bundle, options, files, labelled, results)
     score = list(comparison.scores.values())[-1]
@@ -86,8 +101,44 @@ def write_evaluation_page(
         f"At the working threshold it finds {score.recall:.1%} of {score.boxes} labelled defects, and "
         f"{score.precision:.1%} of its alarms are right. mAP50 is {score.map50:.3f}, on {score.images} frames."
     )
-    timings = _timed(bundle, files, options)
-    write_page(path, f"Evaluation of {bundle.name}", Verdict("measured", text), opened, comparison, timings)
+    verdict = Verdict("measured", f"{text}\nThere is no recall target. Give one with --recall, for a pass or a fail.")
+    if target:
+        verdict = Verdict(
+            "failed" if score.under_recall(target) else "passed", f"{describe_target(score, target)}\n{text}"
+        )
+    timings, identity = _timed(bundle, files, options), _identity(bundle, opened, data, comparison)
+    write_page(path, f"Evaluation of {bundle.name}", verdict, opened.bundle, comparison, timings, identity)
+
+
+def write_changes_page(
+    path: Path,
+    bundles: Sequence[tuple[Path, Detector]],
+    data: Path,
+    changes: BundleChanges,
+    frames: Sequence[ChangedFrame],
+) -> None:
+    """`bundles` are the old one and the new one."""
+    (_, old), (_, new) = bundles
+    names = shared_names(old, new) * changes.has_labels
+    identity = [
+        (
+            f"{which} bundle",
+            f"{file.name}, id {side.bundle_id}. Thresholds: {describe_thresholds(detector.inspector.settings)}. "
+            f"{side.median_ms:g} ms a frame, in {side.precision.upper()} on {side.backend}.",
+        )
+        for which, (file, detector), side in zip(("Old", "New"), bundles, (changes.old, changes.new), strict=True)
+    ]
+    pairs = [
+        (
+            frame,
+            picture_of(frame.sample, names, (frame.old, None), old.bit_depth),
+            picture_of(frame.sample, names, (None, frame.new), new.bit_depth),
+        )
+        for frame in frames
+    ]
+    verdict = Verdict("passed" if changes.passed else "failed", changes.verdict)
+    identity.append(("Frames", f"{changes.frames} from {_name_of_set(data)}"))
+    render(path, "changes.html", "Change of bundle", verdict, identity=identity, changes=changes, pairs=pairs)
 
 
 def write_benchmark_page(
@@ -101,7 +152,7 @@ def write_benchmark_page(
         f"under {total.p99:.1f} ms. It sustains {first.throughput_fps:.0f} frames a second."
     )
     shown = comparison if len(comparison.results) > 1 else None  # against itself, a model is always right
-    write_page(path, f"Speed of {bundle.name}", Verdict("measured", text), opened, shown, benchmarks)
+    write_page(path, f"Speed of {bundle.name}", Verdict("measured", text), opened.bundle, shown, benchmarks)
 
 
 def _against_fp32(
@@ -110,14 +161,14 @@ def _against_fp32(
     files: Sequence[Path],
     labelled: LabelledSet | None,
     found: Results | None,
-) -> tuple[Bundle, Comparison]:
+) -> tuple[Detector, Comparison]:
     with Detector(bundle, **options) as detector:
         results = {}
         if detector.precision != "fp32":
             with Detector(detector.bundle, **{**options, "precision": "fp32"}) as reference:
-                results["FP32"] = inspect_images(reference, labelled.samples if labelled else files)
-        results[detector.precision.upper()] = found or inspect_images(detector, files)
-        return detector.bundle, _compare(detector, results, files, labelled)
+                results["FP32"] = _inspected(reference, labelled.samples if labelled else files)
+        results[detector.precision.upper()] = found or _inspected(detector, files)
+        return detector, _compare(detector, results, files, labelled)
 
 
 def _compare(
@@ -129,4 +180,35 @@ def _compare(
 
 
 def _timed(bundle: Path, files: Sequence[Path], options: Mapping[str, Any]) -> list[Benchmark]:
+    logger.info("Timing each precision for the report.")
     return benchmark_precisions(bundle, spread(files, _TIMED_FRAMES), runs=_TIMED_RUNS, **options)
+
+
+def _inspected(detector: Detector, images: Sequence[Path | Sample]) -> Results:
+    step = logged_progress(f"Running the bundle in {detector.precision.upper()} for the report", len(images))
+    return inspect_images(detector, images, step)
+
+
+def _identity(file: Path, detector: Detector, data: object, comparison: Comparison) -> list[tuple[str, str]]:
+    settings, stored, labelled = detector.inspector.settings, detector.bundle.manifest, comparison.labelled
+    rows = [
+        ("Bundle", f"{file.name}, id {read_bundle(file).id}, in {detector.precision.upper()} on {detector.backend}"),
+        ("Thresholds", describe_thresholds(settings)),
+    ]
+    if (settings.rules, settings.station) != (stored.rules, stored.station):
+        given = ", ".join(f"{name}={detector.options[name]}" for name in SETTINGS if detector.options[name] is not None)
+        rows.append(
+            ("Not stored", f"The bundle does not hold these settings: {given}. Store them with edgesdk configure.")
+        )
+    if data:
+        digest = hashlib.sha256(
+            repr([(sample.image.name, sample.labels) for sample in labelled.samples]).encode(errors="replace")
+        )
+        labels = f"; checksum of its file names and labels {digest.hexdigest()[:16]}" * comparison.has_labels
+        split = f" of {labelled.split}" if labelled.split else ""
+        rows.append(("Set", f"{_name_of_set(data)}, {len(labelled.samples)} frames{split}{labels}"))
+    return rows
+
+
+def _name_of_set(data: object) -> str:
+    return "/".join(Path(str(data)).absolute().parts[-2:])

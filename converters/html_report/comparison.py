@@ -1,33 +1,28 @@
-"""Two models' detections on the same frames, held against labels or against the first model."""
+"""Two models' detections on the same frames, compared with labels or against the first model."""
 
-import base64
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import NamedTuple
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from edgesdk.converters.html_report.pictures import Picture, picture_of
 from edgesdk.datasets import LabelledSet, Sample
 from edgesdk.detections import Detections
 from edgesdk.evaluation import Evaluation, evaluate
 from edgesdk.evaluation.agreement import has_counterpart
-from edgesdk.evaluation.matching import IN_CROWD, match_boxes
+from edgesdk.evaluation.matching import FALSE_ALARM, IN_CROWD, MATCH_IOU, assign, match_boxes, overlaps_with_labels
 from edgesdk.evaluation.scores import Results
-from edgesdk.images.frame import as_frame
 from edgesdk.system.arrays import Floats
 
 _WORST_FRAMES = 6
-_PICTURE_SIDE = 900
 
 
 class Example(NamedTuple):
     sample: Sample
-    jpeg: str
-    """In base 64."""
+    picture: Picture | None
     found: dict[str, Detections]
     differences: int
     mistakes: int
@@ -62,7 +57,13 @@ class Comparison:
         none = len(self.labelled.names)
         counts = np.zeros((none + 1, none + 1), np.int64)
         for found, sample in zip(list(self.working.values())[-1], self.labelled.samples, strict=True):
-            matched = match_boxes(found, sample, by_class=False)
+            # By class first, as for recall. Otherwise a better box of another class would take a label from it.
+            matched = match_boxes(found, sample, by_class=True)
+            spare, overlap = matched == FALSE_ALARM, overlaps_with_labels(found, sample).copy()
+            overlap[:, matched[matched >= 0]] = overlap[:, sample.crowd] = 0
+            matched[spare] = assign(
+                overlap[spare], found.confidence[spare], np.array([MATCH_IOU]), sample.crowd[None], sample.crowd
+            )[0]
             counted = matched != IN_CROWD
             np.add.at(counts, (np.append(sample.class_ids, none)[matched[counted]], found.class_id[counted]), 1)
             missed = ~sample.crowd
@@ -79,13 +80,10 @@ class Comparison:
             differences = int(np.sum(~has_counterpart(first, last)) + np.sum(~has_counterpart(last, first)))
             matched = match_boxes(last, sample, by_class=True)
             mistakes = int(np.sum(~sample.crowd) + np.sum(matched != IN_CROWD) - 2 * np.sum(matched >= 0))
-            examples.append(Example(sample, "", found, differences, mistakes))
+            examples.append(Example(sample, None, found, differences, mistakes))
         examples.sort(key=lambda example: (example.differences, example.mistakes), reverse=True)
-        return [example._replace(jpeg=self._picture(example.sample.image)) for example in examples[:_WORST_FRAMES]]
+        return [example._replace(picture=self._picture(example)) for example in examples[:_WORST_FRAMES]]
 
-    def _picture(self, file: Path) -> str:
-        picture = as_frame(file, bit_depth=self.bit_depth).to_bgr()
-        scale = min(_PICTURE_SIDE / max(picture.shape), 1)
-        size = [max(round(side * scale), 1) for side in picture.shape[1::-1]]
-        jpeg = cv2.imencode(".jpg", cv2.resize(picture, size, interpolation=cv2.INTER_AREA))[1]
-        return base64.b64encode(jpeg.tobytes()).decode()
+    def _picture(self, example: Example) -> Picture:
+        results = [None, *example.found.values()][-2:]
+        return picture_of(example.sample, self.labelled.names * self.has_labels, results, self.bit_depth)

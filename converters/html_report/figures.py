@@ -15,11 +15,10 @@ from matplotlib.ticker import MaxNLocator
 
 from edgesdk.converters.html_report.comparison import Comparison
 from edgesdk.converters.html_report.layers import LayerCost
+from edgesdk.converters.html_report.pictures import COLOURS
 from edgesdk.evaluation.benchmark import Benchmark
 from edgesdk.evaluation.curves import rank_by_class
 
-COLOURS = ("#2f7ed8", "#f2711c")
-"""For the reference, and for the model to be signed off."""
 MOST_CLASSES = 15
 _WIDTH = 9.6
 _STYLE: Any = {

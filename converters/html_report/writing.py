@@ -12,6 +12,7 @@ from edgesdk.bundle import Bundle
 from edgesdk.bundle.summary import bundle_rows
 from edgesdk.converters.html_report.comparison import Comparison
 from edgesdk.converters.html_report.layers import profile_layers
+from edgesdk.converters.html_report.pictures import COLOURS
 from edgesdk.evaluation.benchmark import Benchmark
 from edgesdk.evaluation.doctor import describe_machine
 from edgesdk.runtimes import open_runtime
@@ -30,7 +31,9 @@ def write_page(
     bundle: Bundle | None = None,
     comparison: Comparison | None = None,
     benchmarks: Sequence[Benchmark] = (),
+    identity: Sequence[tuple[str, str]] = (),
 ) -> None:
+    """`identity` says which model and which set the page is about."""
     from edgesdk.converters.html_report import (
         figures,  # matplotlib is slow to import, and most conversions want no page
     )
@@ -51,16 +54,13 @@ def write_page(
             parts["running"] = running = benchmarks[0]
             layers = profile_layers(bundle, running.precision, open_runtime(running.backend, running.device))
             parts["plots"]["layers"] = figures.layer_costs(layers)
+    parts |= {"manifest": bundle and bundle.manifest, "benchmarks": msgspec.to_builtins(benchmarks)}
+    render(path, "page.html", title, verdict, identity=identity, most_classes=figures.MOST_CLASSES, **parts)
+
+
+def render(path: Path, template: str, title: str, verdict: Verdict, **parts: Any) -> None:
     templates = jinja2.Environment(loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True)
-    page = templates.get_template("page.html").render(
-        **parts,
-        title=title,
-        verdict=verdict,
-        manifest=bundle and bundle.manifest,
-        benchmarks=msgspec.to_builtins(benchmarks),
-        machine=describe_machine(),
-        colours=figures.COLOURS,
-        most_classes=figures.MOST_CLASSES,
-        today=datetime.date.today(),
+    page = templates.get_template(template).render(
+        **parts, title=title, verdict=verdict, machine=describe_machine(), colours=COLOURS, today=datetime.date.today()
     )
     write_atomically(path, page.encode(errors="replace"))

@@ -1,5 +1,7 @@
 """From 8-bit RGB planes, which bundles take, to the floats that models take."""
 
+import os
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -7,12 +9,13 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from edgesdk.bundle.manifest import Geometry, PixelFormat
+from edgesdk.bundle.manifest import Geometry, Manifest, PixelFormat
 from edgesdk.converters.graph.builder import Builder
 from edgesdk.converters.graph.models import tidy
 from edgesdk.converters.graph.nodes import dims
 from edgesdk.images.frame import FrameLike, as_frame
-from edgesdk.inference.letterbox import Placement, letterbox
+from edgesdk.inference.letterbox import Placement, letterbox, write_frame
+from edgesdk.inference.regions import passes
 
 INPUT = "pixels"
 _PLAIN = PixelFormat()
@@ -26,8 +29,14 @@ def letterboxed(frame: FrameLike, geometry: Geometry) -> tuple[NDArray[np.uint8]
     return pixels, letterbox(as_frame(frame, bit_depth=geometry.bit_depth), geometry, pixels[0])
 
 
-def frame_pixels(file: Path, geometry: Geometry) -> NDArray[np.uint8]:
-    return letterboxed(file, geometry)[0]
+def frame_pixels(file: Path, manifest: Manifest) -> NDArray[np.uint8]:
+    """The detector's input for a file, under the bundle's settings. Of its tiles, one is picked by the file's name."""
+    geometry = manifest.geometry
+    every = passes(as_frame(file, bit_depth=geometry.bit_depth), manifest)
+    seen, placement = every[zlib.crc32(os.fsencode(file.name)) % len(every)]
+    pixels = np.empty((1, 3, geometry.height, geometry.width), np.uint8)
+    write_frame(seen, pixels[0], placement.rectangle, geometry.pad_value, geometry.antialias)
+    return pixels
 
 
 def _per_channel(values: Sequence[float]) -> NDArray[np.float32]:

@@ -10,17 +10,25 @@ from edgesdk.converters.findings import Gate
 from edgesdk.converters.inputs.samples import spread, survey
 from edgesdk.converters.int8.search import CPUS, TENSORRT, Budget, Search
 from edgesdk.converters.int8.splits import Splits
+from edgesdk.datasets import LabelledSet
 from edgesdk.errors import VerificationError
+from edgesdk.options import Positive, checked
 
 logger = logging.getLogger(__name__)
 
 MaxDrop = Annotated[float, msgspec.Meta(gt=0, le=1)]
 
 
-def add_int8(bundle: Bundle, splits: Splits, budget: Budget, notes: list[str]) -> tuple[Bundle, list[Gate]]:
+def checked_budget(max_drop: float, time_limit: float) -> Budget:
+    return Budget(checked("max_drop", max_drop, MaxDrop), checked("time_limit", time_limit, Positive))
+
+
+def add_int8(
+    bundle: Bundle, splits: Splits, budget: Budget, notes: list[str], for_recall: LabelledSet | None = None
+) -> tuple[Bundle, list[Gate]]:
     """Each target is gated on its own. A second stage stays in float, and the gate judges the boxes without it."""
     _check_alike(splits, bundle.manifest.geometry.bit_depth)
-    search = Search(bundle, splits, budget)
+    search = Search(bundle, splits, budget, for_recall)
     gates: list[Gate] = []
     failures: list[str] = []
     for target in (CPUS, TENSORRT):
@@ -33,6 +41,15 @@ def add_int8(bundle: Bundle, splits: Splits, budget: Budget, notes: list[str]) -
             failures.append(f"There is no INT8 for {target.name}. {error}")
     if not gates:
         raise VerificationError(f"{' '.join(failures)} No bundle was written.")
+    if gates[0].thresholds != gates[-1].thresholds:  # the second graph needed lower ones to reach the recall target
+        bundle, again = search.ask_gate(bundle, CPUS)
+        if again.failures:
+            raise VerificationError(
+                f"At the final thresholds, INT8 for CPUs fails the gate: {'; '.join(again.failures)}. No bundle was "
+                "written. Raise --max-drop, or stay with FP32 or FP16."
+            )
+        figures = {name: getattr(again, name) for name in ("thresholds", "map50", "recall", "classes")}
+        gates[0] = msgspec.structs.replace(gates[0], **figures)
     for failure in failures:
         notes.append(f"{failure} The bundle runs in float there.")
         logger.warning("%s", notes[-1])

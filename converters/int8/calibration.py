@@ -12,7 +12,7 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from edgesdk.bundle.manifest import Geometry
+from edgesdk.bundle.manifest import Manifest
 from edgesdk.converters.graph.builder import new_constant
 from edgesdk.converters.graph.models import parse, tidy
 from edgesdk.converters.graph.nodes import constant, name_of, source
@@ -26,7 +26,7 @@ _PIXEL_STEPS = {f"{INPUT}/Cast": 1, f"{INPUT}/Mul": 1 / 255}
 
 
 def calibrate(
-    model: ir.Model, files: Sequence[Path], geometry: Geometry, *, symmetric: bool, keep_float: Sequence[str]
+    model: ir.Model, files: Sequence[Path], manifest: Manifest, *, symmetric: bool, keep_float: Sequence[str]
 ) -> ir.Model:
     """The graph with QuantizeLinear and DequantizeLinear pairs. `symmetric` is the only form that TensorRT takes."""
     try:
@@ -45,7 +45,7 @@ def calibrate(
         warnings.simplefilter("ignore")
         quantised = nncf.quantize(
             ir.to_proto(model),
-            nncf.Dataset(files, lambda file: {INPUT: frame_pixels(file, geometry)}),
+            nncf.Dataset(files, lambda file: {INPUT: frame_pixels(file, manifest)}),
             preset=nncf.QuantizationPreset.MIXED,
             subset_size=len(files),
             ignored_scope=nncf.IgnoredScope(

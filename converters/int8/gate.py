@@ -4,17 +4,18 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from edgesdk.converters.findings import ClassDrop, Drop, Gate
 from edgesdk.datasets import LabelledSet
 from edgesdk.detections import Detections
 from edgesdk.errors import DatasetError
+from edgesdk.evaluation.changes import CLASS_DROP
 from edgesdk.evaluation.curves import Ranking, rank_by_class
+from edgesdk.system.arrays import Floats
 
-# A class with this many boxes must not lose more than this.
+# A class with this many boxes must not lose more than `CLASS_DROP`.
 CLASS_BOXES = 20
-CLASS_DROP = 0.1
 _RESAMPLES = 200
 
 
@@ -32,13 +33,13 @@ class Scored:
     """One model's results on the gate's frames, as they are and under each resampling of the frames."""
 
     def __init__(
-        self, every: Sequence[Detections], working: Sequence[Detections], labelled: LabelledSet, conf: float
+        self, every: Sequence[Detections], working: Sequence[Detections], labelled: LabelledSet, conf: ArrayLike
     ) -> None:
         rankings = rank_by_class(every, labelled)
         at_threshold = rankings if working is every else rank_by_class(working, labelled)
-        self.labelled = labelled
+        self.labelled, self.thresholds = labelled, np.broadcast_to(np.asarray(conf, np.float32), len(rankings))
         self.boxes, self.found, self.precision = np.stack(
-            [_figures(rankings, at_threshold, conf, weights) for weights in _weights(len(every))], axis=1
+            [_figures(rankings, at_threshold, self.thresholds, weights) for weights in _weights(len(every))], axis=1
         )
 
 
@@ -49,13 +50,13 @@ def _weights(frames: int) -> NDArray[np.int64]:
 
 
 def _figures(
-    rankings: Sequence[Ranking], at_threshold: Sequence[Ranking], conf: float, weights: NDArray[np.int64]
+    rankings: Sequence[Ranking], at_threshold: Sequence[Ranking], thresholds: Floats, weights: NDArray[np.int64]
 ) -> NDArray[np.float64]:
     """Boxes, boxes found and average precision, by class."""
     return np.array(
         [
             [weights @ ranking.boxes_by_frame for ranking in rankings],
-            [ranking.found(conf, weights) for ranking in at_threshold],
+            [ranking.found(conf, weights) for ranking, conf in zip(at_threshold, thresholds, strict=True)],
             [ranking.average_precision(weights) if ranking.boxes else 0 for ranking in rankings],
         ],
         np.float64,
@@ -91,6 +92,7 @@ def judge(before: Scored, after: Scored, max_drop: float, margin: float | None) 
             if drop.fall > limit + 1e-9
         ],
         max_drop=max_drop,
+        thresholds=[round(conf, 6) for conf in before.thresholds.tolist()],
         frames=len(before.labelled.samples),
         boxes=int(before.boxes[0].sum()),
         margin=margin,

@@ -21,7 +21,7 @@ class HarmMeter:
 
     def __init__(self, calibrated: Calibrated, manifest: Manifest, files: Sequence[Path]) -> None:
         self._calibrated, self._manifest = calibrated, manifest
-        self._frames = [frame_pixels(file, manifest.geometry) for file in files]
+        self._frames = [frame_pixels(file, manifest) for file in files]
         self._expected = self._outputs_of(calibrated.original)
 
     def __call__(self, layers: Collection[str]) -> float:

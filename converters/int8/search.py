@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
-import numpy as np
 
 from edgesdk.bundle import Bundle
 from edgesdk.bundle.manifest import DETECTOR, TRUNK, Precision
 from edgesdk.converters.findings import Gate
 from edgesdk.converters.graph.cost import node_flops
 from edgesdk.converters.graph.nodes import layer
+from edgesdk.converters.inputs.recall import with_recall
 from edgesdk.converters.inputs.samples import labels_for
 from edgesdk.converters.int8.calibration import calibrate
 from edgesdk.converters.int8.gate import Scored, check_enough_boxes, judge
@@ -24,7 +24,7 @@ from edgesdk.converters.int8.mixing import Calibrated
 from edgesdk.converters.int8.splits import Splits
 from edgesdk.converters.int8.tensorrt_form import for_tensorrt
 from edgesdk.converters.packing import add_graph, read_graph
-from edgesdk.datasets import Sample
+from edgesdk.datasets import LabelledSet, Sample
 from edgesdk.detections import Detections
 from edgesdk.detector import Detector
 from edgesdk.errors import BackendError, SelfCheckError, VerificationError, install_command
@@ -32,6 +32,7 @@ from edgesdk.evaluation.curves import pseudo_labels
 from edgesdk.evaluation.scores import Results, inspect_images
 from edgesdk.evaluation.verify import SCORE_MARGIN, Changes, count_changes
 from edgesdk.runtimes import Runtime, load_on_first_able
+from edgesdk.system.arrays import Floats
 
 logger = logging.getLogger(__name__)
 
@@ -60,22 +61,19 @@ TENSORRT = Target("TensorRT", "onnxruntime", symmetric=True)
 
 
 class Search:
-    def __init__(self, bundle: Bundle, splits: Splits, budget: Budget) -> None:
-        self._bundle, self._splits, self._budget = bundle, splits, budget
+    def __init__(self, bundle: Bundle, splits: Splits, budget: Budget, for_recall: LabelledSet | None) -> None:
+        """`for_recall` is the set on which the bundle's thresholds were chosen, if it has a recall target."""
+        self._bundle, self._splits, self._budget, self._for_recall = bundle, splits, budget, for_recall
         self._deadline = time.monotonic() + budget.seconds
         self._calibrations: dict[Target, Calibrated] = {}
-        manifest = bundle.manifest
-        self._conf = manifest.rules.conf
+        self._float_scores: dict[bytes, tuple[Scored, list[Detections]]] = {}
+        manifest = bundle.first_stage().manifest
+        self._conf = manifest.thresholds
         self._margin = None if splits.labelled else SCORE_MARGIN["int8"]
-        labelled = splits.labelled and labels_for(manifest, splits.labelled)
-        if labelled:
-            check_enough_boxes(labelled, budget.max_drop)
-        logger.info("Running the float model on the gate's %d frames.", len(splits.gate))
-        every, working = self._results(bundle, CPUS, "fp32", labelled.samples if labelled else splits.gate)
-        if not labelled:
-            labelled = pseudo_labels(splits.gate, every, manifest.names, self._conf, SCORE_MARGIN["int8"])
-            check_enough_boxes(labelled, budget.max_drop)
-        self._before, self._float_results = Scored(every, working, labelled, self._conf), working
+        self._labelled = splits.labelled and labels_for(bundle.manifest, splits.labelled)
+        if self._labelled:
+            check_enough_boxes(self._labelled, budget.max_drop)
+        self._in_float(bundle)
         self._tuning = [*splits.search, *splits.calibration]
         every, working = self._results(bundle, CPUS, "fp32", self._tuning)
         own_boxes = pseudo_labels(self._tuning, every, manifest.names, self._conf, SCORE_MARGIN["int8"])
@@ -100,16 +98,16 @@ class Search:
                 is_promising = not failure and (not attempts or self._harm(int8_layers) <= most_harm)
                 if is_promising or count == possible[-1]:
                     attempts += 1
-                    every, working = self._results(candidate, target, "int8", self._before.labelled.samples)
-                    after = Scored(every, working, self._before.labelled, self._conf)
-                    gate = judge(self._before, after, self._budget.max_drop, self._margin)
+                    candidate, gate = self.ask_gate(self._reaching_recall(candidate, target), target)
                     if not gate.failures:
                         logger.info("INT8 for %s with %d layers in float passes the gate.", target.name, count)
-                        return self._with_changes(candidate, working), self._described(gate, target, attempts, floats)
+                        return candidate, self._described(gate, target, attempts, floats)
                     failure = "; ".join(gate.failures)
                     most_harm = _HARM_OF_SECOND_ATTEMPT * self._harm(int8_layers)
             except SelfCheckError:
                 failure = "its outputs are too unstable to pass the self-check"
+            except VerificationError as error:  # it cannot reach the recall target
+                failure = str(error).rstrip(".")
             failure = failure or "it is too close to the graph that failed the gate"
             logger.info("INT8 for %s with %d layers in float is passed over: %s.", target.name, count, failure)
             if attempts == _MOST_ATTEMPTS or count == possible[-1]:
@@ -121,6 +119,35 @@ class Search:
             "or stay with FP32 or FP16."
         )
 
+    def ask_gate(self, bundle: Bundle, target: Target) -> tuple[Bundle, Gate]:
+        """At the bundle's own thresholds. The bundle comes back with the share of boxes that INT8 changed."""
+        before, float_results = self._in_float(bundle)
+        every, working = self._results(bundle, target, "int8", before.labelled.samples)
+        gate = judge(
+            before, Scored(every, working, before.labelled, before.thresholds), self._budget.max_drop, self._margin
+        )
+        changes = _changes(float_results, working, before.thresholds)
+        share = min(max(changes.lost, changes.invented) / max(changes.boxes, 1), 1)
+        return bundle.with_manifest(int8_changes=max(share, bundle.manifest.int8_changes)), gate
+
+    def _in_float(self, bundle: Bundle) -> tuple[Scored, list[Detections]]:
+        thresholds, files = bundle.first_stage().manifest.thresholds, self._splits.gate
+        if thresholds.tobytes() not in self._float_scores:
+            logger.info("Running the float model on the gate's %d frames.", len(files))
+            every, working = self._results(bundle, CPUS, "fp32", self._labelled.samples if self._labelled else files)
+            labelled = self._labelled or pseudo_labels(
+                files, every, bundle.manifest.names, thresholds, SCORE_MARGIN["int8"]
+            )
+            check_enough_boxes(labelled, self._budget.max_drop)
+            self._float_scores[thresholds.tobytes()] = Scored(every, working, labelled, thresholds), working
+        return self._float_scores[thresholds.tobytes()]
+
+    def _reaching_recall(self, bundle: Bundle, target: Target) -> Bundle:
+        """Thresholds that just reach the target in float may miss it in INT8."""
+        if not (recall := bundle.manifest.station.recall_target):
+            return bundle
+        return with_recall(bundle, self._for_recall, recall, backend=_backend(bundle, target, "int8"), precision="int8")
+
     def _disagreement(self, candidate: Bundle, target: Target, is_lenient: bool) -> str:
         """How it misses the budget against the float model's own boxes, on frames that the gate never sees.
 
@@ -128,13 +155,14 @@ class Search:
         difference, and only as far as chance does not explain it.
         """
         expected = self._to_agree_with
+        candidate = candidate.with_manifest(rules=self._bundle.manifest.rules, station=self._bundle.manifest.station)
         every, working = self._results(candidate, target, "int8", expected.labelled.samples)
         if not (boxes := int(expected.boxes[0].sum())):
             return ""
         own = judge(expected, Scored(every, working, expected.labelled, self._conf), 1, SCORE_MARGIN["int8"])
         falls = own.map50.fall, own.recall.fall
         if is_lenient:
-            falls = own.map50.low, own.recall.low - self._changes(self._tuning_results, working).invented / boxes
+            falls = own.map50.low, own.recall.low - _changes(self._tuning_results, working, self._conf).invented / boxes
         # With few boxes, one of them would weigh more than the budget.
         if max(falls) <= max(self._budget.max_drop, 2 / boxes):
             return ""
@@ -144,15 +172,6 @@ class Search:
     def _harm(self) -> HarmMeter:
         """On the whole graph: the trunk's layers are among its layers."""
         return HarmMeter(self._calibrated(TENSORRT), self._bundle.manifest, self._splits.search)
-
-    def _changes(self, before: Sequence[Detections], after: Sequence[Detections]) -> Changes:
-        thresholds = np.full(len(self._bundle.manifest.names), self._conf, np.float32)
-        return count_changes(zip(before, after, strict=True), thresholds, SCORE_MARGIN["int8"])
-
-    def _with_changes(self, bundle: Bundle, results: Sequence[Detections]) -> Bundle:
-        changes = self._changes(self._float_results, results)
-        share = min(max(changes.lost, changes.invented) / max(changes.boxes, 1), 1)
-        return bundle.with_manifest(int8_changes=max(share, bundle.manifest.int8_changes))
 
     def _graph_name(self, target: Target) -> str:
         return TRUNK if self._bundle.manifest.sparse and not target.symmetric else DETECTOR
@@ -166,7 +185,7 @@ class Search:
             outputs = manifest.head.outputs(manifest.geometry.size)
             gates = [level.gate for level in manifest.sparse if level.gate and level.gate not in outputs]
             quantised = calibrate(
-                model, self._splits.calibration, manifest.geometry, symmetric=target.symmetric, keep_float=gates
+                model, self._splits.calibration, manifest, symmetric=target.symmetric, keep_float=gates
             )
             self._calibrations[target] = Calibrated(model, quantised)
         return self._calibrations[target]
@@ -183,11 +202,8 @@ class Search:
         return sorted(harm, key=harm.__getitem__, reverse=True)
 
     def _results(self, bundle: Bundle, target: Target, precision: Precision, files: Sequence[Path | Sample]) -> Results:
-        """A CPU's graph runs on the first back end that takes it, as on a device. No timing decides that here."""
         with Detector(
-            bundle.with_manifest(classifier=None),
-            backend=target.variant if target.symmetric else _first_cpu_backend(bundle, precision),
-            precision=precision,
+            bundle.first_stage(), backend=_backend(bundle, target, precision), precision=precision
         ) as detector:
             return inspect_images(detector, files)
 
@@ -212,7 +228,13 @@ class Search:
         )
 
 
-def _first_cpu_backend(bundle: Bundle, precision: Precision) -> str:
+def _changes(before: Sequence[Detections], after: Sequence[Detections], thresholds: Floats) -> Changes:
+    return count_changes(zip(before, after, strict=True), thresholds, SCORE_MARGIN["int8"])
+
+
+def _backend(bundle: Bundle, target: Target, precision: Precision) -> str:
+    """A CPU's graph runs on the first back end that takes it, as on a device. No timing decides that here."""
+
     def load(runtime: Runtime) -> str:
         graph = runtime.main_graph(bundle, precision)
         if graph is None:
@@ -222,4 +244,4 @@ def _first_cpu_backend(bundle: Bundle, precision: Precision) -> str:
         runtime.load(bundle, graph.name, precision).close()
         return runtime.name
 
-    return load_on_first_able("auto", "CPU", None, load)
+    return target.variant if target.symmetric else load_on_first_able("auto", "CPU", None, load)

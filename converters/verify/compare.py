@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 
 from edgesdk.bundle import Bundle
-from edgesdk.bundle.manifest import DETECTOR, Geometry, Manifest
+from edgesdk.bundle.manifest import DETECTOR, Manifest, Station
 from edgesdk.bundle.probe import probe_pixels
 from edgesdk.converters.findings import Verification
 from edgesdk.converters.heads.source_output import DecodedLayout
 from edgesdk.converters.importers.source import SourceModel
-from edgesdk.converters.inputs.pixels import letterboxed, source_tensor
+from edgesdk.converters.inputs.pixels import frame_pixels, letterboxed, source_tensor
 from edgesdk.converters.packing import read_graph
 from edgesdk.converters.verify.blame import explain
 from edgesdk.detections import Detections
@@ -57,12 +57,13 @@ def verify_bundle(
     logger.info("Verifying against the source model.")
     # An NMS-free source gives no more than its own number of boxes to compare with.
     most = min(bundle.manifest.rules.max_det, layout.best_rows or sys.maxsize)
-    bundle = bundle.with_manifest(rules=override_rules(bundle.manifest.rules, max_det=most))
+    frames = verification_frames(files, bundle.manifest)
+    bundle = bundle.with_manifest(rules=override_rules(bundle.manifest.rules, max_det=most), station=Station())
     with ExitStack() as stack:
         opened = on_each_cpu_backend(lambda name: Detector(bundle, backend=name, precision="fp32"), notes)
         detectors = [stack.enter_context(detector) for _, detector in opened]
         runs = []
-        for label, frame in verification_frames(files, bundle.manifest.geometry):
+        for label, frame in frames:
             try:
                 runs.append(_compare(detectors, source, layout, frame, label, _TIE_RETRIES))
             except FrameError as error:
@@ -108,11 +109,16 @@ def _makes_hard_choices(bundle: Bundle) -> bool:
     return any(node.op_type in ("ArgMax", "ArgMin", "TopK") for node in nodes)
 
 
-def verification_frames(files: Sequence[Path], geometry: Geometry) -> Iterator[tuple[str, Frame]]:
+def verification_frames(files: Sequence[Path], manifest: Manifest) -> Iterator[tuple[str, Frame]]:
+    """Of a frame that is tiled, or has a region, only what the network gets in one pass."""
+    geometry, station = manifest.geometry, manifest.station
     generated = probe_pixels((3, geometry.height, geometry.width)).transpose(1, 2, 0)
     yield "the generated frame", as_frame(generated, "rgb")
     for file in files:
-        yield file.name, as_frame(file, bit_depth=geometry.bit_depth)
+        if station.tiling or station.roi:
+            yield file.name, as_frame(frame_pixels(file, manifest)[0].transpose(1, 2, 0), "rgb")
+        else:
+            yield file.name, as_frame(file, bit_depth=geometry.bit_depth)
 
 
 def _cell_fault(off: Deviation, manifest: Manifest) -> str:

@@ -44,7 +44,7 @@ _Input = tuple[Geometry, PixelFormat]
 
 
 def measure_accuracy(bundle: Bundle, labelled: LabelledSet, notes: list[str]) -> Accuracy:
-    with Detector(bundle.with_manifest(classifier=None), device="CPU", precision="fp32") as detector:
+    with Detector(bundle.first_stage(), device="CPU", precision="fp32") as detector:
         score = evaluate_detector(detector, _some(labelled, _SCORED_FRAMES))
     if score.recall < _POOR_RECALL:
         notes.append(

@@ -8,14 +8,15 @@ import os
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import BinaryIO
 
 import msgspec
 
 from edgesdk.bundle.manifest import DETECTOR, FORMAT_VERSION, TRUNK, Graph, Manifest, Precision
 from edgesdk.bundle.shared_weights import Insertion, StoredGraph, checksum_of, share_weights
-from edgesdk.errors import BundleError
+from edgesdk.errors import BundleError, reported_as
 from edgesdk.heads.grid import GridHead
 from edgesdk.limits import MAX_BUNDLE_BYTES, MAX_MANIFEST_BYTES
 from edgesdk.system.files import write_atomically
@@ -26,12 +27,31 @@ MANIFEST_CHECKSUM = "manifest.sha256"
 # Weights barely compress, so only a zip bomb unpacks to many times its size.
 _MAX_EXPANSION = 20
 _CHUNK_BYTES = 1 << 18
+_ID_CHARACTERS = 16
+_IN_MEMORY = "the bundle in memory"
+
+BundleSource = str | os.PathLike[str] | bytes | bytearray | memoryview | BinaryIO
 
 
 @dataclass(frozen=True)
 class Bundle:
     manifest: Manifest
     files: Mapping[str, bytes]
+    stored_checksum: str = field(default="", compare=False)
+    """Of the manifest in its file. A changed copy has none."""
+
+    @functools.cached_property
+    def id(self) -> str:
+        """It changes with the graphs and with the settings, since the manifest holds both."""
+        return (self.stored_checksum or checksum_of(msgspec.json.encode(self.manifest)))[:_ID_CHARACTERS]
+
+    def first_stage(self) -> "Bundle":
+        """Without a classifier. The detector then has the lowest of its thresholds."""
+        if self.manifest.classifier is None:
+            return self
+        return self.with_manifest(
+            classifier=None, station=msgspec.structs.replace(self.manifest.station, thresholds=None)
+        )
 
     def graph(self, name: str, precision: Precision, backend: str) -> Graph | None:
         """The variant made for this back end, or else the one for any."""
@@ -75,9 +95,14 @@ class _Members(Mapping[str, bytes]):
     """A checked bundle's files. Large ones are read again on demand: a warm start needs none of them."""
 
     def __init__(
-        self, path: Path, archive: zipfile.ZipFile, checksums: Mapping[str, str], graphs: Mapping[str, StoredGraph]
+        self,
+        origin: Path | bytes,
+        archive: zipfile.ZipFile,
+        checksums: Mapping[str, str],
+        graphs: Mapping[str, StoredGraph],
     ) -> None:
-        self._path, self._checksums, self._graphs = path.absolute(), checksums, graphs
+        self._origin = origin.absolute() if isinstance(origin, Path) else origin
+        self._checksums, self._graphs = checksums, graphs
         self._small: dict[str, bytes] = {}
         large: dict[str, str] = {}
         for name, checksum in checksums.items():
@@ -98,7 +123,7 @@ class _Members(Mapping[str, bytes]):
             raise KeyError(name)
         if name in self._small:
             return self._small[name]
-        with _opened(self._path) as archive:
+        with _opened(self._origin) as archive:
             return self._read(archive, name)
 
     def _read(self, archive: zipfile.ZipFile, name: str) -> bytes:
@@ -125,35 +150,55 @@ def is_bundle(path: Path) -> bool:
     return False
 
 
-def read_bundle(path: str | os.PathLike[str]) -> Bundle:
-    path = Path(path)
-    if path.suffix.lower() in MODEL_SUFFIXES:
-        raise BundleError(f"{path} is a model, not a bundle. Convert it first: edgesdk convert {path} -o model.edge")
-    with _opened(path) as archive:
-        text = _read_manifest(archive, path)
+def read_bundle(source: BundleSource) -> Bundle:
+    """From a path, from bytes or from a binary file."""
+    origin = _path_or_content(source)
+    with _opened(origin) as archive:
+        text = _read_manifest(archive, _IN_MEMORY if isinstance(origin, bytes) else origin)
         manifest, storage = msgspec.json.decode(text, type=Manifest), msgspec.json.decode(text, type=_Storage)
-        bundle = Bundle(manifest, _Members(path, archive, manifest.checksums, storage.stored_graphs))
+        bundle = Bundle(
+            manifest, _Members(origin, archive, manifest.checksums, storage.stored_graphs), checksum_of(text)
+        )
         _check_consistency(bundle)
     return bundle
 
 
+def _path_or_content(source: BundleSource) -> Path | bytes:
+    if isinstance(source, str | os.PathLike):
+        if (path := Path(source)).suffix.lower() in MODEL_SUFFIXES:
+            raise BundleError(
+                f"{path} is a model, not a bundle. Convert it first: edgesdk convert {path} -o model.edge"
+            )
+        return path
+    if isinstance(source, bytes | bytearray | memoryview):
+        return bytes(source)  # a copy, so that the caller may wipe a buffer
+    if isinstance(source, io.TextIOBase) or not hasattr(source, "read"):
+        raise BundleError(f"Got a {type(source).__name__}. Give a bundle as a path, bytes, or a file opened with 'rb'.")
+    content = io.BytesIO()
+    with reported_as(BundleError, "Cannot read the bundle"):
+        while content.tell() <= MAX_BUNDLE_BYTES and (chunk := source.read(_CHUNK_BYTES)):
+            content.write(chunk)
+    return content.getvalue()
+
+
 @contextlib.contextmanager
-def _opened(path: Path) -> Iterator[zipfile.ZipFile]:
+def _opened(origin: Path | bytes) -> Iterator[zipfile.ZipFile]:
+    path = _IN_MEMORY if isinstance(origin, bytes) else origin
     try:
-        file = path.open("rb")
+        file = io.BytesIO(origin) if isinstance(origin, bytes) else origin.open("rb")
     except OSError as error:
         raise BundleError(f"Cannot open the bundle {path}: {error.strerror}.") from error
     try:
         with file, zipfile.ZipFile(file) as archive:
-            _check_sizes(archive, path)
+            _check_sizes(archive, path, file.seek(0, os.SEEK_END))
             yield archive
     except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, OSError, RuntimeError, ValueError) as error:
         raise BundleError(f"{path} is damaged, altered or not a bundle: {error}. Copy or convert it again.") from error
 
 
-def _check_sizes(archive: zipfile.ZipFile, path: Path) -> None:
+def _check_sizes(archive: zipfile.ZipFile, path: Path | str, size: int) -> None:
     unpacked = sum(member.file_size for member in archive.infolist())
-    limit = min(MAX_BUNDLE_BYTES, MAX_MANIFEST_BYTES + _MAX_EXPANSION * path.stat().st_size)
+    limit = min(MAX_BUNDLE_BYTES, MAX_MANIFEST_BYTES + _MAX_EXPANSION * size)
     if unpacked > limit:
         raise BundleError(f"{path} unpacks to {unpacked:,} bytes; the limit for a file of its size is {limit:,}.")
     if archive.getinfo(MANIFEST).file_size > MAX_MANIFEST_BYTES:
@@ -195,7 +240,7 @@ class _Storage(msgspec.Struct):
     stored_graphs: dict[str, StoredGraph] = {}
 
 
-def _read_manifest(archive: zipfile.ZipFile, path: Path) -> bytes:
+def _read_manifest(archive: zipfile.ZipFile, path: Path | str) -> bytes:
     version = msgspec.json.decode(_read_member(archive, MANIFEST), type=_Versioned).format_version
     if version > FORMAT_VERSION:
         raise BundleError(
@@ -217,6 +262,8 @@ def _check_consistency(bundle: Bundle) -> None:
         raise ValueError("it has no FP32 detector of the size that its manifest states")
     if len(manifest.names) != head.num_classes:
         raise ValueError("its class names do not fit its head")
+    if manifest.station.thresholds and len(manifest.station.thresholds) != len(manifest.final_names):
+        raise ValueError("its thresholds do not fit its classes")
     if classifier := manifest.classifier:
         for batch in {1, *classifier.batches}:
             stage = bundle.graph(classifier.graph_name(batch), "fp32", backend="")

@@ -2,6 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
+import numpy as np
 from msgspec import Meta, Struct, field
 
 from edgesdk.heads import AnyHead
@@ -9,7 +10,7 @@ from edgesdk.heads.rules import Rules
 from edgesdk.images.exposure import Exposure
 from edgesdk.images.frame import Color
 from edgesdk.options import BitDepth, Count, Positive, Share, Side
-from edgesdk.system.arrays import Size
+from edgesdk.system.arrays import Floats, Size
 
 FORMAT_VERSION = 2
 DETECTOR = "detector"
@@ -137,6 +138,37 @@ class Classifier(Struct, frozen=True, kw_only=True):
         return f"classifier{batch}"
 
 
+Overlap = Annotated[float, Meta(ge=0, le=0.75)]
+Scale = Annotated[float, Meta(ge=0.01, le=16)]
+Pixel = Annotated[int, Meta(ge=0)]
+Millimetres = Annotated[float, Meta(gt=0, le=1e6)]
+Recall = Annotated[float, Meta(gt=0, le=1)]
+
+
+class Tiling(Struct, frozen=True):
+    overlap: Overlap = 0.2
+    """The least share of a tile's side that its neighbour sees too."""
+    scale: Scale = 1.0
+    """Pixels of the network's input for each pixel of the frame."""
+    whole: bool = False
+    """Also look at the whole frame, shrunk, for large defects."""
+
+
+class Station(Struct, frozen=True):
+    """The settings that belong to the place where a model runs. NMS is in `Rules`, and the bit depth in `Geometry`."""
+
+    thresholds: tuple[Share, ...] | None = None
+    """By class, where they differ. `Rules.conf` is then the lowest."""
+    recall_target: Recall | None = None
+    """The recall of each class for which the thresholds were chosen."""
+    tiling: Tiling | None = None
+    max_det: Count | None = None
+    """For a tiled frame. `Rules.max_det` is for one input of the network."""
+    roi: tuple[Pixel, Pixel, Pixel, Pixel] | None = None
+    pixel_size: tuple[Millimetres, Millimetres] | None = None
+    """Along x and along y."""
+
+
 class Cost(Struct, frozen=True):
     flops: int
     parameters: int
@@ -152,6 +184,7 @@ class Manifest(Struct, frozen=True, kw_only=True):
     head: AnyHead
     sparse: tuple[SparseLevel, ...] = ()
     rules: Rules
+    station: Station = Station()
     classifier: Classifier | None = None
     exposure: Exposure | None = None
     """The range of the frames that the conversion was given."""
@@ -168,3 +201,13 @@ class Manifest(Struct, frozen=True, kw_only=True):
     report: dict[str, Any] = field(default_factory=dict)
     """What conversion did and measured. For people: nothing at run time depends on it."""
     checksums: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def final_names(self) -> tuple[str, ...]:
+        """Those of the results: the classifier's, if there is one."""
+        return (self.classifier or self).names
+
+    @property
+    def thresholds(self) -> Floats:
+        """For each of `final_names`."""
+        return np.full(len(self.final_names), self.station.thresholds or self.rules.conf, np.float32)

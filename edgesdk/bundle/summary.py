@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from edgesdk.bundle.manifest import Cost, Geometry, Manifest, PixelFormat
+from edgesdk.bundle.manifest import Cost, Geometry, Manifest, PixelFormat, Station
 
 
 def describe_cost(cost: Cost) -> str:
@@ -28,16 +28,14 @@ def describe_accuracy(accuracy: dict[str, Any]) -> str:
 
 def bundle_rows(manifest: Manifest, report: dict[str, Any]) -> list[tuple[str, str]]:
     """A bundle's model, and what its conversion found."""
-    geometry, head, rules, classifier = manifest.geometry, manifest.head, manifest.rules, manifest.classifier
-    names = (classifier or manifest).names
-    nms = "no NMS" if rules.nms == "none" else f"{rules.nms} NMS at IoU {rules.iou:g}"
+    geometry, head, classifier = manifest.geometry, manifest.head, manifest.classifier
+    names = manifest.final_names
     depth = f", from {geometry.bit_depth} bits" if geometry.bit_depth else ""
     rows = [
         ("Family", manifest.family),
         ("Classes", f"{len(names)}: {', '.join(names)}"),
         ("Input", f"{geometry.width}x{geometry.height}{depth}: {describe_input(geometry, manifest.pixels)}"),
         ("Head", head.describe()),
-        ("Defaults", f"conf {rules.conf:g}, {nms}{' across classes' * rules.agnostic}, at most {rules.max_det} boxes"),
         ("Source", describe_cost(manifest.source_cost)),
         ("Converted", describe_cost(manifest.cost)),
         ("Precisions", ", ".join(dict.fromkeys(graph.precision for graph in manifest.graphs))),
@@ -62,11 +60,38 @@ def bundle_rows(manifest: Manifest, report: dict[str, Any]) -> list[tuple[str, s
         rows.append(
             ("FP16", f"{half['graph']} within {half['error']:.2%} of FP32; of {half['nodes']} nodes, in FP32: {kept}")
         )
-    rows += [("INT8", _describe_gate(gate)) for gate in report.get("int8", [])]
+    rows += setting_rows(manifest, report)
     if speedup := report.get("int8_speedup"):
         verdict = "" if speedup >= 1.1 else ": no real gain, so prefer FP32 on a machine like this"
         rows.append(("INT8 speed", f"{speedup:.2f} times FP32 here{verdict}"))
     return rows + [("Note", note) for note in report.get("notes", [])]
+
+
+def setting_rows(manifest: Manifest, report: dict[str, Any]) -> list[tuple[str, str]]:
+    """What `configure` can change."""
+    rules = manifest.rules
+    nms = "none" if rules.nms == "none" else f"{rules.nms}, at IoU {rules.iou:g}{', across classes' * rules.agnostic}"
+    return [
+        ("Thresholds", describe_thresholds(manifest)),
+        ("NMS", f"{nms}; at most {rules.max_det} boxes"),
+        *_station_rows(manifest.station),
+        *(("INT8", _describe_gate(gate)) for gate in report.get("int8", [])),
+    ]
+
+
+def describe_thresholds(manifest: Manifest) -> str:
+    station, pairs = manifest.station, zip(manifest.final_names, manifest.thresholds.tolist(), strict=True)
+    text = ", ".join(f"{name} {conf:g}" for name, conf in pairs) if station.thresholds else f"{manifest.rules.conf:g}"
+    return f"{text}; chosen for a recall of {station.recall_target:g}" if station.recall_target else text
+
+
+def _station_rows(station: Station) -> Iterator[tuple[str, str]]:
+    if tiling := station.tiling:
+        yield "Tiles", f"scale {tiling.scale:g}, overlap {tiling.overlap:g}{', and the whole frame' * tiling.whole}"
+    if station.roi:
+        yield "Region", "left {}, top {}, right {}, bottom {}".format(*station.roi)
+    if station.pixel_size:
+        yield "Pixel size", "{:g} x {:g} mm".format(*station.pixel_size)
 
 
 def _describe_gate(gate: dict[str, Any]) -> str:

@@ -14,10 +14,12 @@ from edgesdk.errors import EdgeSDKError, MissingExtraError
 # Each is a module here with a `command`, imported only when it is used.
 COMMANDS = (
     "convert",
+    "configure",
     "predict",
     "verify",
     "bench",
     "eval",
+    "compare",
     "train",
     "demo",
     "export",

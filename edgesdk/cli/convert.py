@@ -7,7 +7,7 @@ import msgspec
 import edgesdk
 from edgesdk.bundle.manifest import CropResize, Family, Precision, Resize
 from edgesdk.bundle.summary import bundle_rows
-from edgesdk.cli.options import PATH, bit_depth_option, json_option, nms_options, report_option
+from edgesdk.cli.options import PATH, json_option, recall_option, report_option, setting_options
 from edgesdk.cli.output import print_json, print_table
 from edgesdk.images.frame import Color
 
@@ -20,7 +20,6 @@ from edgesdk.images.frame import Color
 @click.option("--imgsz", type=int, help="The long side of the input. Default: what the model records.")
 @click.option("--frame", metavar="WxH", help="The camera's frame size. Default: that of --data, or else a square.")
 @click.option("--names", help="Class names: between commas, or a data.yaml or text file. Default: the model's.")
-@bit_depth_option
 @click.option("--precision", type=click.Choice(get_args(Precision)), default="fp32", show_default=True)
 @click.option("--max-drop", default=0.01, show_default=True, help="The most that INT8 may cost in mAP50 and in recall.")
 @click.option("--time-limit", default=600.0, show_default=True, help="Seconds to search for INT8 within that budget.")
@@ -34,8 +33,8 @@ from edgesdk.images.frame import Color
 @click.option("--input-range", type=float, help="The value of white in its input, before --mean and --std: 1 or 255.")
 @click.option("--mean", type=float, nargs=3, help="Subtracted from each channel of its input.")
 @click.option("--std", type=float, nargs=3, help="Each channel is then divided by this.")
-@click.option("--conf", type=float, help="The bundle's default score threshold, in place of the family's.")
-@nms_options
+@setting_options
+@recall_option
 @click.option("--classifier", type=PATH, help="A second stage that names each box: .safetensors, .pt or .onnx.")
 @click.option("--classifier-names", help="Its class names, given like --names.")
 @click.option("--crop-size", type=int, help="The side of its square input.")

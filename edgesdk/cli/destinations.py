@@ -49,18 +49,29 @@ class Destinations:
             raise OptionError(f"That would overwrite the model {path}. Choose another place for the output.")
         return path
 
-    def in_folder(self, folder: Path, rename: Callable[[Input, Path], Path], suffix: str) -> "Places":
-        """`rename` turns a name of `names` into that of its output. `suffix` is that of a numbered frame's file."""
+    def in_folder(
+        self, folder: Path, rename: Callable[[Input, Path], Path], suffix: str, of_defects: bool = False
+    ) -> "Places":
+        """`rename` turns a name of `names` into that of its output. `suffix` is that of a numbered frame's file.
+
+        With `of_defects`, that output is a folder of numbered files.
+        """
         places, is_used = Places({}, {}, suffix), folder.exists()
         for each, name in self.names.items():
             path = wanted = folder / rename(each, name)
             copies = itertools.count(2)
             while not self._claim(path):  # a.jpg and a.png both want a.txt
                 path = wanted.with_stem(f"{wanted.stem}-{next(copies)}")
-            places.files[each], places.folders[each] = path, folder / f"{name}-frames"
+            places.files[each], places.folders[each] = path, path if of_defects else folder / f"{name}-frames"
             if is_used and places.folders[each].is_dir():
                 self._earlier += places.folders[each].glob(_NUMBERED + suffix)
         return places
+
+    def numbered_in(self, folder: Path, suffix: str) -> Path:
+        """A folder that gets numbered files for the whole run."""
+        for file in folder.glob(_NUMBERED + suffix):
+            self._claim(file)
+        return folder
 
     def clear(self) -> None:
         """Delete the earlier results in these places, which would pass for this run's, if the user asked for that."""

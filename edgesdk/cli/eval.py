@@ -11,7 +11,7 @@ from edgesdk.datasets import load_labelled_set
 from edgesdk.detector import Detector
 from edgesdk.evaluation import Evaluation, evaluate
 from edgesdk.evaluation.curves import Suggestion, suggest_thresholds
-from edgesdk.evaluation.scores import inspect_images, scorable
+from edgesdk.evaluation.scores import describe_target, inspect_images, scorable
 
 
 @click.command("eval")
@@ -21,7 +21,7 @@ from edgesdk.evaluation.scores import inspect_images, scorable
 @click.option(
     "--recall",
     type=click.FloatRange(0, 1, min_open=True),
-    help="Suggest for each class the threshold that finds this share of its defects, such as 0.95.",
+    help="The recall that each class should reach, such as 0.95. Thresholds that reach it are suggested.",
 )
 @report_option
 @json_option
@@ -40,10 +40,11 @@ def command(
         results = inspect_images(detector, labelled.samples, step)
     result = evaluate(results.every, labelled, conf=detector.thresholds, working=results.working)
     suggestions = suggest_thresholds(results.every, labelled, recall) if recall else []
+    target = recall or detector.bundle.manifest.station.recall_target
     if report:
         from edgesdk.converters.html_report.commands import write_evaluation_page
 
-        write_evaluation_page(report, bundle, options, labelled, results)
+        write_evaluation_page(report, bundle, options, data, labelled, results, target)
     conf = {name: round(value, 6) for name, value in zip(detector.names, detector.thresholds.tolist(), strict=True)}
     if as_json:
         # "precision" is taken by the score.
@@ -53,6 +54,9 @@ def command(
                 **msgspec.to_builtins(result),
                 "split": labelled.split,
                 "conf": conf,
+                "bundle_id": detector.bundle_id,
+                "recall_target": target,
+                "reaches_target": not result.under_recall(target) if target else None,
                 **running,
                 "suggestions": suggestions,
             }
@@ -68,6 +72,12 @@ def command(
         ("Images", f"{result.images} ({labelled.split or 'the whole set'})"),
         ("Threshold", f"conf {thresholds}, {result.compared} matched at IoU 0.5"),
         ("Any class", named),
+        (
+            "Parts",
+            f"{result.parts.bad_let_through} of {result.parts.bad} bad parts let through; "
+            f"{result.parts.good_rejected} of {result.parts.good} good parts rejected",
+        ),
+        *[("Target", describe_target(result, target or 0))] * bool(target),
         ("Running", f"{detector.precision} on {detector.backend} ({detector.device})"),
     ]
     if result.truncated_images:

@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import click
+import msgspec
 
 from edgesdk.bundle import read_bundle
 from edgesdk.bundle.summary import bundle_rows
@@ -13,9 +14,10 @@ from edgesdk.cli.output import print_json, print_table
 @json_option
 def command(bundle: Path, as_json: bool) -> None:
     """Show what a bundle holds."""
-    held = read_bundle(bundle).manifest
+    opened = read_bundle(bundle)
+    held = opened.manifest
     if as_json:
-        print_json(held)
+        print_json({"bundle_id": opened.id, **msgspec.to_builtins(held)})
         return
     tools = ", ".join(f"{tool} {version}" for tool, version in held.tools.items())
-    print_table([*bundle_rows(held, held.report), ("Made with", tools)])
+    print_table([("Bundle id", opened.id), *bundle_rows(held, held.report), ("Made with", tools)])

@@ -43,6 +43,8 @@ class _Region(click.ParamType):  # type: ignore[type-arg,unused-ignore]
     name = "x1,y1,x2,y2"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if value == "all":
+            return value
         try:
             left, top, right, bottom = map(int, value.split(","))
         except ValueError:
@@ -52,15 +54,30 @@ class _Region(click.ParamType):  # type: ignore[type-arg,unused-ignore]
 
 bundle_argument = click.argument("bundle", type=PATH)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
-bit_depth_option = click.option("--bit-depth", type=int, help="The bits that 16-bit frames hold, such as 10, 12 or 16.")
 
-nms_options = _together(
+setting_options = _together(
+    click.option("--conf", type=_Conf(), help="The score that a box must exceed, or some by class: pit=0.2,dent=0.4."),
     click.option("--iou", type=float, help="The overlap past which NMS takes two boxes for one."),
     click.option("--nms", type=click.Choice(get_args(NmsKind)), help="The kind of NMS."),
     click.option(
         "--agnostic/--per-class", default=None, help="Whether boxes of different classes suppress each other."
     ),
     click.option("--max-det", type=int, help="The most boxes for a frame. A result that is cut says so."),
+    click.option(
+        "--tile/--no-tile", default=None, help="Cover each frame with overlapping tiles, and do not shrink it."
+    ),
+    click.option("--tile-overlap", type=float, help="The share of a tile that its neighbour sees too. Default: 0.2."),
+    click.option("--tile-scale", type=float, help="Resize tiles by this, to the scale of training. Default: 1."),
+    click.option("--tile-whole/--no-tile-whole", default=None, help="Also look at the whole frame, for large defects."),
+    click.option("--roi", type=_Region(), help='Inspect only this region of each frame, or "all".'),
+    click.option("--bit-depth", type=int, help="The bits that 16-bit frames hold, such as 10, 12 or 16."),
+    click.option("--pixel-size", metavar="MM[xMM]", help="The millimetres of a pixel, or of its width and its height."),
+)
+"""What a bundle can store."""
+recall_option = click.option(
+    "--recall",
+    type=float,
+    help="Choose and store each class's threshold, so that it finds this share of its defects in --data.",
 )
 
 detector_options = _together(
@@ -68,14 +85,7 @@ detector_options = _together(
     click.option("--device", help="OpenVINO: CPU, GPU or NPU. TensorRT: the GPU's number."),
     click.option("--precision", type=click.Choice(get_args(Precision)), help="Default: the bundle's for the back end."),
     click.option("--threads", type=int, help="CPU threads for the network. Default: all cores."),
-    bit_depth_option,
-    click.option("--conf", type=_Conf(), help="The score that a box must exceed, or some by class: pit=0.2,dent=0.4."),
-    nms_options,
-    click.option("--tile", is_flag=True, help="Cover each frame with overlapping tiles, in place of shrinking it."),
-    click.option("--tile-overlap", type=float, help="The share of a tile that its neighbour sees too. Default: 0.2."),
-    click.option("--tile-scale", type=float, help="Resize tiles by this, to the scale of training. Default: 1."),
-    click.option("--tile-whole", is_flag=True, help="Also look at the whole frame, for large defects."),
-    click.option("--roi", type=_Region(), help="Inspect only this region of each frame."),
+    setting_options,
     click.option(
         "--check-exposure/--no-check-exposure",
         default=None,

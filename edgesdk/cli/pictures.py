@@ -3,19 +3,21 @@
 import contextlib
 import errno
 import os
+import re
 import shutil
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 
-from edgesdk.cli.destinations import Destinations, Places
+from edgesdk.cli.destinations import Destinations, Places, number_in_source
 from edgesdk.cli.inputs import Input
 from edgesdk.cli.records import Writer
 from edgesdk.images import write_image
 from edgesdk.streams.results import StreamResult
+from edgesdk.system.arrays import Array
 
 _USUAL_FPS = 25
 _WRITABLE = (".bmp", ".dib", ".jpe", ".jpeg", ".jpg", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp")
@@ -55,6 +57,30 @@ def picture_writer(places: Places, workers: int) -> Iterator[Writer]:
         yield write
         for picture in encoding:
             picture.result()
+
+
+@contextlib.contextmanager
+def crop_writer(places: Places) -> Iterator[Writer]:
+    """A folder for each input, with files that are named by the frame's number and by the defect's place in it."""
+
+    def write(source: Input, result: StreamResult) -> None:
+        if not result.error:
+            write_crops(
+                places.folders[source],
+                f"{number_in_source(source, result) or 0:06d}",
+                result.crops(),
+                result.detections.class_name.tolist(),
+            )
+
+    yield write
+
+
+def write_crops(folder: Path, prefix: str, crops: Sequence[Array], names: Sequence[str]) -> list[Path]:
+    plain = (re.sub(r"[^\w-]+", "_", name)[:40] for name in names)  # a class name must not become a path
+    files = [folder / f"{prefix}-{place}-{name}.png" for place, name in enumerate(plain)]
+    for file, crop in zip(files, crops, strict=True):
+        write_image(file, crop)
+    return files
 
 
 class _Video:

@@ -1,4 +1,5 @@
 import contextlib
+import functools
 import itertools
 import logging
 import signal
@@ -16,7 +17,8 @@ from edgesdk.cli.destinations import Destinations
 from edgesdk.cli.inputs import Input, named_inputs
 from edgesdk.cli.options import PATH, bundle_argument, detector_options
 from edgesdk.cli.output import progress
-from edgesdk.cli.pictures import picture_places, picture_writer
+from edgesdk.cli.pictures import crop_writer, picture_places, picture_writer
+from edgesdk.cli.strip import inspect_chunks
 from edgesdk.detector import Detector
 from edgesdk.errors import OptionError, SourceError
 from edgesdk.streams.addresses import Address, mentions_url
@@ -36,6 +38,10 @@ _STREAM_OPTIONS = ("live", "on_drop", "backlog", "timeout", "deadline", "allow_s
 @click.option("--csv", type=PATH, metavar="FILE", help="Write a table with a row for each box.")
 @click.option("--coco", type=PATH, metavar="FILE", help="Write a COCO file.")
 @click.option("--yolo", type=PATH, metavar="FOLDER", help="Write a YOLO label file for each frame.")
+@click.option("--crops", type=PATH, metavar="FOLDER", help="Write a picture of each defect, as evidence.")
+@click.option(
+    "--strip", is_flag=True, help="The images are chunks of one endless strip, in the order of their numbers."
+)
 @click.option("--overwrite", is_flag=True, help="Replace the outputs of an earlier run.")
 @click.option("--max-frames", type=click.IntRange(1), help="Stop each video or camera after this many frames.")
 @click.option("--live/--recorded", default=None, help="Whether a URL or pipeline runs on unread. Default: a guess.")
@@ -48,7 +54,13 @@ _STREAM_OPTIONS = ("live", "on_drop", "backlog", "timeout", "deadline", "allow_s
 @click.option("--camera-size", metavar="WxH", help="Default: the size of the bundle's frames, or the camera's largest.")
 @detector_options
 def command(
-    bundle: Path, arguments: tuple[str, ...], as_json: bool, overwrite: bool, max_frames: int | None, **options: Any
+    bundle: Path,
+    arguments: tuple[str, ...],
+    as_json: bool,
+    strip: bool,
+    overwrite: bool,
+    max_frames: int | None,
+    **options: Any,
 ) -> None:
     """Find defects in images, folders, videos and cameras.
 
@@ -58,8 +70,12 @@ def command(
     if mentions_url(bundle):
         raise OptionError("The bundle comes first, and is a file: edgesdk predict BUNDLE INPUTS...")
     streaming = {name: options.pop(name) for name in _STREAM_OPTIONS}
-    outputs = {name: options.pop(name) for name in ("save", "csv", "coco", "yolo")}
+    outputs = {name: options.pop(name) for name in ("save", "csv", "coco", "yolo", "crops")}
     inputs, ignored = named_inputs(arguments)
+    if strip:
+        with _ending_cleanly_on_signals(), Detector(bundle, **options) as detector:
+            inspect_chunks(detector, inputs, Destinations(inputs, bundle, overwrite), as_json, **outputs)
+        return
     if not max_frames and any(isinstance(each, Address) and each.runs_on(streaming["live"]) for each in inputs[:-1]):
         raise OptionError("Inputs are read in turn, and a camera never ends. Put it last, or give --max-frames.")
 
@@ -67,7 +83,9 @@ def command(
     counts: Counter[str] = Counter()
     with _ending_cleanly_on_signals(), Detector(bundle, **options) as detector, contextlib.ExitStack() as opened:
         writers = _writers(opened, detector, Destinations(inputs, bundle, overwrite), **outputs)
-        writers.append(records.print_json_line if as_json else records.print_summary)
+        writers.append(
+            functools.partial(records.print_json_line, detector.bundle_id) if as_json else records.print_summary
+        )
         step = opened.enter_context(progress("Inspecting", len(inputs) if only_images else None))
         results = opened.enter_context(contextlib.closing(_results(detector, inputs, max_frames, streaming)))
         opened.callback(lambda: _log_counts(counts, ignored))
@@ -122,14 +140,21 @@ def _writers(
     csv: Path | None,
     coco: Path | None,
     yolo: Path | None,
+    crops: Path | None,
 ) -> list[records.Writer]:
     """Every destination is checked before any is opened."""
     labels = yolo and destinations.in_folder(yolo, _label_name, ".txt")
     writers = [
-        csv and records.csv_writer(destinations.file(csv)),
+        csv and records.csv_writer(destinations.file(csv), detector.bundle_id),
         coco and records.coco_writer(destinations.file(coco), detector.names, destinations),
-        yolo and labels and records.yolo_writer(labels, destinations.file(yolo / records.NOT_INSPECTED)),
+        yolo
+        and labels
+        and records.yolo_writer(labels, destinations.file(yolo / records.NOT_INSPECTED), detector.bundle_id),
         save and picture_writer(picture_places(save, destinations), detector.workers),
+        crops
+        and crop_writer(
+            destinations.in_folder(crops, lambda _, name: Path(f"{name}-defects"), ".png", of_defects=True)
+        ),
     ]
     destinations.clear()
     return [opened.enter_context(writer) for writer in writers if writer]

@@ -2,10 +2,11 @@
 
 import contextlib
 import csv
+import datetime
 import functools
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import click
@@ -14,13 +15,30 @@ from edgesdk.cli.destinations import Destinations, Places, number_in_source
 from edgesdk.cli.growing_json import growing_json
 from edgesdk.cli.inputs import Input
 from edgesdk.cli.output import print_json
+from edgesdk.detections import Detections
 from edgesdk.streams.results import StreamResult
 from edgesdk.system.files import write_atomically
 
 Writer = Callable[[Input, StreamResult], None]
 
 NOT_INSPECTED = "not-inspected.csv"
-_CSV_HEADER = "source,index,status,dropped,truncated,class_id,class_name,confidence,x1,y1,x2,y2,error"
+_CSV_COLUMNS = (
+    *(
+        "source",
+        "index",
+        "status",
+        "dropped",
+        "truncated",
+        "class_id",
+        "class_name",
+        "confidence",
+        "x1",
+        "y1",
+        "x2",
+        "y2",
+    ),
+    *("error", "bundle_id", "time", "area", "width_mm", "height_mm", "area_mm2"),
+)
 
 
 def frame_name(source: Input, result: StreamResult) -> str:
@@ -37,43 +55,65 @@ def print_summary(source: Input, result: StreamResult) -> None:
     click.echo(f"{frame_name(source, result)}: {counts or 'nothing found'}{notes}")
 
 
-def print_json_line(source: Input, result: StreamResult) -> None:
+def stamp(bundle_id: str, seconds: float) -> dict[str, str]:
+    """Which bundle judged a frame, and when."""
+    return {
+        "bundle_id": bundle_id,
+        "time": datetime.datetime.fromtimestamp(seconds).astimezone().isoformat("T", "milliseconds"),
+    }
+
+
+def print_json_line(bundle_id: str, source: Input, result: StreamResult) -> None:
     place: dict[str, object] = {"index": result.index, "dropped": result.dropped, "gap": round(result.gap, 3)}
     if isinstance(source, Path):
         place = {} if result.page is None else {"page": result.page}
     outcome = {"error": str(result.error)} if result.error else result.detections.to_dict()
-    print_json({"source": str(source), **place, **outcome})
+    print_json({"source": str(source), **place, **stamp(bundle_id, result.time), **outcome})
 
 
 @contextlib.contextmanager
-def csv_writer(path: Path, boxes: bool = True) -> Iterator[Writer]:
-    """A row for each box. A clean frame and a failed one each get a row too, so that no frame is just absent."""
+def csv_table(path: Path, columns: Sequence[str]) -> Iterator[Callable[[Iterable[dict[str, object]]], None]]:
+    """Yields a function that writes some rows through to the file."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
-        table = csv.DictWriter(file, _CSV_HEADER.split(","))
+        table = csv.DictWriter(file, columns)
         table.writeheader()
 
-        def write(source: Input, result: StreamResult) -> None:
-            frame = {"source": source, "index": number_in_source(source, result)}
-            for row in itertools.islice(_csv_rows(result), None if boxes else 1):
-                cells = {**frame, "dropped": result.dropped, **row}
-                table.writerow({name: _never_a_formula(value) for name, value in cells.items()})
+        def write(rows: Iterable[dict[str, object]]) -> None:
+            table.writerows({name: _never_a_formula(value) for name, value in row.items()} for row in rows)
             file.flush()
 
         yield write
 
 
-def _csv_rows(result: StreamResult) -> Iterator[dict[str, object]]:
-    if result.error:
-        yield {"status": "error", "error": result.error}
-        return
-    found = result.detections.to_dict()
-    for box in found["detections"]:
-        corners = dict(zip(("x1", "y1", "x2", "y2"), box["xyxy"], strict=True))
-        fields = {name: box[name] for name in ("class_id", "class_name", "confidence")}
-        yield {"status": "found", "truncated": found["truncated"], **fields, **corners}
-    if not found["detections"]:
-        yield {"status": "clean", "truncated": found["truncated"]}
+@contextlib.contextmanager
+def csv_writer(path: Path, bundle_id: str, boxes: bool = True) -> Iterator[Writer]:
+    """A row for each box. A clean frame and a failed one each get a row too, so that no frame is just absent."""
+    with csv_table(path, _CSV_COLUMNS) as write_rows:
+
+        def write(source: Input, result: StreamResult) -> None:
+            frame = {"source": source, "index": number_in_source(source, result), "dropped": result.dropped}
+            rows: list[dict[str, object]] = [{"status": "error", "error": result.error}]
+            if not result.error:
+                rows = list(box_rows(result.detections)) or [
+                    {"status": "clean", "truncated": result.detections.truncated}
+                ]
+            write_rows(frame | stamp(bundle_id, result.time) | row for row in rows[: None if boxes else 1])
+
+        yield write
+
+
+def box_rows(found: Detections, first_row: int = 0) -> Iterator[dict[str, object]]:
+    for box, area in zip(found.to_dict()["detections"], found.area.tolist(), strict=True):
+        x1, y1, x2, y2 = box["xyxy"]
+        row = {
+            name: box[name]
+            for name in ("class_id", "class_name", "confidence", "area_mm2", "continuing")
+            if name in box
+        }
+        row |= dict(zip(("width_mm", "height_mm"), box.get("size_mm", ()), strict=False))
+        corners = {"x1": x1, "y1": round(y1 + first_row, 2), "x2": x2, "y2": round(y2 + first_row, 2)}
+        yield {"status": "found", "truncated": found.truncated, **row, **corners, "area": round(area, 2)}
 
 
 def _never_a_formula(value: object) -> object:
@@ -106,16 +146,16 @@ def coco_writer(path: Path, names: Sequence[str], destinations: Destinations) ->
             document.add("annotations", boxes)  # first, so that a kill cannot leave the frame looking clean
             width, height = found.frame_size
             image = {"id": image_id, "file_name": name, "width": width, "height": height, "truncated": found.truncated}
-            document.add("images", [image | {"dropped": result.dropped}])
+            document.add("images", [image | {"dropped": result.dropped} | stamp(found.bundle_id, result.time)])
 
         yield write
 
 
 @contextlib.contextmanager
-def yolo_writer(places: Places, log: Path) -> Iterator[Writer]:
+def yolo_writer(places: Places, log: Path, bundle_id: str) -> Iterator[Writer]:
     """A label file for each frame. `log` lists the missing ones, which YOLO's tools take for clean frames."""
     with contextlib.ExitStack() as opened:
-        open_log = functools.cache(lambda: opened.enter_context(csv_writer(log, boxes=False)))
+        open_log = functools.cache(lambda: opened.enter_context(csv_writer(log, bundle_id, boxes=False)))
 
         def write(source: Input, result: StreamResult) -> None:
             if result.error or result.dropped or result.detections.truncated:

@@ -109,7 +109,7 @@ class LabelledSet:
     def in_order_of(self, names: Sequence[str]) -> "LabelledSet":
         """The same set with a model's class ids. Names match exactly, or else apart from case, spaces, `-` and `_`."""
         used = {label.class_id for sample in self.samples for label in sample.labels}
-        new_ids = {class_id: _index_of(self.names[class_id], names) for class_id in sorted(used)}
+        new_ids = {class_id: index_of(self.names[class_id], names) for class_id in sorted(used)}
         if unknown := [self.names[class_id] for class_id, new_id in new_ids.items() if new_id < 0]:
             raise DatasetError(
                 f"The model has no class {', '.join(map(repr, unknown))}. The set's classes are {self.names} and the "
@@ -122,7 +122,9 @@ class LabelledSet:
         return LabelledSet(list(names), samples, self.split)
 
 
-def _index_of(name: str, names: Sequence[str]) -> int:
+def index_of(name: str, names: Sequence[str]) -> int:
+    """-1 if it is not among them."""
+
     def plain(text: str) -> str:
         return re.sub(r"[\s_-]+", "", text).casefold()
 

@@ -1,5 +1,6 @@
 """Scoring detections against a labelled set: precision and recall at the working threshold, and COCO's mAP."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -38,6 +39,15 @@ class SizeScore(Struct, frozen=True):
     map: float | None
 
 
+class PartScore(Struct, frozen=True):
+    """Whole frames. A bad part has a label, and a part is rejected if it has any detection."""
+
+    bad: int = 0
+    bad_let_through: int = 0
+    good: int = 0
+    good_rejected: int = 0
+
+
 class Evaluation(Struct, frozen=True, kw_only=True):
     """Shares run from 0 to 1."""
 
@@ -57,10 +67,25 @@ class Evaluation(Struct, frozen=True, kw_only=True):
     """Those whose detections for mAP were cut by `max_det`."""
     classes: list[ClassScore]
     sizes: dict[str, SizeScore]
+    parts: PartScore = PartScore()
     compared: Outline = "boxes"
     """What was compared with the labels: masks or oriented boxes, if both the model and the labels have them."""
     upright_boxes: SizeScore | None = None
     """Then also the mAP of the boxes around them."""
+
+    def under_recall(self, target: float) -> list[ClassScore]:
+        return [score for score in self.classes if score.recall is not None and score.recall < target - 1e-9]
+
+
+def describe_target(result: Evaluation, target: float) -> str:
+    short = ", ".join(f"{each.name} ({each.recall:.3f})" for each in result.under_recall(target))
+    text = (
+        f"These classes miss the recall target of {target:g}: {short}."
+        if short
+        else f"Every class reaches the recall target of {target:g}."
+    )
+    unlabelled = ", ".join(each.name for each in result.classes if not each.boxes)
+    return f"{text} The set has no labels of {unlabelled}." if unlabelled else text
 
 
 class Results(NamedTuple):
@@ -134,13 +159,16 @@ def evaluate(
         _check_results(given, labelled)
     thresholds = np.broadcast_to(np.asarray(conf, np.float32), len(names))
     boxes, detections, hits = np.zeros((3, len(names)), np.int64)
-    named = []
+    named: list[bool] = []
+    parts: Counter[tuple[bool, bool]] = Counter()
     for result, sample in zip(working, samples, strict=True):
         found = result[result.confidence > thresholds[result.class_id]]
         matched = match_boxes(found, sample, by_class=True)
         np.add.at(boxes, sample.class_ids[~sample.crowd], 1)
         np.add.at(detections, found.class_id[matched != IN_CROWD], 1)
         np.add.at(hits, found.class_id[matched >= 0], 1)
+        if not (sample.labels and sample.crowd.all()):
+            parts[bool(sample.labels), bool(len(found))] += 1
         located = match_boxes(found, sample, by_class=False)
         named += (found.class_id[located >= 0] == sample.class_ids[located[located >= 0]]).tolist()
 
@@ -171,6 +199,12 @@ def evaluate(
         sizes={
             size: SizeScore(_mean(curves[0, index]), _mean(curves[:, index])) for index, size in enumerate(SIZES, 1)
         },
+        parts=PartScore(
+            parts[True, True] + parts[True, False],
+            parts[True, False],
+            parts[False, True] + parts[False, False],
+            parts[False, True],
+        ),
         compared=compared,
         upright_boxes=None if upright is None else SizeScore(_mean(upright[0]), _mean(upright)),
     )

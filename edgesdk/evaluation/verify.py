@@ -24,6 +24,7 @@ from edgesdk.evaluation.agreement import (
 )
 from edgesdk.heads.base import CANDIDATE_COLUMNS
 from edgesdk.images.frame import Frame, FrameLike
+from edgesdk.inference.regions import passes
 from edgesdk.runtimes import installed_cpu_backends
 from edgesdk.system.arrays import Floats
 
@@ -97,15 +98,15 @@ def _compare_passes(reference: Detector, detector: Detector, frame: Frame) -> It
     In FP32, also how many of the boxes that `predict` works with differ from those cells.
     """
     head, rules = detector.bundle.manifest.head, detector.rules
-    whole, conf = reference.regions.network.graphs(), float(detector.thresholds.min())
+    whole, conf = reference.inspector.network.graphs(), float(detector.thresholds.min())
     ends = np.cumsum(head.cell_counts(detector.bundle.manifest.geometry.size))
-    for view in detector.regions.passes(frame):
+    for view in passes(frame, detector.inspector.settings):
         wanted = whole.raw_outputs(*view)
         expected = decode_cells(wanted, head, rules)
         # Boxes are computed only for the cells that pass, so some of each level must pass, even on a clean part.
         best = (np.sort(scores)[-_FEW_CELLS:][0] for scores in np.split(expected.scores.max(axis=1), ends[:-1]))
         lowered = {min(conf, float(score) * (1 - 3 * _TIE)) for score in best}
-        for graphs in dict.fromkeys(detector.regions.network.graphs(bulk) for bulk in (False, True)):
+        for graphs in dict.fromkeys(detector.inspector.network.graphs(bulk) for bulk in (False, True)):
             outputs = graphs.raw_outputs(*view)
             actual, different = paired_cells(wanted, outputs, head, rules)[1], 0
             for threshold in {conf, *lowered} if detector.precision == "fp32" else ():

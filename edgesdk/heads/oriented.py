@@ -2,10 +2,8 @@
 
 from typing import Literal
 
-from edgesdk.errors import OptionError
 from edgesdk.heads.anchor_free import AnchorFree
-from edgesdk.heads.base import Head, Outline
-from edgesdk.heads.rules import Rules
+from edgesdk.heads.base import Outline
 
 AngleForm = Literal["sigmoid", "raw"]
 
@@ -25,8 +23,3 @@ class Oriented(AnchorFree, frozen=True, tag="oriented"):
     @property
     def _angle_form(self) -> str:
         return self.angle
-
-
-def check_rules_fit(rules: Rules, head: Head) -> None:
-    if rules.nms == "merge" and isinstance(head, Oriented):
-        raise OptionError("nms='merge' cannot average oriented boxes, whose angles differ. Choose another kind of NMS.")

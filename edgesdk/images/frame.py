@@ -1,7 +1,9 @@
 """What callers pass as a frame, turned into one checked form without copying."""
 
+import math
 import os
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Union
 
@@ -32,6 +34,17 @@ class Frame(NamedTuple):
     def crop(self, left: int, top: int, right: int, bottom: int) -> "Frame":
         return Frame(self.pixels[top:bottom, left:right], self.blue_first, self.bit_depth)
 
+    def around(self, box: Sequence[float], margin: float) -> "Frame":
+        """A box and a share of its size on each side: rounded outwards, clipped, and never empty."""
+        x1, y1, x2, y2 = box
+        left, right = _span((x1 + x2) / 2, (x2 - x1) * (1 + 2 * margin), self.size[0])
+        top, bottom = _span((y1 + y2) / 2, (y2 - y1) * (1 + 2 * margin), self.size[1])
+        return self.crop(left, top, right, bottom)
+
+    def as_given(self) -> NDArray[Any]:
+        """The pixels, with two axes if they are grey."""
+        return self.pixels[..., 0] if self.pixels.shape[2] == 1 else self.pixels
+
     def copy(self) -> "Frame":
         return Frame(self.pixels.copy(), self.blue_first, self.bit_depth)
 
@@ -40,6 +53,11 @@ class Frame(NamedTuple):
         pixels = np.broadcast_to(self.pixels[..., :3], (*self.pixels.shape[:2], 3))
         pixels = pixels if self.blue_first else pixels[..., ::-1]
         return np.array(pixels >> (self.bit_depth - 8) if self.bit_depth > 8 else pixels, np.uint8, order="C")
+
+
+def _span(centre: float, length: float, limit: int) -> tuple[int, int]:
+    start = min(max(math.floor(centre - length / 2), 0), limit - 1)
+    return start, max(min(math.ceil(centre + length / 2), limit), start + 1)
 
 
 class Decoded(NamedTuple):

@@ -1,6 +1,7 @@
 """The detector's network on a back end: from a placed frame to its detections."""
 
 import contextlib
+import contextvars
 import logging
 import os
 import threading
@@ -147,6 +148,11 @@ class Network:
         self._closed = False
         self._lock = threading.RLock()  # a signal handler may close it while this thread compiles
         self._process = os.getpid()
+        self._context = contextvars.copy_context()  # which says whether to cache
+
+    @property
+    def has_bulk_graphs(self) -> bool:
+        return self._bulk is not None
 
     def graphs(self, bulk: bool = False) -> _Graphs:
         """`bulk` is for `workers` concurrent callers who care when the last frame is done, and not the first."""
@@ -156,7 +162,9 @@ class Network:
             if self._closed:
                 raise InferenceError("This detector is closed. Open a new one.")
             try:
-                self._bulk = self._bulk or _Graphs(self._bulk_runtime, self._bundle, self._precision)
+                self._bulk = self._bulk or self._context.copy().run(
+                    _Graphs, self._bulk_runtime, self._bundle, self._precision
+                )
             except BundleError as error:
                 logger.warning("Going on without the set-up for throughput: the bundle has changed. %s", str(error))
                 self._bulk = self._single

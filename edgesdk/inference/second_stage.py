@@ -1,7 +1,6 @@
 """The second stage of a two-stage bundle: a classifier that names each box from the full-resolution frame."""
 
 import contextlib
-import math
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,21 +20,13 @@ _PAD_VALUE = 114
 
 def write_crop(frame: Frame, box: NDArray[np.float32], rules: Classifier, canvas: NDArray[np.uint8]) -> None:
     x1, y1, x2, y2 = box.tolist()
-    width, height = (x2 - x1) * (1 + 2 * rules.margin), (y2 - y1) * (1 + 2 * rules.margin)
     if rules.resize == "center":
-        width = height = min(width, height)
-    left, right = _span((x1 + x2) / 2, width, frame.size[0])
-    top, bottom = _span((y1 + y2) / 2, height, frame.size[1])
-    crop, size = frame.crop(left, top, right, bottom), (rules.size, rules.size)
+        half = min(x2 - x1, y2 - y1) / 2
+        x1, y1, x2, y2 = (x1 + x2) / 2 - half, (y1 + y2) / 2 - half, (x1 + x2) / 2 + half, (y1 + y2) / 2 + half
+    crop, size = frame.around((x1, y1, x2, y2), rules.margin), (rules.size, rules.size)
     write_frame(
         crop, canvas, fit(crop.size, size).rectangle if rules.resize == "letterbox" else (0, 0, *size), _PAD_VALUE
     )
-
-
-def _span(centre: float, length: float, limit: int) -> tuple[int, int]:
-    """Rounded outwards, clipped, and never empty."""
-    start = min(max(math.floor(centre - length / 2), 0), limit - 1)
-    return start, max(min(math.ceil(centre + length / 2), limit), start + 1)
 
 
 def softmax(logits: Floats) -> Floats:

@@ -49,13 +49,15 @@ def least_rectangle(points: ArrayLike) -> Floats:
     return np.array([*centre, *size, np.radians(degrees)], np.float32)
 
 
-def hull_within(box: Floats, window: Floats) -> Floats | None:
-    """The upright box around the part of an oriented one that lies in a window."""
+def corners_within(box: Floats, window: Floats) -> Floats | None:
+    """The corners of the part of an oriented box that lies in a window."""
     import cv2
 
     points = cv2.intersectConvexConvex(corners_of(box[None])[0], window[BOX_CORNERS])[1]
-    return (
-        None
-        if points is None
-        else np.concatenate([points[:, 0].min(axis=0), points[:, 0].max(axis=0)]).astype(np.float32)
-    )
+    return None if points is None else np.asarray(points[:, 0], np.float32)
+
+
+def hull_within(box: Floats, window: Floats) -> Floats | None:
+    """The upright box around that part."""
+    points = corners_within(box, window)
+    return None if points is None else np.concatenate([points.min(axis=0), points.max(axis=0)])

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import time
 from collections.abc import Generator, Iterable
 from typing import Any, NamedTuple, Union
 
@@ -39,6 +40,8 @@ class StreamResult:
     """The place of the frame, from 0, in an image file that has several."""
     _frame: Frame | None = dataclasses.field(repr=False)
     _outcome: Detections | EdgeSDKError
+    time: float = dataclasses.field(default_factory=time.time)
+    """When it was judged, in seconds since 1970."""
 
     @property
     def error(self) -> EdgeSDKError | None:
@@ -55,10 +58,13 @@ class StreamResult:
     @property
     def frame(self) -> NDArray[Any] | None:
         """The pixels as they came: BGR or grey from files and cameras. None only if they could not be read."""
-        if self._frame is None:
-            return None
-        pixels = self._frame.pixels
-        return pixels[..., 0] if pixels.shape[2] == 1 else pixels
+        return self._frame.as_given() if self._frame else None
+
+    def crops(self, margin: float = 0.1) -> list[NDArray[Any]]:
+        """The pixels of each defect."""
+        found = self.detections
+        assert self._frame is not None
+        return found.crops(self._frame, margin)
 
     def draw(self) -> NDArray[np.uint8]:
         """An 8-bit BGR copy of the frame with the boxes on it."""

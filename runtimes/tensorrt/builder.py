@@ -1,6 +1,7 @@
 """From an ONNX model to a serialised engine."""
 
 import concurrent.futures
+import contextvars
 import logging
 import time
 from contextlib import AbstractContextManager
@@ -38,7 +39,7 @@ def build_engine(library: Library, gpu: Target, model: bytes) -> bytes:
     # In a thread of its own, so that this one can report, and take Ctrl-C.
     with concurrent.futures.ThreadPoolExecutor(1, "edgesdk-tensorrt") as worker:
         try:
-            building = worker.submit(build)
+            building = worker.submit(contextvars.copy_context().run, build)  # which says whether to cache
             while concurrent.futures.wait([building], REPORT_EVERY_SECONDS).not_done:
                 logger.info("Building for %.0f s now. %s", time.monotonic() - start, progress.step)
         finally:

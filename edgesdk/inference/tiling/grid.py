@@ -34,10 +34,15 @@ class Grid(NamedTuple):
                 yield first, second
 
 
+def longest_step(side: int, overlap: float) -> int:
+    """From the start of one tile to that of the next."""
+    return max(side - round(side * overlap), 1)
+
+
 def _spans(length: int, side: int, overlap: float) -> list[Span]:
     if length <= side:
         return [(0, length)]
-    steps = math.ceil((length - side) / max(side - round(side * overlap), 1))
+    steps = math.ceil((length - side) / longest_step(side, overlap))
     starts = (step * (length - side) // steps for step in range(steps + 1))
     return [(start, start + side) for start in starts]
 

@@ -9,8 +9,8 @@ import numpy as np
 from edgesdk.detections import Detections, concatenated
 from edgesdk.inference.tiling.grid import Grid
 from edgesdk.inference.tiling.seams import Groups, Indices, Mask, add_large, join
-from edgesdk.shapes.boxes import corners_of, hull_within, hulls_of, least_rectangle
-from edgesdk.shapes.masks import MaskCrop
+from edgesdk.shapes.boxes import corners_of, corners_within, hull_within, hulls_of, least_rectangle
+from edgesdk.shapes.masks import MaskCrop, as_column
 from edgesdk.system.arrays import Floats
 
 
@@ -62,3 +62,18 @@ def with_large(joined: Detections, overall: Detections, least: Sequence[float], 
 
 def _rows(found: Detections) -> Floats:
     return np.column_stack([found.xyxy, found.confidence, found.class_id.astype(np.float32)])
+
+
+def cut_to_rows(found: Detections, top: int, bottom: int) -> Detections:
+    """The part of each detection that lies between two rows."""
+    changes: dict[str, Any] = {"xyxy": found.xyxy.clip([-np.inf, top] * 2, [np.inf, bottom] * 2).astype(np.float32)}
+    if found.mask_crops is not None:
+        changes["mask_crops"] = as_column(
+            [crop.cut_to((0, top, found.frame_size[0], bottom)) for crop in found.mask_crops]
+        )
+    if found.xywhr is not None:
+        parts = (corners_within(box, window) for box, window in zip(found.xywhr, changes["xyxy"], strict=True))
+        boxes = [box if part is None else least_rectangle(part) for box, part in zip(found.xywhr, parts, strict=True)]
+        changes["xywhr"] = np.array(boxes, np.float32).reshape(-1, 5)
+        changes["xyxy"] = hulls_of(changes["xywhr"])
+    return dataclasses.replace(found, **changes)

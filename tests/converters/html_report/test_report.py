@@ -104,3 +104,16 @@ def test_confusion_and_worst_frames_by_hand(tmp_path):
     comparison = Comparison(LabelledSet(["a", "b"], [sample] * 2), True, results, np.full(2, 0.25, np.float32), None)
     assert comparison.confusion().tolist() == [[3, 1, 0], [0, 1, 1], [1, 0, 0]]
     assert [(each.differences, each.mistakes) for each in comparison.worst_frames()] == [(4, 4), (0, 0)]
+
+
+def test_the_matrix_agrees_with_recall_where_a_better_box_has_the_wrong_class(tmp_path):
+    write_image(tmp_path / "frame.png", np.zeros((10, 100), np.uint8))
+    labelled = LabelledSet(["a", "b"], [Sample(tmp_path / "frame.png", (Label(0, (0, 0, 10, 10)),))])
+    found = Detections(
+        np.float32([[0, 0, 10, 10]] * 2), np.float32([0.9, 0.5]), np.array([1, 0]), np.array(["b", "a"]), (100, 10)
+    )
+    comparison = Comparison(labelled, True, {"bundle": Results([found], [found])}, np.float32([0.25] * 2), None)
+    assert (comparison.scores["bundle"].recall, comparison.confusion().tolist()) == (
+        1,
+        [[1, 0, 0], [0, 0, 0], [0, 1, 0]],
+    )

@@ -1,0 +1,98 @@
+"""`configure`: storing a station's settings in a bundle, so that what was signed off is what runs."""
+
+import logging
+import os
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from edgesdk.bundle import Bundle, read_bundle, write_bundle
+from edgesdk.bundle.manifest import Manifest, Recall
+from edgesdk.bundle.settings import SETTINGS, with_settings
+from edgesdk.converters.inputs.destination import checked_output
+from edgesdk.converters.inputs.recall import with_recall
+from edgesdk.converters.inputs.samples import read_data
+from edgesdk.errors import OptionError
+from edgesdk.options import checked
+
+logger = logging.getLogger(__name__)
+
+
+def configure(
+    bundle: str | os.PathLike[str],
+    output: str | os.PathLike[str],
+    *,
+    recall: float | None = None,
+    data: str | os.PathLike[str] | None = None,
+    max_drop: float | None = None,
+    time_limit: float = 600,
+    int8: bool = True,
+    **settings: Any,
+) -> Manifest:
+    """Write a copy of a bundle with other settings. They have the names of the options of `Detector`.
+
+    recall:   choose each class's threshold so that it finds this share of its defects in the labelled set `data`.
+    data:     also needed for a bundle with INT8, which is gated again if the settings change its results.
+    max_drop, time_limit: as for `convert`. By default the bundle keeps its budget.
+    int8:     False leaves the INT8 graphs out.
+    """
+    if unknown := settings.keys() - set(SETTINGS):
+        raise OptionError(f"A bundle cannot store {', '.join(sorted(unknown))}. It can store {', '.join(SETTINGS)}.")
+    destination, old = checked_output(Path(output)), read_bundle(bundle)
+    new, recall = Bundle(with_settings(old.manifest, **settings), old.files), checked("recall", recall, Recall | None)
+    given = None if data is None else read_data(Path(data))
+    if _what_decides_results(new.manifest) != _what_decides_results(old.manifest):
+        if old.manifest.station.recall_target and not recall:
+            logger.warning("The stored recall target was for the earlier settings. Pass --recall again to keep it.")
+        new = new.with_manifest(
+            station=replace(new.manifest.station, recall_target=None), report=new.manifest.report | {"accuracy": None}
+        )
+    if recall:
+        new = with_recall(new, given.labelled if given else None, recall)
+
+    has_int8 = any(graph.precision == "int8" for graph in old.manifest.graphs)
+    is_changed = bool(recall) or _what_decides_results(new.manifest) != _what_decides_results(old.manifest)
+    if has_int8 and (is_changed or not int8):
+        new = _without_int8(new)
+    if has_int8 and is_changed and int8:
+        if given is None:
+            raise OptionError(
+                "This bundle's INT8 was gated at its earlier settings. Pass --data to gate it at the new ones, or "
+                "--no-int8 to leave INT8 out."
+            )
+        from edgesdk.converters.int8.bundling import add_int8, checked_budget  # the rest needs no onnx
+        from edgesdk.converters.int8.splits import split_data
+
+        earlier = min((gate["max_drop"] for gate in old.manifest.report.get("int8", [])), default=0.01)
+        budget, notes = (
+            checked_budget(earlier if max_drop is None else max_drop, time_limit),
+            [*new.manifest.report["notes"]],
+        )
+        new, gates = add_int8(new, split_data(given), budget, notes, given.labelled)
+        new = new.with_manifest(report=new.manifest.report | {"int8": msgspec.to_builtins(gates), "notes": notes})
+    write_bundle(new, destination)
+    return new.manifest
+
+
+def _what_decides_results(manifest: Manifest) -> object:
+    station = replace(manifest.station, pixel_size=None, recall_target=None)
+    return manifest.rules, station if station.tiling else replace(station, max_det=None)
+
+
+def _without_int8(bundle: Bundle) -> Bundle:
+    manifest = bundle.manifest
+    dropped = {
+        file for graph in manifest.graphs if graph.precision == "int8" for file in (graph.model_file, graph.probe_file)
+    }
+    notes = [note for note in manifest.report.get("notes", []) if "INT8" not in note]
+    changed = replace(
+        manifest,
+        graphs=tuple(graph for graph in manifest.graphs if graph.precision != "int8"),
+        checksums={name: checksum for name, checksum in manifest.checksums.items() if name not in dropped},
+        precision="fp32",
+        int8_changes=0,
+        report=manifest.report | {"int8": [], "notes": notes},
+    )
+    return Bundle(changed, {name: bundle.files[name] for name in changed.checksums})

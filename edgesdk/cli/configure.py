@@ -1,0 +1,39 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+import edgesdk
+from edgesdk.bundle import read_bundle
+from edgesdk.bundle.summary import setting_rows
+from edgesdk.cli.options import PATH, bundle_argument, json_option, recall_option, setting_options
+from edgesdk.cli.output import print_json, print_table
+
+
+@click.command("configure")
+@bundle_argument
+@click.option("-o", "--output", type=PATH, required=True, help="The bundle to write. It may be the same file.")
+@setting_options
+@recall_option
+@click.option("--data", type=PATH, help="A labelled set for --recall, or frames on which to gate INT8 again.")
+@click.option("--max-drop", type=float, help="The most that INT8 may cost in mAP50 and in recall. Default: as before.")
+@click.option("--time-limit", default=600.0, show_default=True, help="Seconds to search for INT8 within that budget.")
+@click.option("--int8/--no-int8", default=True, help="Keep the bundle's INT8, or leave it out.")
+@json_option
+def command(bundle: Path, output: Path, as_json: bool, **options: Any) -> None:
+    """Store a station's settings in a bundle.
+
+    Every program that opens the new bundle then uses them. Settings that you do not give stay as they are.
+    """
+    manifest, bundle_id = edgesdk.configure(bundle, output, **options), read_bundle(output).id
+    if as_json:
+        print_json(
+            {
+                "bundle_id": bundle_id,
+                "rules": manifest.rules,
+                "station": manifest.station,
+                "int8": manifest.report.get("int8", []),
+            }
+        )
+    else:
+        print_table([("Wrote", f"{output}, id {bundle_id}"), *setting_rows(manifest, manifest.report)])

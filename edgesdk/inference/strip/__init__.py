@@ -1,0 +1,1 @@
+"""Endless material, which a line-scan camera delivers in chunks of rows."""

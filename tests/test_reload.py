@@ -1,0 +1,95 @@
+"""Changing the bundle of a running detector, and bundles from memory."""
+
+import gc
+import io
+import itertools
+import pickle
+import threading
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+
+from edgesdk import BundleError, Detector, InferenceError, OptionError, Tagged, configure
+from edgesdk.bundle import read_bundle
+from tests.support import COLOURS, patch_frame
+
+
+@pytest.fixture
+def without_red(tmp_path):
+    configure(COLOURS, tmp_path / "new.edge", conf={"red": 1})
+    return tmp_path / "new.edge"
+
+
+def test_a_hundred_reloads_under_four_streams_lose_no_frame_and_leak_nothing(backend, without_red):
+    done, frame, replaced = threading.Event(), patch_frame(), []
+    has_red = {read_bundle(COLOURS).id: True, read_bundle(without_red).id: False}
+
+    def run_stream():
+        numbers, ids = itertools.takewhile(lambda _: not done.is_set(), itertools.count()), set()
+        for number, result in enumerate(detector.stream(Tagged(frame, number) for number in numbers)):
+            found = result.detections
+            assert (result.tag, result.dropped, "red" in found.class_name) == (number, 0, has_red[found.bundle_id])
+            ids.add(found.bundle_id)
+        return ids
+
+    with Detector(COLOURS, backend=backend, precision="fp32") as detector, ThreadPoolExecutor(4) as pool:
+        streams = [pool.submit(run_stream) for _ in range(4)]
+        try:
+            for bundle in [without_red, COLOURS] * (50 if backend == "native" else 5):
+                replaced.append(weakref.ref(detector.inspector.network))
+                detector.reload(bundle)
+        finally:
+            done.set()
+        assert set.union(*(stream.result() for stream in streams)) == has_red.keys()
+        gc.collect()
+        assert not any(network() for network in replaced)
+        assert psutil.Process().num_threads() < 80
+
+
+def test_a_bad_bundle_leaves_the_old_one_serving(tmp_path, default_detector):
+    expected, bundle = default_detector.predict(patch_frame()), read_bundle(COLOURS)
+    configure(COLOURS, tmp_path / "wide.edge", roi=(0, 0, 4000, 100))
+    stream = default_detector.stream([patch_frame()], conf={"red": 0.3})
+    for bad, error, words in [
+        (COLOURS.read_bytes()[:-200], BundleError, "damaged"),
+        (
+            bundle.with_files({name: bytes(len(bundle.files[name])) for name in bundle.files if ".f32" in name}),
+            InferenceError,
+            "Self-check",
+        ),
+        (tmp_path / "wide.edge", BundleError, "cannot inspect the frames"),
+        (bundle.with_manifest(names=("a", "b", "c")), OptionError, "'red'"),
+    ]:
+        with pytest.raises(error, match=words):
+            default_detector.reload(bad)
+        assert default_detector.predict(patch_frame()).to_dict() == expected.to_dict()
+    assert next(stream).detections
+
+
+def test_a_closed_detector_stays_closed(default_detector):
+    default_detector.close()
+    with pytest.raises(InferenceError, match="closed"):
+        default_detector.reload(COLOURS)
+
+
+@pytest.mark.parametrize("form", [bytes, bytearray, io.BytesIO])
+def test_a_bundle_from_memory_leaves_nothing_on_disk(backend, form, cache, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "no such folder"))
+    with Detector(form(COLOURS.read_bytes()), backend=backend) as detector:
+        (found,) = detector.predict_batch([patch_frame()])
+        detector.reload(form(COLOURS.read_bytes()))
+        with pickle.loads(pickle.dumps(detector)) as copy:
+            assert copy.predict(patch_frame()) == found
+    assert (len(found) > 2, found.bundle_id) == (True, read_bundle(COLOURS).id)
+    assert (list(tmp_path.iterdir()), [each for each in caplog.records if each.levelname == "WARNING"]) == ([], [])
+
+
+def test_the_cache_can_be_chosen(cache):
+    Detector(COLOURS, cache=False).close()
+    assert not cache.exists()
+    Detector(COLOURS.read_bytes(), cache=True).close()
+    assert list(cache.iterdir())
+    with COLOURS.open() as text, pytest.raises(BundleError, match="'rb'"):
+        Detector(text)
