@@ -1,4 +1,4 @@
-"""`export`: a bundle's networks as the native files of another runtime, with decoding and without NMS."""
+"""`export`: a bundle's networks as the native files of another runtime, with their decoding."""
 
 import contextlib
 import logging
@@ -11,6 +11,7 @@ from edgesdk.bundle import read_bundle
 from edgesdk.bundle.manifest import DETECTOR, TRUNK, Precision
 from edgesdk.converters.exporters import formats
 from edgesdk.converters.exporters.standalone import Standalone, compile_checked, standalone
+from edgesdk.converters.exporters.whole import whole_model
 from edgesdk.errors import OptionError
 from edgesdk.options import checked
 from edgesdk.runtimes import Executable, open_runtime
@@ -43,22 +44,31 @@ def export(
     to: str,
     precision: Precision | None = None,
     device: str | int | None = None,
+    whole: bool = False,
 ) -> list[Path]:
     """Check the exported networks against the bundle, and only then write them. Returns the files.
 
     output: a file, or a folder in which files take the bundle's name.
+    whole:  for ONNX, put the letterbox, the thresholds and NMS into the model too.
     A two-stage bundle gives two models: OUTPUT finds boxes, and NAME.classifier beside it names their crops.
     """
     if to not in TARGETS:
         raise OptionError(f"Cannot export to {to!r}. Choose {', '.join(TARGETS)}.")
+    if whole and to != "onnx":
+        raise OptionError("--whole writes an ONNX model. Pass --to onnx.")
     target, source = TARGETS[to], read_bundle(bundle)
     bundle_id, station = source.id, source.manifest.station
-    if station.tiling or station.roi:
-        logger.warning("This bundle has tiles or a region. They are in the metadata, and your program must apply them.")
     # An export is the whole detector, which may lack a precision that the trunk has.
     source = source.with_manifest(graphs=tuple(graph for graph in source.manifest.graphs if graph.name != TRUNK))
     checked("precision", precision, Precision | None)
     first = _model_path(Path(bundle), Path(output), target)
+    precision = precision or ("fp32" if to == "onnx" else None)  # ONNX Runtime computes INT8 more slowly
+    if whole:
+        _check_replaceable(first, Path(bundle))
+        write_atomically(first, whole_model(source, precision or "fp32", bundle_id))
+        return [first]
+    if station.tiling or station.roi:
+        logger.warning("This bundle has tiles or a region. They are in the metadata, and your program must apply them.")
     models = {DETECTOR: first}
     if classifier := source.manifest.classifier:
         models[classifier.graph_name(1)] = second = first.with_suffix(f".classifier{first.suffix}")

@@ -34,7 +34,8 @@ def with_true_rounding(model: ir.Model, *, half_sums: bool = False) -> ir.Model:
             new, readers = Builder(f"{node.name or name}.rounding{value.index()}."), value.uses()
             is_sum = half_sums and node.op_type in ("Conv", "MatMul")
             rounded = new.Cast(new.Cast(_with_error_of_sum(new, node) if is_sum else value, to=HALF), to=FLOAT)
-            value.name, rounded.name, rounded.shape = f"{name}/exact", name, value.shape
+            value.name, rounded.name = f"{name}/exact", name
+            rounded.type, rounded.shape = ir.TensorType(FLOAT), value.shape
             for reader, position in readers:
                 reader.replace_input_with(position, rounded)
             result.graph.insert_after(node, new.nodes)

@@ -16,6 +16,7 @@ COMMANDS = (
     "convert",
     "configure",
     "predict",
+    "serve",
     "verify",
     "bench",
     "eval",

@@ -12,14 +12,19 @@ from edgesdk.cli.output import print_json, print_table
 @bundle_argument
 @click.option("--to", type=click.Choice(["onnx", "openvino", "tensorrt"]), required=True)
 @click.option("-o", "--output", type=PATH, required=True, help="A .onnx, .xml or .engine file, or a folder.")
-@click.option("--precision", type=click.Choice(get_args(Precision)), help="Default: what a detector would run there.")
+@click.option(
+    "--precision",
+    type=click.Choice(get_args(Precision)),
+    help="Default: FP32 for ONNX, or else what a detector would run.",
+)
+@click.option("--whole", is_flag=True, help="For ONNX: from a BGR frame to its final boxes, at the stored settings.")
 @click.option("--device", help="TensorRT: the number of the GPU to build for.")
 @json_option
 def command(bundle: Path, output: Path, as_json: bool, **options: Any) -> None:
     """Write a model that runs without edgesdk.
 
-    It takes letterboxed 8-bit RGB and gives every cell's box and scores, before NMS. A two-stage bundle gives two
-    models. A TensorRT engine runs only on the TensorRT version and kind of GPU that built it.
+    Without --whole, it takes letterboxed 8-bit RGB and gives every cell's box and scores, before NMS. A two-stage
+    bundle gives two models. A TensorRT engine runs only on the TensorRT version and kind of GPU that built it.
     """
     from edgesdk.converters.exporters import export
 

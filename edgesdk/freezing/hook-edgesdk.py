@@ -4,8 +4,8 @@ import importlib.util
 
 from PyInstaller.utils.hooks import collect_data_files, collect_dynamic_libs, collect_submodules
 
-# A frozen application inspects. Converting and training would bring onnx and torch along.
-excludedimports = ["edgesdk.converters", "edgesdk.zoo", "edgesdk.freezing"]
+# A frozen application inspects. Converting and training would bring onnx and torch along, and serving FastAPI.
+excludedimports = ["edgesdk.converters", "edgesdk.zoo", "edgesdk.server", "edgesdk.freezing"]
 hiddenimports = collect_submodules("edgesdk", lambda name: not name.startswith(tuple(excludedimports)))
 datas = collect_data_files("edgesdk.demo", includes=["*.edge"])
 binaries = []

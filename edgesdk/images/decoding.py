@@ -49,17 +49,16 @@ _UNCOMPRESSED, _JPEG_COMPRESSED, _DEFLATED = 1, 7, (8, 32946)
 _END_OF_JPEG = b"\xff\xd9"
 
 
-def pages_of(file: IO[bytes]) -> list[Page]:
-    """Reads only headers. The file must stay open until the pages are decoded."""
+def pages_of(file: IO[bytes], check_size: Callable[[int, int], None] = check_frame_size) -> list[Page]:
+    """Reads only headers, and gives `check_size` each width and height. The file must stay open for the pages."""
     start, content = file.read(16), functools.cache(lambda: _whole(file))
     if start.startswith(tuple(TiffImagePlugin.PREFIXES)):
         # A thumbnail, or a level of a pyramid, is no page.
-        pages = [
-            (place, tags) for place, tags in enumerate(_tiff_tags(file)) if not tags.get(_TAG.NewSubfileType, 0) & 1
-        ]
-        return [functools.partial(_tiff_page, content, *page) for page in pages or [(0, next(_tiff_tags(file)))]]
+        every = list(enumerate(_tiff_tags(file, check_size)))
+        pages = [(place, tags) for place, tags in every if not tags.get(_TAG.NewSubfileType, 0) & 1]
+        return [functools.partial(_tiff_page, content, *page) for page in pages or [every[0]]]
     image = _header(file, (WebPImagePlugin.WebPImageFile,) if start[8:12] == b"WEBP" else _HEADERS)
-    check_frame_size(*image.size)
+    check_size(*image.size)
     if image.format == "JPEG":
         return [lambda: _jpeg(content(), image)]
     if (count := getattr(image, "n_frames", 1)) > 1 or image.format == "GIF":
@@ -131,7 +130,7 @@ def _animation_frame(image: ImageFile.ImageFile, number: int) -> Array:
     return _as_bgr(image)
 
 
-def _tiff_tags(file: IO[bytes]) -> Iterator[_Tags]:
+def _tiff_tags(file: IO[bytes], check_size: Callable[[int, int], None]) -> Iterator[_Tags]:
     file.seek(0)
     start = file.read(16)
     header = start if b"+" in start[2:4] else start[:8]  # BigTIFF's is longer
@@ -144,7 +143,7 @@ def _tiff_tags(file: IO[bytes]) -> Iterator[_Tags]:
         tags.load(file)
         if tags.next < 0 or _TAG.ImageWidth not in tags or _TAG.ImageLength not in tags:
             raise FrameError("the file is truncated or damaged")
-        check_frame_size(tags[_TAG.ImageWidth], tags[_TAG.ImageLength])
+        check_size(tags[_TAG.ImageWidth], tags[_TAG.ImageLength])
         yield tags
         position = tags.next
 

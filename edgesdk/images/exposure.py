@@ -1,6 +1,7 @@
 """How bright and how contrasty frames are, so that a dead lamp or a covered lens does not pass for a clean part."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -15,6 +16,16 @@ _DARK = (40, 64)
 _CONTRAST_FACTOR = 4
 
 
+class ExposureLimits(NamedTuple):
+    dark: float
+    """For the 99th percentile."""
+    bright: float
+    """For the darkest pixel."""
+    flat: float
+    noisy: float
+    """Both for the contrast."""
+
+
 class Exposure(Struct, frozen=True):
     """The lowest and highest figures among some frames, in grey levels from 0 to 255."""
 
@@ -23,17 +34,25 @@ class Exposure(Struct, frozen=True):
     contrast: tuple[float, float]
     """A frame's standard deviation."""
 
+    def limits(self) -> ExposureLimits:
+        return ExposureLimits(
+            min(0.9 * self.brightness[0], max(_DARK[0], 1.5 * self.contrast[0]), _DARK[1]),
+            max(self.brightness[1], _WHITE),
+            min(self.contrast[0] / _CONTRAST_FACTOR, _FLAT),
+            max(self.contrast[1] * _CONTRAST_FACTOR, _NOISY),
+        )
+
     def check(self, frame: Frame) -> None:
         """Raise if the frame is black, white, flat or noise, and no known frame comes near it."""
-        mean, contrast, darkest, highlight = _measure(frame)
-        if highlight < min(0.9 * self.brightness[0], max(_DARK[0], 1.5 * self.contrast[0]), _DARK[1]):
+        (mean, contrast, darkest, highlight), limits = _measure(frame), self.limits()
+        if highlight < limits.dark:
             depth = f", and whether it really holds {frame.bit_depth} bits (--bit-depth)" * (frame.bit_depth > 8)
             fault, cause = "too dark", f"the lamp and the exposure time{depth}"
-        elif darkest > max(self.brightness[1], _WHITE):
+        elif darkest > limits.bright:
             fault, cause = "too bright", "the lamp and the exposure time"
-        elif contrast < min(self.contrast[0] / _CONTRAST_FACTOR, _FLAT):
+        elif contrast < limits.flat:
             fault, cause = "too flat", "the lens"
-        elif contrast > max(self.contrast[1] * _CONTRAST_FACTOR, _NOISY):
+        elif contrast > limits.noisy:
             fault, cause = "too noisy", "the cable and the camera's gain"
         else:
             return

@@ -4,7 +4,7 @@ import contextlib
 import io
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -64,6 +64,16 @@ def read_image(path: str | os.PathLike[str]) -> Array:
     raise FrameError(f"{path} holds {len(pages)} pages. Pass it to stream() or `edgesdk predict`, which inspect each.")
 
 
+def decode_image(content: bytes, check_size: Callable[[int, int], None]) -> Array:
+    """As `read_image`, for a file in memory. `check_size` may raise for its width and height, before it is decoded."""
+    from edgesdk.images.decoding import pages_of
+
+    with _reported("the image"):
+        if len(pages := pages_of(io.BytesIO(content), check_size)) == 1:
+            return pages[0]()
+    raise FrameError(f"The image holds {len(pages)} pages. Send each on its own.")
+
+
 def has_several_pages(path: str | os.PathLike[str]) -> bool:
     """False too for a file that cannot be read, which `read_image` then reports."""
     with contextlib.suppress(OSError, ValueError), Path(path).open("rb") as file:
@@ -105,7 +115,7 @@ def _reported(what: object) -> Iterator[None]:
     try:
         yield
     except FrameError as error:
-        raise FrameError(f"Cannot decode {what}: {str(error).rstrip('.')}.") from None
+        raise type(error)(f"Cannot decode {what}: {str(error).rstrip('.')}.") from None
     except MemoryError:
         raise FrameError(f"Cannot decode {what}: there is not enough memory.") from None
     except Exception as error:  # each decoder has errors of its own

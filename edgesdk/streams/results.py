@@ -42,6 +42,8 @@ class StreamResult:
     _outcome: Detections | EdgeSDKError
     time: float = dataclasses.field(default_factory=time.time)
     """When it was judged, in seconds since 1970."""
+    seconds: float = 0
+    """How long that took."""
 
     @property
     def error(self) -> EdgeSDKError | None:

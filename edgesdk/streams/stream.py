@@ -3,6 +3,7 @@
 import contextlib
 import os
 import threading
+import time
 from collections.abc import Callable, Iterable, Sized
 from pathlib import Path
 
@@ -34,7 +35,7 @@ def open_stream(
     bulk = not live and not (isinstance(origin, Sized) and not isinstance(origin, Address) and len(origin) <= workers)
 
     def inspect(arrival: feeds.Arrival) -> StreamResult:
-        frame = None
+        frame, start = None, time.perf_counter()
         try:
             if isinstance(arrival.frame, FrameError):
                 raise arrival.frame
@@ -47,7 +48,7 @@ def open_stream(
             # Its traceback would hold this frame in a cycle until the garbage collector came by.
             outcome = error.with_traceback(None)
         facts = (arrival.index, arrival.dropped, arrival.gap, arrival.tag, arrival.source, arrival.fps, arrival.page)
-        return StreamResult(*facts, frame, outcome)
+        return StreamResult(*facts, frame, outcome, seconds=time.perf_counter() - start)
 
     pipeline = Pipeline(inspect, workers, options.backlog if live else None, closed)
     if isinstance(origin, Address):

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -30,7 +31,10 @@ def lines(result):
 def test_predict_prints_what_the_api_finds(frames):
     printed = lines(run_cli("predict", COLOURS, frames, "--json", "--conf", "red=1", "--iou", "0.3"))
     with Detector(COLOURS, conf={"red": 1}, iou=0.3) as detector:
-        assert printed == [{"source": line["source"], **detector.predict(line["source"]).to_dict()} for line in printed]
+        assert printed == [
+            {"source": line["source"], "time": line["time"], **detector.predict(line["source"]).to_dict()}
+            for line in printed
+        ]
     assert len(printed) == 3
 
 
@@ -120,7 +124,7 @@ def test_the_cache_is_bounded_and_can_be_cleared(cache, monkeypatch):
 def test_processes_that_start_at_once_agree(frames, cache):
     command = [sys.executable, "-m", "edgesdk", "predict", os.fspath(COLOURS), os.fspath(frames), "--json"]
     processes = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(2)]
-    first, second = (process.communicate(timeout=120)[0] for process in processes)
+    first, second = (re.sub(rb'"time": ".*?"', b"", process.communicate(timeout=120)[0]) for process in processes)
     assert [process.returncode for process in processes] == [0, 0]
     assert first == second != b""
     assert (

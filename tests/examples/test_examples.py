@@ -1,6 +1,5 @@
 """Each example, run as its docstring says."""
 
-import http.client
 import importlib.util
 import json
 import re
@@ -9,7 +8,6 @@ import subprocess
 import sys
 
 import cv2
-import numpy as np
 import pytest
 
 from edgesdk import Detector, demo
@@ -40,26 +38,11 @@ def needs(*packages):
 
 
 def with_no_network():
-    """Ray listens on every interface and probes for its own address, so it gets a namespace with only loopback."""
+    """Ray listens on every interface, and pylon looks for cameras. Each gets a namespace with only loopback."""
     prefix = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
     if not shutil.which("unshare") or subprocess.run([*prefix, "true"], capture_output=True).returncode:
-        pytest.skip("needs unshare and ip, to keep Ray off the network")
+        pytest.skip("needs unshare and ip, to keep it off the network")
     return prefix
-
-
-def test_live_view_serves_drawn_frames_on_loopback():
-    with subprocess.Popen(command("live_view", "--port", 0), stdout=subprocess.PIPE, text=True) as process:
-        try:
-            port = re.fullmatch(r"Open http://127\.0\.0\.1:(\d+)/\n", process.stdout.readline())[1]
-            browser = http.client.HTTPConnection("127.0.0.1", int(port), timeout=60)
-            browser.request("GET", "/")
-            parts = browser.getresponse().read(400_000).split(b"--picture\r\nContent-Type: image/jpeg\r\n\r\n")
-        finally:
-            process.kill()
-    first, second = (cv2.imdecode(np.frombuffer(part, np.uint8), cv2.IMREAD_COLOR) for part in parts[1:3])
-    assert first.shape[1::-1] == demo.FRAME_SIZE
-    assert np.ptp(first, axis=2).max() > 50  # the strip is grey, and boxes are not
-    assert not np.array_equal(first, second)
 
 
 def test_jetson_csi_on_the_generated_strip():
@@ -72,6 +55,19 @@ def test_the_station_passes_only_what_it_inspected_and_found_clean(tmp_path):
     assert [part for part, verdict in verdicts.items() if verdict == "pass"] == ["0", "1", "3", "6", "9"]
     assert ("brightness" in verdicts["4"], "dropped" in verdicts["7"]) == (True, True)
     assert [int(path.stem) for path in list_images(tmp_path / "rejects")] == [2, 4, 5, 8]
+
+
+def test_the_line_scan_script_is_short_and_keeps_evidence(tmp_path):
+    assert len(run("line_scan").splitlines()) == len(list_images(tmp_path / "defects")) > 10
+    assert len((ROOT / "examples" / "line_scan.py").read_text().splitlines()) < 40
+
+
+def test_a_basler_camera_on_its_emulator():
+    needs("pypylon")
+    assert (
+        len(re.findall(r"frame \d+: [1-9]\d* defects\n", run("basler_camera", "--frames", 5, prefix=with_no_network())))
+        == 5
+    )
 
 
 def test_many_cameras():

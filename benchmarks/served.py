@@ -1,0 +1,44 @@
+"""`edgesdk serve` in a process of its own, for the benchmark and the tests."""
+
+import contextlib
+import http.client
+import json
+import re
+import subprocess
+import sys
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+
+class Served(NamedTuple):
+    process: "subprocess.Popen[str]"
+    port: int
+
+    def connect(self) -> http.client.HTTPConnection:
+        return http.client.HTTPConnection("127.0.0.1", self.port, timeout=60)
+
+    def call(self, path: str, body: Any = None, **headers: str) -> tuple[int, Any]:
+        """On a new connection."""
+        with contextlib.closing(self.connect()) as connection:
+            return call(connection, path, body, **headers)
+
+
+def call(connection: http.client.HTTPConnection, path: str, body: Any = None, **headers: str) -> tuple[int, Any]:
+    named = {name.replace("_", "-"): value for name, value in headers.items()}
+    connection.request("GET" if body is None else "POST", path, body, named)
+    reply = connection.getresponse()
+    content = reply.read()
+    return reply.status, json.loads(content) if reply.getheader("content-type") == "application/json" else content
+
+
+@contextlib.contextmanager
+def served(*arguments: object) -> Iterator[Served]:
+    command = [sys.executable, "-m", "edgesdk", "--quiet", "serve", *map(str, arguments), "--port", "0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            assert process.stdout is not None
+            ready = re.fullmatch(r"Listening on http://127\.0\.0\.1:(\d+)/\n", process.stdout.readline())
+            assert ready, "the server did not start"
+            yield Served(process, int(ready[1]))
+        finally:
+            process.kill()

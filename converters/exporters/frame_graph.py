@@ -1,0 +1,138 @@
+"""As ONNX nodes, what the C does with a frame of any size: the region, the letterbox and the exposure check."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx_ir as ir
+
+from edgesdk.bundle.manifest import Manifest
+from edgesdk.converters.graph.builder import Builder, new_constant
+from edgesdk.images.exposure import Exposure
+from edgesdk.limits import MIN_RELATIVE_SCALE
+
+_FLOAT, _DOUBLE, _INT64 = ir.DataType.FLOAT, ir.DataType.DOUBLE, ir.DataType.INT64
+_WEIGHT_ONE = 2048
+_SAMPLES_A_SIDE = 64
+
+
+class PlacedFrame(NamedTuple):
+    pixels: ir.Value
+    """The detector's input."""
+    origin: ir.Value
+    gain: ir.Value
+    size: ir.Value
+    """The last three are for x and y: a point on the input is at (point - origin) / gain, in a region of this size."""
+    faults: list[ir.Value]
+    """Where one is true, `predict` would refuse the frame."""
+
+
+class FrameGraph:
+    def __init__(self, new: Builder) -> None:
+        self._new, self._constants = new, 0
+
+    def placed(self, frame: ir.Value, manifest: Manifest) -> PlacedFrame:
+        new, geometry, roi = self._new, manifest.geometry, manifest.station.roi
+        faults = self._exposure_faults(frame, manifest.exposure) if manifest.exposure else []
+        if roi:
+            faults.append(new.Less(self.size_of(frame), self.double(roi[2:])))
+            # Never empty, even where it lies beyond the frame.
+            starts = new.Min(list(roi[1::-1]), new.Sub(new.Shape(frame, end=2), [1]))
+            frame = new.Slice(frame, starts, list(roi[:1:-1]), [0, 1])
+        size, canvas = self.size_of(frame), self.double(geometry.size)
+        if geometry.resize == "stretch":
+            nominal = filled = canvas
+        else:
+            own = new.Div(self.double(geometry.imgsz), new.ReduceMax(size))
+            to_pixels = new.Floor if geometry.resize == "top-left" else new.Round
+            fits = new.GreaterOrEqual(new.ReduceMin(new.Sub(canvas, to_pixels(new.Mul(size, own)))), self.double(0))
+            scale = new.Add(
+                *(
+                    new.Mul(new.Cast(when, to=_DOUBLE), then)
+                    for when, then in ((fits, own), (new.Not(fits), new.ReduceMin(new.Div(canvas, size))))
+                )
+            )
+            faults += [
+                new.Less(new.Mul(size, own), self.double(1)),
+                new.Less(scale, new.Mul(own, self.double(MIN_RELATIVE_SCALE))),
+            ]
+            nominal = new.Mul(size, scale)
+            filled = new.Max(to_pixels(nominal), self.double(1))
+        share = self.double(0.5 * (geometry.resize == "letterbox"))
+        before = new.Floor(new.Mul(new.Sub(canvas, filled), share))
+        sides = [
+            new.Cast(new.Gather(each, [1, 0]), to=_INT64) for each in (before, new.Sub(new.Sub(canvas, filled), before))
+        ]
+        planes = self._resized(frame, size, filled)
+        padded = new.Pad(
+            planes, new.Concat([0], sides[0], [0], sides[1], axis=0), self._typed(geometry.pad_value, np.uint8)
+        )
+        pixels = new.Reshape(padded, [1, 3, geometry.height, geometry.width])
+        if manifest.rules.box_mapping == "nominal":
+            before, filled = new.Mul(new.Sub(canvas, nominal), share), nominal
+        return PlacedFrame(pixels, before, new.Div(filled, size), size, faults)
+
+    def size_of(self, frame: ir.Value) -> ir.Value:
+        return self._new.Cast(self._new.Gather(self._new.Shape(frame), [1, 0]), to=_DOUBLE)
+
+    def double(self, numbers: Any) -> ir.Value:
+        return self._typed(numbers, np.float64)
+
+    def _typed(self, numbers: Any, kind: type) -> ir.Value:
+        self._constants += 1
+        return new_constant(np.array(numbers, kind), f"frame/constant{self._constants}")
+
+    def _resized(self, frame: ir.Value, size: ir.Value, filled: ir.Value) -> ir.Value:
+        """RGB planes, in OpenCV's fixed point. ONNX's own Resize rounds in another way, which would move the scores."""
+        new = self._new
+        columns, rows = (self._taps(new.Gather(size, axis), new.Gather(filled, axis), axis) for axis in (0, 1))
+        # The place of each plane's samples in a row of the frame.
+        channels = np.array([[2], [1], [0]])
+        columns = [(new.Add(new.Mul(places, 3), channels), weights) for places, weights in columns]
+        lines, blended = new.Reshape(frame, [0, -1]), []
+        for places, weights in rows:
+            picked = new.Gather(lines, places, axis=0)
+            across = new.Add(
+                *(new.Mul(new.Cast(new.Gather(picked, at, axis=1), to=_FLOAT), share) for at, share in columns)
+            )
+            # Its 26 bits are too many for a float, so the product is taken in two exact parts.
+            wide, weights = new.Floor(new.Mul(across, 1 / 16)), new.Reshape(weights, [-1, 1, 1])
+            high = new.Floor(new.Mul(weights, 1 / 16))
+            low = new.Floor(new.Mul(wide, new.Sub(new.Mul(weights, 1 / 16), high)))
+            blended.append(new.Floor(new.Mul(new.Add(new.Mul(wide, high), low), 1 / 4096)))
+        rounded = new.Cast(new.Floor(new.Mul(new.Add(new.Add(*blended), 2.0), 0.25)), to=ir.DataType.UINT8)
+        return new.Transpose(rounded, perm=[1, 0, 2])
+
+    def _taps(self, source: ir.Value, count: ir.Value, axis: int) -> list[tuple[ir.Value, ir.Value]]:
+        """For each pixel of the result, the two that it lies between, and their weights."""
+        new, one = self._new, self.double(1)
+        centres = new.Range(self.double(0.5), count, one)
+        place = new.Cast(new.Sub(new.Mul(centres, new.Div(one, new.Div(count, source))), self.double(0.5)), to=_FLOAT)
+        last = new.Cast(new.Sub(source, one), to=_FLOAT)
+        place = place if axis else new.Clip(place, 0.0, last)
+        before = new.Floor(place)
+        fraction = new.Sub(place, before)
+        return [
+            (new.Cast(new.Clip(at, 0.0, last), to=_INT64), new.Round(new.Mul(share, float(_WEIGHT_ONE))))
+            for at, share in ((before, new.Sub(1.0, fraction)), (new.Add(before, 1.0), fraction))
+        ]
+
+    def _exposure_faults(self, frame: ir.Value, exposure: Exposure) -> list[ir.Value]:
+        new, limits = self._new, exposure.limits()
+        steps = new.Div(new.Add(new.Shape(frame, end=2), [_SAMPLES_A_SIDE - 1]), [_SAMPLES_A_SIDE])
+        steps = new.Add(new.Mul(new.Div(steps, [2]), [2]), [1])  # odd
+        grid = new.Slice(frame, new.Div(steps, [2]), new.Shape(frame, end=2), [0, 1], steps)
+        sums = new.Reshape(new.ReduceSum(new.Cast(grid, to=_FLOAT), [2]), [-1])
+        brightest = new.several("TopK", 2, sums, new.Add(new.Div(new.Shape(sums), [100]), [1]))[0]
+        highlight, darkest = (
+            new.Ceil(new.Div(new.ReduceMin(brightest), 3.0)),
+            new.Floor(new.Div(new.ReduceMin(sums), 3.0)),
+        )
+        apart = new.Sub(sums, new.ReduceMean(sums))
+        contrast = new.Div(new.Sqrt(new.ReduceMean(new.Mul(apart, apart))), 3.0)
+        return [
+            *(new.Less(figure, float(limit)) for figure, limit in ((highlight, limits.dark), (contrast, limits.flat))),
+            *(
+                new.Greater(figure, float(limit))
+                for figure, limit in ((darkest, limits.bright), (contrast, limits.noisy))
+            ),
+        ]

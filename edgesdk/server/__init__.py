@@ -1,0 +1,1 @@
+"""`edgesdk serve`: a `Detector` behind HTTP. `docs/server.md` describes the interface."""

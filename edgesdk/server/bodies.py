@@ -1,0 +1,97 @@
+"""From a request's query and body to a frame."""
+
+import asyncio
+from collections.abc import Mapping
+from typing import Annotated, Literal, NamedTuple
+
+import msgspec
+import numpy as np
+from msgspec import Meta, Struct
+from starlette.requests import ClientDisconnect, Request
+
+from edgesdk.images.files import decode_image
+from edgesdk.images.frame import Color, Decoded, Frame, as_frame
+from edgesdk.limits import check_frame_size
+from edgesdk.options import BitDepth, FrameSide
+from edgesdk.server.refusals import Refusal, TooLargeError
+
+# A body gets this long, and more for each byte, so that a slow caller cannot keep its place in the queue.
+BODY_SECONDS, _SLOWEST_BYTES_A_SECOND = 5.0, 5e6
+
+
+class Limits(NamedTuple):
+    body_bytes: int = 64_000_000
+    pixels: int = 64_000_000
+    queue: int = 16
+    """The requests that may be in the server at once."""
+
+    def check_size(self, width: int, height: int) -> None:
+        if width * height > self.pixels:
+            raise TooLargeError(
+                f"A frame of {width}x{height} is beyond the limit of {self.pixels:,} pixels (--max-megapixels)."
+            )
+        check_frame_size(width, height)
+
+
+class Query(Struct, frozen=True, forbid_unknown_fields=True):
+    width: Annotated[FrameSide, Meta(description="Of raw pixels. Leave it out for an image file.")] | None = None
+    height: FrameSide | None = None
+    channels: Literal[1, 3, 4] = 1
+    color: Annotated[Color, Meta(description="The order of raw channels.")] = "bgr"
+    bit_depth: (
+        Annotated[BitDepth, Meta(description="The bits that 16-bit samples hold. Default: the bundle's.")] | None
+    ) = None
+
+    @classmethod
+    def of(cls, parameters: Mapping[str, str]) -> "Query":
+        try:
+            query = msgspec.convert(dict(parameters), cls, strict=False)
+        except msgspec.ValidationError as error:
+            raise Refusal("bad_request", f"{error}. The parameters are {', '.join(cls.__struct_fields__)}.") from None
+        if (query.width is None) != (query.height is None):
+            raise Refusal("bad_request", "Raw pixels need both width and height.")
+        return query
+
+    def frame(self, body: bytes, limits: Limits, usual_bit_depth: int | None) -> Frame:
+        bit_depth = self.bit_depth or usual_bit_depth
+        if self.width is None or self.height is None:
+            return as_frame(Decoded(decode_image(body, limits.check_size)), bit_depth=bit_depth)
+        limits.check_size(self.width, self.height)
+        samples = self.width * self.height * self.channels
+        # A wrong size must not pass for another depth, so each depth has to be stated somewhere.
+        sizes = (
+            [samples * (1 + (self.bit_depth > 8))] if self.bit_depth else [samples, 2 * samples][: 1 + bool(bit_depth)]
+        )
+        if len(body) not in sizes:
+            raise Refusal(
+                "bad_request",
+                f"The body has {len(body)} bytes, but {self.width}x{self.height} pixels of {self.channels} channels "
+                f"need {' or '.join(map(str, sizes))}. Send rows with no padding. For 16-bit samples, give bit_depth.",
+            )
+        pixels = np.frombuffer(body, "u1" if len(body) == samples else "<u2")
+        return as_frame(pixels.reshape(self.height, self.width, self.channels), self.color, bit_depth)
+
+
+async def read_body(request: Request, limits: Limits) -> bytes:
+    too_large = f"The body is beyond the limit of {limits.body_bytes:,} bytes (--max-mb)."
+    if (stated := int(request.headers.get("content-length", 0))) > limits.body_bytes:
+        raise Refusal("too_large", too_large)
+    if request.headers.get("content-type", "").startswith("multipart/"):
+        raise Refusal(
+            "bad_request", "Send the image itself as the body, and not in a form. With curl: --data-binary @FILE"
+        )
+
+    async def collect() -> bytes:
+        chunks, size = [], 0
+        async for chunk in request.stream():
+            if (size := size + len(chunk)) > limits.body_bytes:
+                raise Refusal("too_large", too_large)
+            chunks.append(chunk)
+        return b"".join(chunks)
+
+    try:
+        return await asyncio.wait_for(collect(), BODY_SECONDS + (stated or limits.body_bytes) / _SLOWEST_BYTES_A_SECOND)
+    except asyncio.TimeoutError:
+        raise Refusal("timeout", "The body did not arrive in time.") from None
+    except ClientDisconnect:
+        raise Refusal("disconnected", "The connection ended before the body did.") from None
