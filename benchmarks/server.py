@@ -26,6 +26,7 @@ from benchmarks.workloads import WORKLOADS
 from edgesdk import Detector, demo
 from edgesdk.images import list_images
 from edgesdk.synthetic import steel_strip
+from edgesdk.system.machine import usable_cores
 
 _CLIENTS, _ROUNDS, _FRAMES_A_ROUND = 8, 7, 160
 
@@ -44,13 +45,16 @@ def speed(name: str) -> list[str]:
         Detector(bundle, precision="fp32") as detector,
         ThreadPoolExecutor(_CLIENTS) as pool,
     ):
+        own_ms: list[float] = []
         connections = [server.connect() for _ in range(_CLIENTS)]
 
         def post(frame: Any, client: int = 0) -> None:
             assert call(connections[client], raw_path(frame), frame.data.cast("B"))[0] == 200
 
         def post_all(many: list[Any]) -> None:
+            start = time.process_time()
             list(pool.map(lambda client: [post(frame, client) for frame in many[client::_CLIENTS]], range(_CLIENTS)))
+            own_ms.append(1000 * (time.process_time() - start) / usable_cores())
 
         direct, over_http = interleaved_ms({0: detector.predict, 1: post}, frames * 3, _ROUNDS).values()
         batched, clients = interleaved_ms({0: detector.predict_batch, 1: post_all}, [batch], 3).values()
@@ -61,6 +65,7 @@ def speed(name: str) -> list[str]:
         f"+{over_http - direct:.2f}",
         *rates,
         f"{batched / clients:.0%}",
+        f"{batched / (clients - statistics.median(own_ms)):.0%}",
     ]
 
 
@@ -119,5 +124,13 @@ if __name__ == "__main__":
     if soak_seconds := parser.parse_args().soak:
         print(*soak(soak_seconds), sep="\nMegabytes: ")
     else:
-        header = ["Grey frame", "predict, ms", "Over HTTP", "predict_batch, frames/s", "Eight clients", "Share"]
+        header = [
+            "Grey frame",
+            "predict, ms",
+            "Over HTTP",
+            "predict_batch, frames/s",
+            "Eight clients",
+            "Share",
+            "Without the clients' own time",
+        ]
         print_markdown(header, [speed(name) for name in ("yolo11n-640-wide", "yolov8n-640")])

@@ -52,9 +52,9 @@ def row_for(name: str, scale: float) -> list[str]:
         tiled, stripped = interleaved_ms(
             {0: lambda _: detector.predict(coil), 1: lambda _: in_chunks()}, [None], 3
         ).values()
-    return [name, "{}x{}".format(*size), *(f"{score:.3f}" for score in scores), f"{tiled / stripped:.0%}"]
+    return [f"{scale:g}", "{}x{}".format(*size), *(f"{score:.3f}" for score in scores), f"{tiled / stripped:.0%}"]
 
 
 if __name__ == "__main__":
-    header = ["Model", "Coil", "mAP50, whole", "mAP50, in chunks", "Speed in chunks"]
-    print_markdown(header, [row_for("yolov8n-640", 1), row_for("yolo11n-224", 1.12)])
+    header = ["Tile scale", "Coil", "mAP50, whole", "mAP50, in chunks", "Speed in chunks"]
+    print_markdown(header, [row_for("yolov8n-640", scale) for scale in (1, 0.8)])

@@ -14,6 +14,7 @@ from typing import Any
 import msgspec
 from fastapi import Depends, FastAPI, Request, Response
 from prometheus_client import CONTENT_TYPE_LATEST
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from edgesdk._version import __version__
 from edgesdk.detector import Detector
@@ -40,7 +41,7 @@ def create_app(
     limits: Limits,
     token: str | None,
     problems: Mapping[str, str],
-) -> FastAPI:
+) -> ASGIApp:
     """`pool` runs the inspections. `problems` has a message for a failed `reload`, and for a failing `source`."""
     # FastAPI's own pages of documentation would load scripts from the internet.
     app = FastAPI(title="edgesdk", version=__version__, openapi_url=None, redirect_slashes=False)
@@ -56,7 +57,6 @@ def create_app(
 
     @app.exception_handler(Refusal)
     async def refuse(_: Request, error: Refusal) -> Response:
-        activity.refused(error.reason, str(error))
         return refusal(error)
 
     def inspect(query: Query, body: bytes, start: float) -> Response:
@@ -131,7 +131,19 @@ def create_app(
         """It holds no data, so it needs no token. It asks for one."""
         return Response(text, media_type="text/html", headers=_PRIVATE | {"Content-Security-Policy": policy})
 
-    return app
+    async def dispatch(scope: Scope, receive: Receive, send: Send) -> None:
+        """FastAPI's routing and middleware would add a tenth to the time of a frame, so frames go round them."""
+        if (scope.get("method"), scope.get("path")) != ("POST", "/predict"):
+            return await app(scope, receive, send)
+        request = Request(scope, receive)
+        try:
+            response = await predict(request)
+        except Refusal as error:
+            activity.refused(error.reason, str(error))
+            response = refusal(error)
+        return await response(scope, receive, send)
+
+    return dispatch
 
 
 def _json(content: object, status: int = 200, headers: Mapping[str, str] = {}) -> Response:
