@@ -17,6 +17,7 @@ import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -40,6 +41,7 @@ from edgesdk.images import list_images
 CONF = 0.25
 FOLDER_IMAGES = 200
 INTERVAL_SECONDS, TRIGGERED_FRAMES = 0.3, 20
+_COMPARISONS = {AS_IT_COMES: "Default settings", SAME_SHAPE: "Both in FP32", BEST_PRECISION: "Both at their fastest"}
 Table = Iterator[Sequence[object]]
 
 
@@ -73,17 +75,50 @@ def check_same_boxes(workload: Workload, entrants: Sequence[Contender], frames: 
             raise SystemExit(f"{peer.name} and edgesdk do not find the same boxes.")
 
 
-def speed(workload: Workload, rounds: int, peers: str, backend: str) -> Table:
+class Duel(NamedTuple):
+    """The fastest of ours beside the fastest peer, in milliseconds."""
+
+    ours: float
+    peer: float
+
+    def __str__(self) -> str:
+        return f"{self.peer / self.ours:.1f}x ({self.ours:.1f} / {self.peer:.1f})"
+
+
+def speed(workload: Workload, rounds: int, peers: str, backend: str, load: str) -> list[Duel | None]:
     entrants = line_up(workload, peers, backend)
     usual = [cv2.imread(str(file)) for file in spread(list_images(workload.frames), max(4, 6400 // workload.imgsz))]
     check_same_boxes(workload, entrants, usual)
-    few = usual[: len(usual) // 2]
-    loads = {"usual": (usual, CONF), "empty": ([np.full_like(f, 128) for f in few], CONF), "crowded": (few, MAP_CONF)}
-    for load, (frames, conf) in loads.items():
-        tools = {entrant: lambda frame, e=entrant, conf=conf: e.predict(frame, conf) for entrant in entrants}
-        times = interleaved_ms(tools, frames, rounds)
-        print(workload.name, load, {entrant.name: round(ms, 2) for entrant, ms in times.items()}, file=sys.stderr)
-        yield workload.name, load, *(_cell(times, each) for each in (AS_IT_COMES, SAME_SHAPE, BEST_PRECISION))
+    frames, conf = {
+        "usual": (usual, CONF),
+        "empty": ([np.full_like(f, 128) for f in usual], CONF),
+        "crowded": (usual, MAP_CONF),
+    }[load]
+    tools = {entrant: lambda frame, e=entrant: e.predict(frame, conf) for entrant in entrants}
+    times = interleaved_ms(tools, frames, rounds)
+    print(workload.name, {entrant.name: round(ms, 2) for entrant, ms in times.items()}, file=sys.stderr)
+    return [_duel(times, each) for each in _COMPARISONS]
+
+
+def draw_chart(path: Path, duels: Mapping[str, Sequence[Duel | None]]) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure((8, 0.9 + 0.5 * len(duels)), layout="constrained")
+    axes = figure.add_subplot(
+        xlabel="Speed, as a multiple of the fastest peer's", yticks=range(len(duels)), yticklabels=list(duels)
+    )
+    for column, title in enumerate(_COMPARISONS.values()):
+        bars = {
+            row + 0.27 * (column - 1): duel.peer / duel.ours
+            for row, each in enumerate(duels.values())
+            if (duel := each[column])
+        }
+        axes.bar_label(axes.barh(list(bars), list(bars.values()), 0.27, label=title), fmt="%.1f", padding=2, fontsize=8)
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.invert_yaxis()
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside upper center", ncols=3, frameon=False)
+    figure.savefig(path, dpi=100)
 
 
 def triggered(workload: Workload, rounds: int) -> Table:
@@ -95,18 +130,20 @@ def triggered(workload: Workload, rounds: int) -> Table:
         with load:
             times = triggered_ms(tools, frames, rounds, INTERVAL_SECONDS)
         shares = ({entrant: float(np.percentile(ms, share)) for entrant, ms in times.items()} for share in (50, 95))
-        yield workload.name, machine, *(_cell(each, BEST_PRECISION) for each in shares)
+        yield workload.name, machine, *(_duel(each, BEST_PRECISION) for each in shares)
 
 
-def _cell(times: Mapping[Contender, float], comparison: str) -> str:
-    """The fastest of ours beside the fastest peer. Either side's best precision may be FP32."""
+def _duel(times: Mapping[Contender, float], comparison: str) -> Duel | None:
+    """Either side's best precision may be FP32."""
     if not any(entrant.is_ours and comparison in entrant.comparisons for entrant in times):
-        return ""
+        return None
     wanted = {comparison, SAME_SHAPE} if comparison == BEST_PRECISION else {comparison}
-    ranked = sorted((entrant for entrant in times if entrant.comparisons & wanted), key=times.__getitem__)
-    ours, best = (next(entrant for entrant in ranked if entrant.is_ours == side) for side in (True, False))
-    note = " in FP32" * (comparison not in ours.comparisons)
-    return f"**{times[best] / times[ours]:.2f}x** {times[ours]:.1f}{note} / {times[best]:.1f} {best.name}"
+    return Duel(
+        *(
+            min(ms for entrant, ms in times.items() if entrant.comparisons & wanted and entrant.is_ours == side)
+            for side in (True, False)
+        )
+    )
 
 
 def accuracy(workload: Workload) -> Table:
@@ -152,13 +189,17 @@ def main() -> None:
         "--no-bf16", action="store_true", help="hold OpenVINO to FP32 in all peers, as on most processors"
     )
     parser.add_argument("--backend", default="auto", help="edgesdk's, through the API")
+    parser.add_argument(
+        "--frames", choices=["usual", "empty", "crowded"], default="usual", help="crowded: at conf 0.001"
+    )
+    parser.add_argument("--chart", type=Path, metavar="FILE.png", help="also draw the table")
     only = parser.add_mutually_exclusive_group()
     only.add_argument("--accuracy", action="store_true", help="score each tool on the labelled sets")
-    only.add_argument("--commands", action="store_true", help="time only the command lines")
+    only.add_argument("--commands", action="store_true", help="time the command lines, and not the API")
     only.add_argument(
         "--triggered", action="store_true", help="p95 with a part every 0.3 s, alone and beside a busy core"
     )
-    only.add_argument("--peers", default="", metavar="TEXT", help="time the API only, beside the peers so named")
+    only.add_argument("--peers", default="", metavar="TEXT", help="time only the peers so named")
     only.add_argument("--prepare", action="store_true", help="only convert and export")
     arguments = parser.parse_args()
     workloads = [WORKLOADS[name] for name in arguments.names or WORKLOADS]
@@ -180,10 +221,13 @@ def main() -> None:
             tables.append((header, [row for workload in workloads for row in accuracy(workload)]))
         else:
             if not arguments.commands:
-                header = ["Work", "Frames", "As it comes", "Same shape, FP32", "Same shape, best precision"]
-                options = arguments.rounds, arguments.peers, arguments.backend
-                tables.append((header, [row for workload in workloads for row in speed(workload, *options)]))
-            if not (arguments.peers or arguments.no_bf16):
+                options = arguments.rounds, arguments.peers, arguments.backend, arguments.frames
+                duels = {workload.name: speed(workload, *options) for workload in workloads}
+                rows = [(name, *(duel or "" for duel in each)) for name, each in duels.items()]
+                tables.append((["Model and size", *_COMPARISONS.values()], rows))
+                if arguments.chart:
+                    draw_chart(arguments.chart, duels)
+            else:
                 header = [f"{FOLDER_IMAGES} images", "`edgesdk predict`, s", "`yolo predict`, s", "Ratio"]
                 tables.append((header, [row for workload in workloads for row in commands(workload, 2)]))
     for header, rows in tables:

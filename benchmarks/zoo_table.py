@@ -12,7 +12,6 @@ import msgspec
 
 import edgesdk
 from benchmarks.train_zoo import RECIPES, parse_arguments, trained_checkpoint
-from benchmarks.zoo_in_torch import score_in_torch
 from edgesdk.bundle.manifest import Cost
 from edgesdk.converters.graph.cost import count_cost
 from edgesdk.converters.importers.source import static_graph
@@ -22,6 +21,7 @@ from edgesdk.evaluation import Evaluation, evaluate_detector
 from edgesdk.evaluation.benchmark import benchmark
 from edgesdk.zoo import load_checkpoint
 from edgesdk.zoo.network import Yolo
+from edgesdk.zoo.scoring import score_network
 
 COLUMNS = (
     "Network", "Width", "Parameters", "GFLOPs", "mAP50", "mAP50-95", "mAP50 in torch", "Precision", "Recall",
@@ -47,7 +47,9 @@ def score(checkpoint: Path, bundle: Path, data: Path, val: LabelledSet, threads:
     if network.second_stage is not None:
         side = network.second_stage.crop_rules["size"]
         classifier = count_cost(static_graph(TorchModule.copy_of(network.second_stage), side, side))
-    return Scores(through_bundle, score_in_torch(network, manifest, val).map50, manifest.source_cost, classifier)
+    return Scores(
+        through_bundle, score_network(network, manifest.geometry, val).map50, manifest.source_cost, classifier
+    )
 
 
 def row(name: str, data: Path, threads: int) -> list[str]:

@@ -39,6 +39,8 @@ class Rewrite(Struct, frozen=True):
     """The relative difference from what it replaced. None where only the whole model is compared."""
     declined: str | None = None
     """Why the layer was left as it is."""
+    block: str | None = None
+    """The published block that the layer is, such as gnConv."""
 
 
 class HalfPrecision(Struct, frozen=True):
@@ -55,7 +57,7 @@ class HalfPrecision(Struct, frozen=True):
 
 
 class Drop(Struct, frozen=True):
-    """One figure in float and in INT8, and a 95% interval for the fall, from resampling the frames."""
+    """One figure in float and in INT8, and a 95% confidence interval for the drop, from resampling the frames."""
 
     before: float
     after: float

@@ -111,7 +111,7 @@ def convert(
     layout:    the form of the outputs of a model of no known family, such as "cxcywh,normalized,logits".
     resize, antialias, channels, input_range, mean, std: how frames were prepared in training, in place of the family's
                way. The model gets (pixels from 0 to input_range - mean) / std, all in the order of `channels`.
-    conf, recall, iou, nms, agnostic, max_det, tile, roi, pixel_size and their kin: as for `configure`.
+    conf, recall, iou, nms, agnostic, max_det, tile, roi, pixel_size and the other tile options: as for `configure`.
     classifier: a second stage that names each box, in any form that `model` takes. Zoo and timm models record the
                crop options, and zoo models the names; for any other they are required.
     """

@@ -29,11 +29,11 @@ from edgesdk.converters.importers.sizing import fit_geometry
 from edgesdk.converters.importers.source import SourceModel, check_task, static_graph
 from edgesdk.converters.inputs.convention import checked_inputs, with_inputs
 from edgesdk.converters.inputs.pixels import letterboxed, source_tensor, take_pixels
-from edgesdk.converters.inputs.samples import as_one_class
 from edgesdk.converters.packing import add_graph
 from edgesdk.converters.rewrites import rewrite_graph
 from edgesdk.converters.verify.labels import check_input
 from edgesdk.datasets import LabelledSet, Sample
+from edgesdk.datasets.samples import as_one_class
 from edgesdk.errors import DatasetError, OptionError
 from edgesdk.evaluation.matching import without_faint_masks
 from edgesdk.evaluation.scores import MAP_CONF, Results

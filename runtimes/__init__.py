@@ -69,13 +69,13 @@ def load_on_first_able(
             if runtime is not None and not runtime.is_partial:
                 raise
             level = logging.WARNING if on_gpu or isinstance(error, SelfCheckError) else logging.INFO
-            logger.log(level, "Passing over %s: %s", "the NVIDIA GPU" if on_gpu else name, str(error))
+            logger.log(level, "Skipping %s: %s", "the NVIDIA GPU" if on_gpu else name, str(error))
             reasons.append(str(error))
     raise BackendError("No back end can run here. " + " ".join(reasons))
 
 
 def _in_order(fastest_on_cpu: Callable[[], str | None]) -> Iterator[str]:
-    """The CPU's back ends are timed only once the GPU is passed over."""
+    """The CPU's back ends are timed only once the GPU is skipped."""
     on_gpu, *others = BACKENDS
     yield on_gpu
     fastest = fastest_on_cpu()

@@ -32,7 +32,7 @@ _OUTLINE_DRIFT = 0.1
 
 def add_fp16(bundle: Bundle, files: Sequence[Path], findings: Findings, *, required: bool) -> Bundle:
     """All of the bundle's graphs in guarded FP16, or else none of them and a note that says why."""
-    logger.info("Guarding FP16.")
+    logger.info("Checking which layers can run in FP16.")
     result, reports = bundle, []
     try:
         for graph in bundle.manifest.graphs:
@@ -78,7 +78,7 @@ def _changed_boxes(manifest: Manifest, expected: Sequence[Outputs], actual: Sequ
         crossed |= outline_changes(wanted, found, np.flatnonzero(clear), manifest.geometry.size) > _OUTLINE_DRIFT
         changed += int(np.sum(crossed | (np.abs(found.boxes[clear] - boxes).max(axis=1) > allowed)))
     if changed > BOX_BUDGET * candidates:
-        return f"{changed} of {candidates} candidate boxes are lost, invented or moved (limit {BOX_BUDGET:.0%})"
+        return f"{changed} of {candidates} candidate boxes are lost, added or moved (limit {BOX_BUDGET:.0%})"
     return None
 
 

@@ -71,7 +71,7 @@ def _trained_size(contents: object, path: Path) -> int | None:
 
 
 class _TaglessLoader(yaml.SafeLoader):
-    """YOLOv7 writes Python objects into opt.yaml. They are passed over."""
+    """YOLOv7 writes Python objects into opt.yaml. They are skipped."""
 
 
 _TaglessLoader.add_multi_constructor("tag:yaml.org,2002:python/", lambda *_: None)

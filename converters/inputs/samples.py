@@ -1,6 +1,5 @@
 """The user's frames, as conversion uses them."""
 
-import dataclasses
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -8,6 +7,7 @@ from typing import NamedTuple, TypeVar
 from edgesdk.bundle.manifest import Manifest
 from edgesdk.datasets import LabelledSet, list_frames
 from edgesdk.datasets.discovery import load_if_labelled
+from edgesdk.datasets.samples import as_one_class
 from edgesdk.images.exposure import Exposure, measure_exposure
 from edgesdk.images.frame import Frame, as_frame
 from edgesdk.system.arrays import Size
@@ -40,14 +40,6 @@ def labels_for(manifest: Manifest, labelled: LabelledSet) -> LabelledSet:
     if manifest.classifier is None or len(manifest.names) > 1:
         return labelled.in_order_of(manifest.names)
     return as_one_class(labelled, manifest.names)
-
-
-def as_one_class(labelled: LabelledSet, names: Sequence[str]) -> LabelledSet:
-    samples = [
-        dataclasses.replace(sample, labels=tuple(label._replace(class_id=0) for label in sample.labels))
-        for sample in labelled.samples
-    ]
-    return LabelledSet(list(names), samples)
 
 
 def survey(files: Sequence[Path], bit_depth: int | None) -> tuple[list[Size], Exposure | None]:

@@ -87,7 +87,7 @@ def judge(before: Scored, after: Scored, max_drop: float, margin: float | None) 
             checks += [(f"AP50 of {one.name}", one.map50, limit), (f"recall of {one.name}", one.recall, limit)]
     return Gate(
         failures=[
-            f"{figure} falls from {drop.before:.3f} to {drop.after:.3f}, by more than {limit:g}"
+            f"{figure} drops from {drop.before:.3f} to {drop.after:.3f}, by more than {limit:g}"
             for figure, drop, limit in checks
             if drop.fall > limit + 1e-9
         ],

@@ -109,7 +109,7 @@ class Search:
             except VerificationError as error:  # it cannot reach the recall target
                 failure = str(error).rstrip(".")
             failure = failure or "it is too close to the graph that failed the gate"
-            logger.info("INT8 for %s with %d layers in float is passed over: %s.", target.name, count, failure)
+            logger.info("INT8 for %s with %d layers in float is skipped: %s.", target.name, count, failure)
             if attempts == _MOST_ATTEMPTS or count == possible[-1]:
                 failure = f"with {count} of {len(calibrated.layers)} layers in float, {failure}"
                 break
@@ -195,9 +195,9 @@ class Search:
         """The layers, worst first, by what each does when it alone is in INT8."""
         layers, harm = self._calibrated(TENSORRT).layers, {}
         for done, name in enumerate(layers):
-            self._check_time("the search for harmful layers was not finished")
+            self._check_time("the search for sensitive layers was not finished")
             if not done % 10:
-                logger.info("Measuring the harm of each layer: %d of %d.", done, len(layers))
+                logger.info("Measuring the INT8 error of each layer: %d of %d.", done, len(layers))
             harm[name] = self._harm([name])
         return sorted(harm, key=harm.__getitem__, reverse=True)
 

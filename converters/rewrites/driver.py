@@ -13,6 +13,7 @@ from edgesdk.converters.graph.divergence import EXACT
 from edgesdk.converters.graph.models import register_constants
 from edgesdk.converters.graph.nodes import dims, layer, maker, operands
 from edgesdk.converters.graph.running import Fragment
+from edgesdk.converters.rewrites.known_blocks import known_block
 from edgesdk.converters.rewrites.rule import Declined, Replacements, Rule
 from edgesdk.system.arrays import Array, relative_error
 
@@ -62,7 +63,9 @@ class _Driver:
         else:
             if replacements:
                 first = next(iter(replacements)).producer() or node
-                self.applied.append(Rewrite(rule.name, layer(first), error))
+                self.applied.append(
+                    Rewrite(rule.name, layer(first), error, block=known_block(rule.replace.__name__, node))
+                )
                 self._commit(node, new.nodes, replacements)
         for unused in reversed(new.nodes):
             if unused.graph is None:

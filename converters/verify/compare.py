@@ -1,4 +1,4 @@
-"""Holding a bundle, run as a user would run it, against the model that it came from."""
+"""Comparing a bundle, run as a user would run it, with the model that it came from."""
 
 import logging
 import sys

@@ -22,7 +22,7 @@ from edgesdk.datasets import LabelledSet
 from edgesdk.detector import Detector
 from edgesdk.errors import VerificationError
 from edgesdk.evaluation import evaluate, evaluate_detector
-from edgesdk.evaluation.scores import MAP_CONF
+from edgesdk.evaluation.scores import MAP_CONF, POOR_RECALL
 from edgesdk.heads.rules import override_rules
 
 logger = logging.getLogger(__name__)
@@ -31,7 +31,6 @@ _SCORED_FRAMES = 256
 _SCREENED_FRAMES, _COMPARED_FRAMES, _FINALISTS = 8, 48, 3
 # Far better is both. The wrong order of channels alone may cost less, and so may chance.
 _FAR_FACTOR, _FAR_GAIN = 1.3, 0.1
-_POOR_RECALL = 0.1
 _USUAL_SCALES = (
     PixelFormat(),
     PixelFormat(input_range=255),
@@ -46,7 +45,7 @@ _Input = tuple[Geometry, PixelFormat]
 def measure_accuracy(bundle: Bundle, labelled: LabelledSet, notes: list[str]) -> Accuracy:
     with Detector(bundle.first_stage(), device="CPU", precision="fp32") as detector:
         score = evaluate_detector(detector, _some(labelled, _SCORED_FRAMES))
-    if score.recall < _POOR_RECALL:
+    if score.recall < POOR_RECALL:
         notes.append(
             f"The model finds only {score.recall:.0%} of your labelled boxes. Check the order of the class names, "
             "--imgsz, and the input that it was trained on."

@@ -1,9 +1,21 @@
 """A bundle and its conversion in words, for the terminal and the report."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from edgesdk.bundle.manifest import Cost, Geometry, Manifest, PixelFormat, Station
+from edgesdk.bundle.manifest import DETECTOR, Cost, Geometry, Manifest, PixelFormat, Station
+
+_LISTED_CLASSES = 10
+_GAINS = {
+    "SPD-Conv or Focus": "each now runs as one convolution, with no slicing",
+    "gnConv": "each now runs without splitting and copying its maps",
+    "EfficientViT attention": "each now runs without padding and reordering, and is safe in FP16",
+    "SimAM": "each is now safe from overflow in FP16",
+    "DRConv": "each now runs as a matrix product, which every back end can compile",
+    "RepConv": "the branches of each now run as one convolution",
+    "SPP": "its large pools now run as a chain of small ones",
+}
 
 
 def describe_cost(cost: Cost) -> str:
@@ -26,45 +38,54 @@ def describe_accuracy(accuracy: dict[str, Any]) -> str:
     )
 
 
-def bundle_rows(manifest: Manifest, report: dict[str, Any]) -> list[tuple[str, str]]:
-    """A bundle's model, and what its conversion found."""
-    geometry, head, classifier = manifest.geometry, manifest.head, manifest.classifier
-    names = manifest.final_names
+def summary_rows(manifest: Manifest, report: dict[str, Any]) -> list[tuple[str, str]]:
+    """What a user needs to know of a conversion, on one screen."""
+    geometry, names = manifest.geometry, manifest.final_names
     depth = f", from {geometry.bit_depth} bits" if geometry.bit_depth else ""
+    listed = ", ".join(names[:_LISTED_CLASSES]) + ", ..." * (len(names) > _LISTED_CLASSES)
     rows = [
-        ("Family", manifest.family),
-        ("Classes", f"{len(names)}: {', '.join(names)}"),
+        ("Model", f"{manifest.family} family, which finds {manifest.head.finds}; {len(names)} classes: {listed}"),
+        *_block_rows(report.get("rewrites", [])),
         ("Input", f"{geometry.width}x{geometry.height}{depth}: {describe_input(geometry, manifest.pixels)}"),
-        ("Head", head.describe()),
-        ("Source", describe_cost(manifest.source_cost)),
-        ("Converted", describe_cost(manifest.cost)),
+    ]
+    if checks := report.get("verification"):
+        box, score = (max(check[key] for check in checks) for key in ("box_error", "score_error"))
+        errors = f"boxes within {box:.2g} px and scores within {score:.2g} of the source model"
+        rows.append(("Verified", f"{errors}, on a generated frame and {checks[0]['frames']} of yours"))
+    if accuracy := report.get("accuracy"):
+        rows.append(("Accuracy", describe_accuracy(accuracy)))
+    rows += [("FP16", _describe_half(half)) for half in report.get("fp16", []) if half["graph"] == DETECTOR]
+    rows += setting_rows(manifest, report)
+    if speedup := report.get("int8_speedup"):
+        verdict = "" if speedup >= 1.1 else ": no real gain, so prefer FP32 on a machine like this"
+        rows.append(("INT8 speed", f"{speedup:.2f} times that of FP32 here{verdict}"))
+    return rows + [("Note", note) for note in report.get("notes", [])]
+
+
+def bundle_rows(manifest: Manifest, report: dict[str, Any]) -> list[tuple[str, str]]:
+    """The summary, and then the details."""
+    unguarded = "off, so a black or white frame reads as a clean part. Convert with --data to turn it on"
+    rows = [
+        *summary_rows(manifest, report),
+        *[("Classes", ", ".join(manifest.final_names))] * (len(manifest.final_names) > _LISTED_CLASSES),
+        ("Exposure check", "on" if manifest.exposure else unguarded),
+        ("Head", manifest.head.describe()),
+        ("Size", f"{describe_cost(manifest.cost)}; before conversion {describe_cost(manifest.source_cost)}"),
         ("Precisions", ", ".join(dict.fromkeys(graph.precision for graph in manifest.graphs))),
     ]
-    unguarded = "off, so a black or white frame reads as a clean part. Convert with --data to turn it on"
-    rows.append(("Exposure check", "on" if manifest.exposure else unguarded))
-    if manifest.sparse:
-        strides = sorted({level.stride for level in manifest.sparse})
-        rows.append(("Sparse head", f"on CPUs, at strides {', '.join(map(str, strides))}"))
-    if classifier:
+    if strides := ", ".join(map(str, sorted({level.stride for level in manifest.sparse}))):
+        rows.append(("Sparse head", f"at strides {strides}, a CPU computes boxes only where a score passes"))
+    if classifier := manifest.classifier:
         crops = f"crops of {classifier.size} px ({classifier.resize}, margin {classifier.margin:g})"
         rows.append(("Classifier", f"{crops}; probabilities within {report['classifier_error']:.2g} of the source"))
     rows += _rewrite_rows(report.get("rewrites", []))
     for check in report.get("verification", []):
-        errors = f"boxes within {check['box_error']:.2g} px and scores within {check['score_error']:.2g} of the source"
-        frames = f"a generated frame and {check['frames']} of yours ({check['detections']} detections)"
-        rows.append(("Verified", f"on {check['backend']}: {errors}, on {frames}"))
-    if accuracy := report.get("accuracy"):
-        rows.append(("Accuracy", describe_accuracy(accuracy)))
+        errors = f"boxes within {check['box_error']:.2g} px, scores within {check['score_error']:.2g}"
+        rows.append((f"On {check['backend']}", f"{errors}; {check['detections']} detections compared"))
     for half in report.get("fp16", []):
-        kept = ", ".join(f"{count} for {reason}" for reason, count in half["kept_in_fp32"].items()) or "none"
-        rows.append(
-            ("FP16", f"{half['graph']} within {half['error']:.2%} of FP32; of {half['nodes']} nodes, in FP32: {kept}")
-        )
-    rows += setting_rows(manifest, report)
-    if speedup := report.get("int8_speedup"):
-        verdict = "" if speedup >= 1.1 else ": no real gain, so prefer FP32 on a machine like this"
-        rows.append(("INT8 speed", f"{speedup:.2f} times FP32 here{verdict}"))
-    return rows + [("Note", note) for note in report.get("notes", [])]
+        kept = "".join(f"; {count} in FP32 for {reason}" for reason, count in half["kept_in_fp32"].items())
+        rows.append(("FP16 check", f"the {half['graph']} is within {half['error']:.2%} of FP32{kept}"))
+    return rows + [("INT8 gate", _describe_gate(gate)) for gate in report.get("int8", [])]
 
 
 def setting_rows(manifest: Manifest, report: dict[str, Any]) -> list[tuple[str, str]]:
@@ -75,7 +96,7 @@ def setting_rows(manifest: Manifest, report: dict[str, Any]) -> list[tuple[str, 
         ("Thresholds", describe_thresholds(manifest)),
         ("NMS", f"{nms}; at most {rules.max_det} boxes"),
         *_station_rows(manifest.station),
-        *(("INT8", _describe_gate(gate)) for gate in report.get("int8", [])),
+        *(("INT8", _describe_drop(gate)) for gate in report.get("int8", [])),
     ]
 
 
@@ -94,15 +115,36 @@ def _station_rows(station: Station) -> Iterator[tuple[str, str]]:
         yield "Pixel size", "{:g} x {:g} mm".format(*station.pixel_size)
 
 
+def _describe_half(half: dict[str, Any]) -> str:
+    kept = sum(half["kept_in_fp32"].values())
+    safe = f"{kept} of {half['nodes']} operations stay in FP32, where FP16 would be unsafe"
+    return f"on a GPU, {safe if kept else 'all layers run in FP16'}"
+
+
+def _describe_drop(gate: dict[str, Any]) -> str:
+    figures = ("{} {before:.3f} to {after:.3f}".format(name, **gate[name.lower()]) for name in ("mAP50", "recall"))
+    return (
+        f"passed for {gate['target']}: {', '.join(figures)}"
+        + ". This was simulated, so verify it on the device" * gate["simulated"]
+    )
+
+
+def _block_rows(records: Iterable[dict[str, Any]]) -> Iterator[tuple[str, str]]:
+    # A block may be rewritten in several steps, which then have the same layer.
+    counts = Counter(
+        block for block, _ in dict.fromkeys((record.get("block"), record["layer"]) for record in records) if block
+    )
+    return (("Found", f"{count} x {block}: {_GAINS.get(block, 'rewritten')}") for block, count in counts.items())
+
+
 def _describe_gate(gate: dict[str, Any]) -> str:
     figures = ", ".join(
-        "{} {before:.3f} to {after:.3f} (fall {low:.3f} to {high:.3f}, 95%)".format(name, **gate[name.lower()])
-        for name in ("mAP50", "recall")
+        "{} drops by {low:.3f} to {high:.3f}".format(name, **gate[name.lower()]) for name in ("mAP50", "recall")
     )
     truth = "labels" if gate["margin"] is None else "float detections"
-    mix = f"{gate['int8_share']:.0%} of the FLOPs in INT8, {len(gate['float_layers'])} layers returned to float"
-    simulated = " Simulated here: run `edgesdk verify` on the device." * gate["simulated"]
-    return f"{gate['target']}: {figures}, on {gate['boxes']} {truth} in {gate['frames']} frames; {mix}.{simulated}"
+    mix = f"{gate['int8_share']:.0%} of the FLOPs in INT8, {len(gate['float_layers'])} layers stay in float"
+    evidence = f"on {gate['boxes']} {truth} in {gate['frames']} frames"
+    return f"{gate['target']}: {figures} (95% confidence intervals, {evidence}); {mix}"
 
 
 def _rewrite_rows(records: Iterable[dict[str, Any]]) -> Iterator[tuple[str, str]]:

@@ -63,7 +63,10 @@ class _StandardError(logging.Handler):
 @click.option("-q", "--quiet", is_flag=True, help="Log only warnings and errors.")
 @click.pass_context
 def main(context: click.Context, quiet: bool) -> None:
-    """Convert YOLO defect detectors, prove that their answers are unchanged, and run them fast."""
+    """Convert defect detectors, prove that their answers are unchanged, and run them fast.
+
+    To see it work, run: edgesdk demo
+    """
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a file name must not end a run
     logger, handler = logging.getLogger("edgesdk"), _StandardError()

@@ -39,6 +39,10 @@ def command(
 
     FRAMES are images or folders, of which the first 32 are used. Without them a frame is generated.
     Without --precision, every precision that the bundle has for this back end is timed.
+
+    \b
+    Example:
+      edgesdk bench steel.edge frames/
     """
     files = image_files([*frames, *data])[:_MOST_FRAMES]
     results = benchmark_precisions(

@@ -12,6 +12,10 @@ def command(clear: bool, as_json: bool) -> None:
     """Show or clear the cache of compiled models.
 
     EDGESDK_CACHE moves it, and EDGESDK_CACHE_MB limits its size.
+
+    \b
+    Example:
+      edgesdk cache --clear
     """
     if clear:
         clear_cache()

@@ -26,6 +26,10 @@ def command(
 
     DATA is a labelled set or a folder of frames. Each bundle runs at its own stored settings. The status is non-zero
     if recall drops by more than --max-drop, or if that of one class drops by more than 0.1.
+
+    \b
+    Example:
+      edgesdk compare old.edge new.edge data.yaml --max-drop 0.01
     """
     with Detector(old, **options) as before, Detector(new, **options) as after:
         bar = functools.partial(progress, "Comparing")

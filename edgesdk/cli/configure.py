@@ -7,7 +7,7 @@ import edgesdk
 from edgesdk.bundle import read_bundle
 from edgesdk.bundle.summary import setting_rows
 from edgesdk.cli.options import PATH, bundle_argument, json_option, recall_option, setting_options
-from edgesdk.cli.output import print_json, print_table
+from edgesdk.cli.output import print_json, print_table, without_start_messages
 
 
 @click.command("configure")
@@ -24,8 +24,13 @@ def command(bundle: Path, output: Path, as_json: bool, **options: Any) -> None:
     """Store a station's settings in a bundle.
 
     Every program that opens the new bundle then uses them. Settings that you do not give stay as they are.
+
+    \b
+    Example:
+      edgesdk configure steel.edge -o line3.edge --recall 0.95 --data data.yaml
     """
-    manifest, bundle_id = edgesdk.configure(bundle, output, **options), read_bundle(output).id
+    with without_start_messages():
+        manifest, bundle_id = edgesdk.configure(bundle, output, **options), read_bundle(output).id
     if as_json:
         print_json(
             {

@@ -6,9 +6,9 @@ import msgspec
 
 import edgesdk
 from edgesdk.bundle.manifest import CropResize, Family, Precision, Resize
-from edgesdk.bundle.summary import bundle_rows
+from edgesdk.bundle.summary import bundle_rows, summary_rows
 from edgesdk.cli.options import PATH, json_option, recall_option, report_option, setting_options
-from edgesdk.cli.output import print_json, print_table
+from edgesdk.cli.output import command_line, print_json, print_table, without_start_messages
 from edgesdk.images.frame import Color
 
 
@@ -25,7 +25,7 @@ from edgesdk.images.frame import Color
 @click.option("--time-limit", default=600.0, show_default=True, help="Seconds to search for INT8 within that budget.")
 @click.option("--rewrite/--no-rewrite", default=True, help="Make the graph faster by exact rewrites. Default: on.")
 @click.option("--replace", metavar="FILE.py", help="Its replace(module) gives exportable forms of layers.")
-@click.option("--family", type=click.Choice(get_args(Family)), help="Whose rules apply, if the model does not tell.")
+@click.option("--family", type=click.Choice(get_args(Family)), help="The model's family, if its file does not say.")
 @click.option("--layout", help="The outputs of a model of no known family, such as cxcywh,normalized,logits.")
 @click.option("--resize", type=click.Choice(get_args(Resize)), help="How training resized. Default: the family's way.")
 @click.option("--antialias/--no-antialias", default=None, help="Whether it shrank as Pillow does, or as OpenCV does.")
@@ -42,15 +42,25 @@ from edgesdk.images.frame import Color
 @click.option("--crop-resize", type=click.Choice(get_args(CropResize)), help="How a crop becomes a square.")
 @click.option("--crop-mean", type=float, nargs=3, metavar="R G B", help="Its mean, for pixels in 0..1.")
 @click.option("--crop-std", type=float, nargs=3, metavar="R G B", help="Its deviation, for pixels in 0..1.")
+@click.option("--details", is_flag=True, help="Print every rewrite and check, and not only the summary.")
 @report_option
 @json_option
-def command(model: Path, output: Path, as_json: bool, **options: Any) -> None:
+def command(model: Path, output: Path, details: bool, as_json: bool, **options: Any) -> None:
     """Convert a model to a verified bundle.
 
     MODEL is a .pt, .safetensors or .onnx file. The bundle is written only if it gives the model's own answers.
+
+    \b
+    Example:
+      edgesdk convert best.pt -o steel.edge --data data.yaml
     """
-    report = edgesdk.convert(model, output, **options)
+    with without_start_messages():
+        report = edgesdk.convert(model, output, **options)
     if as_json:
         print_json(report)
         return
-    print_table([*bundle_rows(report.manifest, msgspec.to_builtins(report)), ("Wrote", output)])
+    rows = (bundle_rows if details else summary_rows)(report.manifest, msgspec.to_builtins(report))
+    following = (
+        ("eval", output, options["data"]) if report.accuracy else ("predict", output, "IMAGES", "--save", "drawn")
+    )
+    print_table([("Converted", f"{model} to {output}"), *rows, ("Next", command_line(*following))])

@@ -23,7 +23,12 @@ _NOTICE = "These frames are synthetic, and so is all that the model was trained 
 @json_option
 @detector_options
 def command(bundle: Path, frames: int, save: Path | None, as_json: bool, **options: Any) -> None:
-    """Inspect synthetic steel with a small packaged model, and time it."""
+    """Inspect synthetic steel with a small packaged model, and time it.
+
+    \b
+    Example:
+      edgesdk demo --save drawn/
+    """
     from edgesdk.synthetic import NAMES, steel_strip  # OpenCV, which `edgesdk --help` should not wait for
 
     strips = [steel_strip(*demo.FRAME_SIZE, seed=seed) for seed in range(frames)]

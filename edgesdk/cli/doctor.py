@@ -21,7 +21,12 @@ _REPORT_START = b'{\n  "edgesdk_test"'
 @click.option("-o", "--output", type=PATH, default="edgesdk-test.json", show_default=True, help="The report of --test.")
 @json_option
 def command(test: bool, output: Path, as_json: bool) -> None:
-    """Show what this machine can run, and what is missing."""
+    """Show what this machine can run, and what is missing.
+
+    \b
+    Example:
+      edgesdk doctor --test
+    """
     if test and (output.is_dir() or (has_content(output) and not output.read_bytes().startswith(_REPORT_START))):
         raise click.ClickException(f"{output} exists and is no earlier report. Name another file with --output.")
     machine, backends, step_downs = describe_machine(), check_backends(), remembered_step_downs()

@@ -33,6 +33,10 @@ def command(
 
     DATA is a YOLO data.yaml, a COCO JSON file, or the folder of a YOLO, VOC or COCO set. Precision and recall are
     those at the working threshold, which is the bundle's or --conf; mAP takes boxes down to a score of 0.001.
+
+    \b
+    Example:
+      edgesdk eval steel.edge data.yaml --report sign-off.html
     """
     labelled = load_labelled_set(data, split)
     with Detector(bundle, **options) as detector, progress("Scoring", len(labelled.samples)) as step:

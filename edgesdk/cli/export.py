@@ -25,6 +25,10 @@ def command(bundle: Path, output: Path, as_json: bool, **options: Any) -> None:
 
     Without --whole, it takes letterboxed 8-bit RGB and gives every cell's box and scores, before NMS. A two-stage
     bundle gives two models. A TensorRT engine runs only on the TensorRT version and kind of GPU that built it.
+
+    \b
+    Example:
+      edgesdk export steel.edge --to onnx --whole -o steel.onnx
     """
     from edgesdk.converters.exporters import export
 

@@ -13,7 +13,12 @@ from edgesdk.cli.output import print_json, print_table
 @bundle_argument
 @json_option
 def command(bundle: Path, as_json: bool) -> None:
-    """Show what a bundle holds."""
+    """Show what a bundle holds.
+
+    \b
+    Example:
+      edgesdk info steel.edge
+    """
     opened = read_bundle(bundle)
     held = opened.manifest
     if as_json:

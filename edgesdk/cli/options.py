@@ -57,7 +57,7 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print the re
 
 setting_options = _together(
     click.option("--conf", type=_Conf(), help="The score that a box must exceed, or some by class: pit=0.2,dent=0.4."),
-    click.option("--iou", type=float, help="The overlap past which NMS takes two boxes for one."),
+    click.option("--iou", type=float, help="The IoU above which NMS treats two boxes as one."),
     click.option("--nms", type=click.Choice(get_args(NmsKind)), help="The kind of NMS."),
     click.option(
         "--agnostic/--per-class", default=None, help="Whether boxes of different classes suppress each other."

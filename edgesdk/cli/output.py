@@ -2,6 +2,9 @@
 
 import contextlib
 import json
+import logging
+import shlex
+import subprocess
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
@@ -11,6 +14,12 @@ import msgspec
 
 def print_json(result: object) -> None:
     click.echo(json.dumps(msgspec.to_builtins(result)))
+
+
+def command_line(*words: object) -> str:
+    """An `edgesdk` command to copy, quoted for this system's shell."""
+    join = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
+    return join(["edgesdk", *map(str, words)])
 
 
 def print_table(rows: Iterable[Sequence[object]], header: Sequence[str] = ()) -> None:
@@ -42,3 +51,15 @@ def progress(description: str, total: int | None) -> Iterator[Callable[[], None]
     with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=sys.stdout.isatty()) as bar:
         task = bar.add_task(description, total=total)
         yield lambda: bar.advance(task)
+
+
+@contextlib.contextmanager
+def without_start_messages() -> Iterator[None]:
+    """For a command that opens many detectors, each of which would log its back end."""
+    logger = logging.getLogger("edgesdk.detector")
+    level = logger.level
+    logger.setLevel(logging.WARNING)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)

@@ -98,7 +98,7 @@ class _Video:
 
         from edgesdk.images.drawing import draw_notice
 
-        # A camera may come back at another size, and the writer would pass over such frames.
+        # A camera may come back at another size, and the writer would skip such frames.
         picture = np.asarray(cv2.resize(result.draw(), self._size), np.uint8)
         if missed := self.missed + result.dropped:
             draw_notice(picture, f"{missed} not inspected before this frame")

@@ -44,12 +44,12 @@ _STREAM_OPTIONS = ("live", "on_drop", "backlog", "timeout", "deadline", "allow_s
 )
 @click.option("--overwrite", is_flag=True, help="Replace the outputs of an earlier run.")
 @click.option("--max-frames", type=click.IntRange(1), help="Stop each video or camera after this many frames.")
-@click.option("--live/--recorded", default=None, help="Whether a URL or pipeline runs on unread. Default: a guess.")
+@click.option("--live/--recorded", default=None, help="Whether a URL or pipeline is live. Default: by its form.")
 @click.option("--on-drop", type=click.Choice(get_args(OnDrop)), default="count", help="When a live frame is dropped.")
 @click.option("--backlog", default=1, show_default=True, help="The live frames that may wait before one is dropped.")
 @click.option("--timeout", default=TIMEOUT, show_default=True, help="Seconds with no good frame before reconnecting.")
 @click.option("--deadline", default=DEADLINE, show_default=True, help="Seconds with none before giving up.")
-@click.option("--allow-still", is_flag=True, help="Do not take a live picture that never changes for a frozen one.")
+@click.option("--allow-still", is_flag=True, help="Accept a live picture that never changes.")
 @click.option("--harmless", metavar="REGEX", help="Messages of the video decoder that do not mean damage.")
 @click.option("--camera-size", metavar="WxH", help="Default: the size of the bundle's frames, or the camera's largest.")
 @detector_options
@@ -66,6 +66,10 @@ def command(
 
     A camera is an index such as 0, an RTSP or HTTP URL, or a GStreamer pipeline that ends in appsink.
     What cannot be inspected is reported, the rest is done, and the status is non-zero.
+
+    \b
+    Example:
+      edgesdk predict steel.edge frames/ --csv defects.csv --save drawn/
     """
     if mentions_url(bundle):
         raise OptionError("The bundle comes first, and is a file: edgesdk predict BUNDLE INPUTS...")

@@ -26,6 +26,10 @@ def command(bundle: Path, max_mb: float, max_megapixels: float, max_queue: int, 
 
     POST an image file or raw pixels to /predict. Only the status 200 means that the frame was inspected. When the
     bundle's file is replaced, the server switches to the new one.
+
+    \b
+    Example:
+      edgesdk serve steel.edge --port 8080
     """
     try:
         from edgesdk.server.bodies import Limits

@@ -1,28 +1,33 @@
-import contextlib
 import logging
 import math
-import sys
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from edgesdk.cli.options import PATH, json_option
-from edgesdk.cli.output import print_json, print_table
+from edgesdk.cli.output import command_line, print_json, print_table
+
+if TYPE_CHECKING:
+    from edgesdk.zoo.trainer import Epoch
 
 logger = logging.getLogger(__name__)
+
+_QUIET_SECONDS = 10
 
 
 # The defaults are those of TrainingOptions, which cannot be imported here: `edgesdk --help` must not need torch.
 @click.command("train")
 @click.argument("name")
-@click.option("--data", type=PATH, required=True, help="A YOLO, VOC or COCO set. Its train split is used.")
+@click.option("--data", type=PATH, required=True, help="A YOLO, VOC or COCO set. Its val split is only scored.")
 @click.option("-o", "--output", type=PATH, help="The checkpoint to write. Default: NAME.safetensors.")
-@click.option("--imgsz", type=int, help="The long side of the input. Default: 640, or that of smaller images.")
+@click.option("--weights", type=PATH, help="A checkpoint of this design to start from. It may have other classes.")
+@click.option("--imgsz", type=int, help="The long side of the input. Default: up to 640, by the images.")
 @click.option("--width", type=float, help="Multiplies the channels. Default: 1.")
 @click.option("--depth", type=float, help="Multiplies the repeated blocks. Default: 1.")
-@click.option("--epochs", type=int, help="Default: 100.")
+@click.option("--epochs", type=int, help="Default: 100, or as many as give a small set 2,000 steps.")
 @click.option("--minutes", type=float, help="A time budget for the detector. The schedule is fitted into it.")
 @click.option("--batch", type=int, help="Default: 16.")
 @click.option("--learning-rate", type=float, help="The peak rate. Default: 0.01.")
@@ -37,10 +42,14 @@ logger = logging.getLogger(__name__)
 def command(
     name: str, data: Path, output: Path | None, threads: int | None, overwrite: bool, as_json: bool, **given: Any
 ) -> None:
-    """Train a reference detector from scratch.
+    """Train a reference detector, from scratch or from a checkpoint.
 
     NAME is bcgs-yolov7-tiny, simam-yolov7, drspd-yolov7, yolov5-efficientnet or yolo-wdd, or one of their bases:
-    yolov5s, yolov7-tiny or yolov7. After a kill, the same command carries on from the last finished epoch.
+    yolov5s, yolov7-tiny or yolov7. After a kill, the same command resumes from the last finished epoch.
+
+    \b
+    Example:
+      edgesdk train yolo-wdd --data data.yaml --weights steel.safetensors -o tiles.safetensors
     """
     import torch
 
@@ -52,42 +61,41 @@ def command(
     options = TrainingOptions(**{key: value for key, value in given.items() if value is not None})
     if threads:
         torch.set_num_threads(threads)
-    with _training_progress() as show:
-        report = train(name, data, output, options, on_progress=show)
+    report = train(name, data, output, options, on_progress=_show_classifier, on_epoch=_epoch_logger())
     if as_json:
         print_json({**vars(report), "checkpoint": str(report.checkpoint)})
         return
-    bundle = output.with_suffix(".edge")
+    bundle, images = (
+        output.with_suffix(".edge"),
+        "val split" if report.scored_on == "val" else "training images, which flatter it",
+    )
     print_table(
         [
+            ("Wrote", output),
+            ("Score", f"mAP50 {report.map50:.3f} and recall {report.recall:.3f}, on the {images}"),
             ("Classes", f"{len(report.names)}: {', '.join(report.names)}"),
             ("Trained", f"{report.epochs:.3g} epochs on {report.images} images, in {report.seconds / 60:.1f} min"),
-            ("Loss", f"{report.loss:.3f} in the last epoch"),
-            ("Wrote", output),
-            ("Next", f'edgesdk convert "{output}" -o "{bundle}" --data "{data}"'),
-            ("", f'edgesdk eval "{bundle}" "{data}"'),
+            *[("Next", command_line("convert", output, "-o", bundle, "--data", data))] * bool(report.recall),
         ]
     )
 
 
-@contextlib.contextmanager
-def _training_progress() -> Iterator[Callable[[str, float, float], None]]:
-    """A bar on a terminal, and elsewhere a log line at every twentieth of a stage."""
-    from rich.console import Console
-    from rich.progress import Progress, TaskID, TextColumn
+def _epoch_logger() -> Callable[["Epoch"], None]:
+    """A line for the first epoch and for each one with a score, and otherwise no more than one in ten seconds."""
+    last = -math.inf
 
-    columns = (*Progress.get_default_columns(), TextColumn("loss {task.fields[loss]:.3f}"))
-    bar = Progress(*columns, console=Console(stderr=True), disable=not sys.stderr.isatty(), redirect_stdout=False)
-    tasks: dict[str, TaskID] = {}
-    logged: set[tuple[str, int]] = set()
+    def log(epoch: "Epoch") -> None:
+        nonlocal last
+        if epoch.map50 is not None or time.monotonic() - last > _QUIET_SECONDS:
+            last, score = time.monotonic(), "" if epoch.map50 is None else f", mAP50 {epoch.map50:.3f}"
+            left = divmod(round(epoch.seconds_left), 60)
+            logger.info(
+                "Epoch %d of %d: loss %.3f%s, %d:%02d left.", epoch.number, epoch.total, epoch.loss, score, *left
+            )
 
-    def show(stage: str, share: float, loss: float) -> None:
-        if stage not in tasks:
-            tasks[stage] = bar.add_task(stage, total=1, loss=loss)
-        bar.update(tasks[stage], completed=share, loss=loss)
-        if bar.disable and (mark := (stage, math.floor(20 * share))) not in logged:
-            logged.add(mark)
-            logger.info("%s: %.0f%%, loss %.3f", stage, 100 * share, loss)
+    return log
 
-    with contextlib.nullcontext() if bar.disable else bar:
-        yield show
+
+def _show_classifier(stage: str, share: float, loss: float) -> None:
+    if stage == "classifier":
+        logger.info("Classifier: %.0f%% done, loss %.3f.", 100 * share, loss)

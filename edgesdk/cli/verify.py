@@ -19,7 +19,11 @@ from edgesdk.evaluation.verify import check_device
 def command(bundle: Path, frames: tuple[Path, ...], as_json: bool, **options: Any) -> None:
     """Check this machine's answers on real frames.
 
-    Holds this back end and precision against the bundle's FP32 graph. The status is non-zero if they disagree.
+    Compares this back end and precision with the bundle's FP32 graph. The status is non-zero if they disagree.
+
+    \b
+    Example:
+      edgesdk verify steel.edge frames/
     """
     files = image_files(frames)
     with Detector(bundle, **options) as detector, progress("Comparing", len(files)) as step:
@@ -37,7 +41,7 @@ def command(bundle: Path, frames: tuple[Path, ...], as_json: bool, **options: An
             [
                 ("Passed" if check.passed else "FAILED", check.verdict),
                 ("Compared", f"{check.precision} on {check.backend} with fp32 on {check.reference_backend}"),
-                ("Frames", f"{check.frames}, with {check.boxes} boxes: {check.lost} lost, {check.invented} invented"),
+                ("Frames", f"{check.frames}, with {check.boxes} boxes: {check.lost} lost, {check.invented} extra"),
                 ("Largest error", f"{check.box_error:.2g} px in a box, {check.score_error:.2g} in a score"),
             ]
         )

@@ -19,11 +19,15 @@ from edgesdk.runtimes.step_down import forget_step_downs
 @json_option
 @detector_options
 def command(bundle: Path, as_json: bool, **options: Any) -> None:
-    """Compile a bundle now, to spare its first start.
+    """Compile a bundle now, to make its first start faster.
 
     Run it on the device, as the user or with the EDGESDK_CACHE of the program that will inspect. It starts the
     detector twice, and the second time is what that program will see. It also times the CPU back ends again, and INT8
     against float, so run it while the machine is idle. On a GPU it tries again whatever had failed there.
+
+    \b
+    Example:
+      edgesdk warm steel.edge
     """
     CpuChoice(read_bundle(bundle), options.get("precision"), options.get("threads")).forget()
     forget_step_downs()

@@ -122,6 +122,14 @@ class LabelledSet:
         return LabelledSet(list(names), samples, self.split)
 
 
+def as_one_class(labelled: LabelledSet, names: Sequence[str]) -> LabelledSet:
+    samples = [
+        replace(sample, labels=tuple(label._replace(class_id=0) for label in sample.labels))
+        for sample in labelled.samples
+    ]
+    return LabelledSet(list(names), samples)
+
+
 def index_of(name: str, names: Sequence[str]) -> int:
     """-1 if it is not among them."""
 
@@ -144,7 +152,7 @@ def checked_labels(labels: Iterable[tuple[str, Label]]) -> tuple[Label, ...]:
         if isinstance(label.outline, tuple) and not all(np.isfinite(polygon).all() for polygon in label.outline):
             raise DatasetError(f"{place}: the polygon has a point that is not a number. Correct or remove it.")
         if right == left or bottom == top:
-            logger.warning("%s: passing over a box with no area.", place)
+            logger.warning("%s: skipping a box with no area.", place)
         else:
             kept.append(label)
     return tuple(dict.fromkeys(kept))
@@ -152,4 +160,4 @@ def checked_labels(labels: Iterable[tuple[str, Label]]) -> tuple[Label, ...]:
 
 def report_missing_images(labels: Sequence[object]) -> None:
     if labels:
-        logger.warning("Passing over labels that have no image: %d, such as %s.", len(labels), labels[0])
+        logger.warning("Skipping labels that have no image: %d, such as %s.", len(labels), labels[0])

@@ -20,6 +20,8 @@ from edgesdk.system.concurrency import ordered_map
 
 MAP_CONF = 0.001
 """mAP needs the whole precision-recall curve, so it takes detections down to this score."""
+POOR_RECALL = 0.1
+"""Under this, the user is told that a model finds next to nothing."""
 
 
 class ClassScore(Struct, frozen=True):

@@ -1,4 +1,4 @@
-"""Holding a back end and precision against the bundle's FP32 graph, on real frames."""
+"""Comparing a back end and precision with the bundle's FP32 graph, on real frames."""
 
 import contextlib
 import math
@@ -167,7 +167,7 @@ def check_device(detector: Detector, frames: Iterable[FrameLike]) -> DeviceCheck
         usual = manifest.int8_changes * boxes if detector.precision == "int8" else 0
         allowed = int(BOX_BUDGET * boxes + usual + 2 * math.sqrt(usual))
         passed = max(lost, invented) <= allowed
-        verdict = f"{lost} of {boxes} boxes lost and {invented} invented; {allowed} of each are allowed"
+        verdict = f"{lost} of {boxes} boxes lost and {invented} extra ones found; {allowed} of each are allowed"
     where = (detector.backend, detector.precision, reference.backend)
     errors = (max(off.box for off in deviations), max(off.score for off in deviations))
     return DeviceCheck(passed, verdict, *where, len(pairs), *changes, *errors)

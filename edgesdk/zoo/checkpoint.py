@@ -62,13 +62,17 @@ def save_checkpoint(
 
 def load_checkpoint(path: str | os.PathLike[str]) -> Yolo | CropClassifier:
     """The network that `edgesdk train` or `save_checkpoint` wrote, on the CPU and in eval mode."""
+    return read_checkpoint(path)[0]
+
+
+def read_checkpoint(path: str | os.PathLike[str]) -> tuple[Yolo | CropClassifier, DetectorConfig | ClassifierConfig]:
     tensors, header = read_tensors(Path(path), _Header)
     try:
         network = header.network.build()
         network.load_state_dict(tensors)
     except (OptionError, RuntimeError) as error:
         raise ConversionError(f"The weights in {path} do not fit its configuration: {str(error)[:300]}") from error
-    return network.eval()
+    return network.eval(), header.network
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], header: msgspec.Struct) -> None:

@@ -1,9 +1,11 @@
 """The settings of a training run."""
 
 import math
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 
 from edgesdk.datasets import Sample
@@ -12,15 +14,21 @@ from edgesdk.zoo.box_losses import BOX_LOSSES
 from edgesdk.zoo.network import STRIDES
 
 MIN_IMGSZ, USUAL_IMGSZ = 64, 640
+USUAL_EPOCHS, FEWEST_STEPS = 100, 2000
+# The side, in pixels of the input, that nine boxes in ten should have.
+_VISIBLE_SIDE = 6
 
 
 @dataclass(frozen=True)
 class TrainingOptions:
     imgsz: int | None = None
-    """The long side of the network's input. Default: 640, or that of the largest image where it is smaller."""
-    width: float = 1.0
-    depth: float = 1.0
-    epochs: int = 100
+    """The long side of the network's input. Default: 640, or that of the largest image where it is smaller.
+    With `weights`: the least at which the set's small boxes can be seen."""
+    width: float | None = None
+    depth: float | None = None
+    """Default for both: 1, or that of `weights`."""
+    epochs: int | None = None
+    """Default: 100, or more for a small set."""
     minutes: float | None = None
     """A time budget for the detector. Where it is the tighter limit, the whole schedule is fitted into it."""
     batch: int = 16
@@ -32,6 +40,8 @@ class TrainingOptions:
     classifier_epochs: int = 40
     seed: int = 0
     device: str = "auto"
+    weights: str | os.PathLike[str] | None = None
+    """A zoo checkpoint of the same design to start from. It may have other classes."""
 
     def __post_init__(self) -> None:
         for name in ("width", "depth", "epochs", "minutes", "batch", "learning_rate", "classifier_epochs"):
@@ -52,6 +62,18 @@ def default_imgsz(samples: Sequence[Sample]) -> int:
     """Enlarging small images costs time and shows nothing new."""
     longest = max(max(sample.size) for sample in samples)
     return min(max(math.ceil(longest / STRIDES[-1]) * STRIDES[-1], MIN_IMGSZ), USUAL_IMGSZ)
+
+
+def fine_tuning_imgsz(samples: Sequence[Sample], earlier: int) -> int:
+    """No larger than the boxes need, since time grows with its square, and no smaller than in the earlier training."""
+    boxes = np.concatenate([sample.boxes[~sample.crowd] / max(sample.size) for sample in samples])
+    needed = _VISIBLE_SIDE / np.percentile(np.sqrt(np.prod(boxes[:, 2:] - boxes[:, :2], axis=1)), 10)
+    return min(max(math.ceil(needed / STRIDES[-1]) * STRIDES[-1], earlier), default_imgsz(samples))
+
+
+def default_epochs(images: int, batch: int) -> int:
+    """A network needs a number of steps to learn, however few images there are."""
+    return max(USUAL_EPOCHS, math.ceil(FEWEST_STEPS / math.ceil(images / batch)))
 
 
 def choose_device(name: str) -> torch.device:

@@ -1,38 +1,53 @@
-"""Training a zoo detector from scratch."""
+"""Training a zoo detector from scratch, or from a checkpoint."""
 
 import hashlib
 import logging
 import math
 import os
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
 import torch
 
+from edgesdk.bundle.manifest import Geometry
 from edgesdk.datasets import LabelledSet, load_labelled_set
-from edgesdk.errors import ConversionError, DatasetError, OptionError
-from edgesdk.zoo.anchors import fit_anchors
+from edgesdk.datasets.samples import as_one_class
+from edgesdk.datasets.sources import MissingSplitError
+from edgesdk.errors import DatasetError, FrameError, OptionError
+from edgesdk.evaluation import Evaluation
+from edgesdk.evaluation.scores import POOR_RECALL
 from edgesdk.zoo.augmentation import TrainingPictures
-from edgesdk.zoo.box_losses import BOX_LOSSES
 from edgesdk.zoo.catalogue import design_named
-from edgesdk.zoo.checkpoint import DetectorConfig, read_tensors, save_checkpoint, write_tensors
-from edgesdk.zoo.loss import detection_loss
+from edgesdk.zoo.checkpoint import DetectorConfig, save_checkpoint
+from edgesdk.zoo.fine_tuning import read_start, take_weights
 from edgesdk.zoo.network import Yolo
-from edgesdk.zoo.optimiser import MovingAverage, optimisers_for, rate_share
-from edgesdk.zoo.options import TrainingOptions, choose_device, compute_dtype, default_imgsz
+from edgesdk.zoo.options import TrainingOptions, choose_device, default_imgsz, fine_tuning_imgsz
+from edgesdk.zoo.run import DetectorRun
+from edgesdk.zoo.scoring import score_network
 from edgesdk.zoo.second_stage import fit_classifier, load_imagenet_weights
 
 logger = logging.getLogger(__name__)
 
-MOSAIC_UNTIL = 0.8
-MAX_GRADIENT_NORM = 10.0
+_SCORINGS, _SCORED_IMAGES = 8, 200
 
 ProgressCallback = Callable[[str, float, float], None]
 """Takes the stage ("detector" or "classifier"), the share of it that is done, and the latest loss."""
+
+
+class Epoch(NamedTuple):
+    """One epoch of the detector that has ended."""
+
+    number: int
+    total: int
+    """Under a time budget it is an estimate."""
+    seconds_left: float
+    loss: float
+    map50: float | None
+    """On the `val` split, after some of the epochs."""
 
 
 @dataclass(frozen=True)
@@ -46,15 +61,11 @@ class TrainingReport:
     """Spent on the detector, over all resumptions."""
     loss: float
     """The mean of the last epoch."""
-
-
-class _Position(msgspec.Struct):
-    """How far a run has come."""
-
-    fingerprint: str
-    step: int = 0
-    seconds: float = 0.0
-    loss: float = 0.0
+    map50: float
+    recall: float
+    """Of the written weights, at the design's threshold."""
+    scored_on: str
+    """The split: val, or train for a set that has no `val` split."""
 
 
 def train(
@@ -64,10 +75,11 @@ def train(
     options: TrainingOptions | None = None,
     *,
     on_progress: ProgressCallback = lambda stage, share, loss: None,
+    on_epoch: Callable[[Epoch], None] = lambda epoch: None,
 ) -> TrainingReport:
-    """Train on the set's `train` split, and write the averaged last weights. No other split is read.
+    """Train on the set's `train` split, and write the averaged last weights. The `val` split is only scored.
 
-    The state is saved beside `output` after each epoch, and the same call carries on from it after a kill.
+    The state is saved beside `output` after each epoch, and the same call resumes from it after a kill.
     """
     options, output = options or TrainingOptions(), Path(output)
     design, device = design_named(name), choose_device(options.device)
@@ -76,30 +88,40 @@ def train(
     labelled = load_labelled_set(data, "train")
     if not labelled.has_boxes:
         raise DatasetError(f"The training images of {data} have no boxes. Check that their label files are in place.")
+    validation = _validation_set(data, labelled)
 
     torch.manual_seed(options.seed)
-    imgsz = options.imgsz or default_imgsz(labelled.samples)
-    config = DetectorConfig(name, labelled.names, options.width, options.depth, imgsz)
-    network = config.build()
+    network, config = _untrained(name, labelled, options)
     classifier, network.second_stage = network.second_stage, None
     if classifier is not None:
         load_imagenet_weights(classifier)  # first, so that a missing download does not waste the detector's run
 
     options = replace(options, box_loss=options.box_loss or design.box_loss)
-    run = _DetectorRun(network, labelled, options, device, _fingerprint(config, options, labelled))
+    run = DetectorRun(network, labelled, options, device, _fingerprint(config, options, labelled))
     state_file = output.with_suffix(".resume")
     if state_file.exists():
         run.restore(state_file)
     else:
         run.save(state_file)  # shows at once whether the folder can be written
         state_file.unlink()
-    logger.info("Training %s on %d images, on %s in %s.", name, len(labelled.samples), device, run.dtype)
+    logger.info(
+        "Training %s at size %d on %d images, on %s in %s.",
+        name,
+        config.imgsz,
+        len(labelled.samples),
+        device,
+        run.dtype,
+    )
+    geometry, trained = _geometry(run, validation), run.average.network
+    watched = validation and _some(as_one_class(validation, network.names) if classifier else validation)
     while run.progress < 1:
+        scorings = int(_SCORINGS * run.progress)
         for loss in run.epoch():
             on_progress("detector", run.progress, loss)
         run.save(state_file)
+        is_due = scorings < int(_SCORINGS * run.progress) < _SCORINGS
+        on_epoch(_ended_epoch(run, score_network(trained, geometry, watched).map50 if watched and is_due else None))
 
-    trained = run.average.network
     if classifier is not None:
         losses = fit_classifier(classifier, labelled.samples, options.classifier_epochs, options.seed, device)
         for epoch, loss in enumerate(losses, 1):
@@ -108,103 +130,81 @@ def train(
         config = msgspec.structs.replace(config, crop_rules=classifier.crop_rules)
     save_checkpoint(output, trained, config)
     state_file.unlink()
-    position = run.position
+    position, score = run.position, score_network(trained, geometry, _some(validation or labelled, 5 * _SCORED_IMAGES))
+    _warn_if_useless(score)
+    progress = position.step / run.epoch_steps, position.seconds, position.loss
     return TrainingReport(
-        output, labelled.names, len(labelled.samples), position.step / run.epoch_steps, position.seconds, position.loss
+        output,
+        labelled.names,
+        len(labelled.samples),
+        *progress,
+        score.map50,
+        score.recall,
+        "val" if validation else "train",
     )
 
 
+def _untrained(name: str, labelled: LabelledSet, options: TrainingOptions) -> tuple[Yolo, DetectorConfig]:
+    if options.weights is None:
+        imgsz = options.imgsz or default_imgsz(labelled.samples)
+        config = DetectorConfig(name, labelled.names, options.width or 1.0, options.depth or 1.0, imgsz)
+        return config.build(), config
+    earlier, its = read_start(options.weights, name, options)
+    imgsz = options.imgsz or fine_tuning_imgsz(labelled.samples, its.imgsz)
+    config = DetectorConfig(name, labelled.names, its.width, its.depth, imgsz)
+    take_weights(network := config.build(), earlier)
+    return network, config
+
+
+def _validation_set(data: str | os.PathLike[str], training: LabelledSet) -> LabelledSet | None:
+    """A fault in it must not stop a training, which does not need it."""
+    try:
+        validation = load_labelled_set(data, "val").in_order_of(training.names) if training.split else None
+        return (
+            validation
+            if validation and all(sample.boxes is not None for sample in validation.samples) and validation.has_boxes
+            else None
+        )
+    except MissingSplitError:
+        return None
+    except (DatasetError, FrameError) as error:
+        logger.warning("The val split is not scored. %s", error)
+        return None
+
+
+def _some(labelled: LabelledSet, count: int = _SCORED_IMAGES) -> LabelledSet:
+    some = LabelledSet(labelled.names, labelled.samples[:: math.ceil(len(labelled.samples) / count)])
+    return some if some.has_boxes else labelled
+
+
+def _geometry(run: DetectorRun, validation: LabelledSet | None) -> Geometry:
+    """An input that holds the images of both splits."""
+    pictures = run.pictures
+    canvas = np.maximum(
+        pictures.canvas, TrainingPictures(validation.samples, pictures.imgsz).canvas if validation else 0
+    )
+    return Geometry(int(canvas[0]), int(canvas[1]), pictures.imgsz)
+
+
+def _ended_epoch(run: DetectorRun, map50: float | None) -> Epoch:
+    position, number = run.position, math.ceil(run.position.step / run.epoch_steps)
+    total = max(round(position.step / run.epoch_steps / run.progress), number)
+    return Epoch(number, total, position.seconds * (1 / run.progress - 1), position.loss, map50)
+
+
+def _warn_if_useless(score: Evaluation) -> None:
+    if score.recall < POOR_RECALL:
+        logger.warning(
+            "The trained model finds %s of the labelled defects. Do not use it. Start from a checkpoint (--weights), "
+            "train for longer, or add images.",
+            f"only {score.recall:.0%}" if score.recall else "none",
+        )
+
+
 def _fingerprint(config: DetectorConfig, options: TrainingOptions, labelled: LabelledSet) -> str:
-    """What must be the same for a run to carry on. The device and the folder of the data may change."""
+    """What must be the same for a run to resume. The device and the folders of the files may change."""
     labels = [(sample.image.name, sample.labels) for sample in labelled.samples]
-    return hashlib.sha256(repr((config, asdict(replace(options, device="")), labels)).encode()).hexdigest()
-
-
-class _DetectorRun:
-    def __init__(
-        self, network: Yolo, labelled: LabelledSet, options: TrainingOptions, device: torch.device, fingerprint: str
-    ) -> None:
-        self.options, self.device, self.dtype = options, device, compute_dtype(device)
-        self.position = _Position(fingerprint)
-        assert network.imgsz is not None
-        self.pictures = TrainingPictures(labelled.samples, network.imgsz)
-        self.epoch_steps = math.ceil(len(labelled.samples) / options.batch)
-        anchors = network.head.anchors.view(-1, 2)
-        fitted = fit_anchors(self.pictures.box_sizes(), len(anchors), np.random.default_rng(options.seed))
-        anchors.copy_(torch.from_numpy(fitted))
-        self.network = network.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
-        self.average = MovingAverage(network)
-        self.optimisers = optimisers_for(network, options.learning_rate, self.dtype)
-
-    @property
-    def progress(self) -> float:
-        by_steps = self.position.step / (self.options.epochs * self.epoch_steps)
-        return min(max(by_steps, self.position.seconds / (60 * (self.options.minutes or math.inf))), 1.0)
-
-    def epoch(self) -> Iterator[float]:
-        """Yields each step's loss. The random numbers depend on the position alone, so a resumed run repeats them."""
-        rng = np.random.default_rng([self.options.seed, self.position.step])
-        # Whole batches, filled by going round again: a short last one would upset the batch statistics.
-        batches = np.resize(rng.permutation(len(self.pictures.samples)), (self.epoch_steps, self.options.batch))
-        for count, indices in enumerate(batches.tolist(), 1):
-            started = time.monotonic()
-            mosaic = self.options.mosaic if self.progress < MOSAIC_UNTIL else 0.0
-            loss = self._step(*self.pictures.batch(indices, mosaic, rng))
-            self.position.step += 1
-            self.position.seconds += time.monotonic() - started
-            self.position.loss += (loss - self.position.loss) / count
-            yield loss
-            if self.progress >= 1:
-                return
-
-    def _step(self, images: torch.Tensor, targets: torch.Tensor) -> float:
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16):
-            levels = self.network(images.to(self.device) / 255)
-        targets = targets.to(self.device)
-        if len(self.network.names) == 1:
-            targets[:, 1] = 0  # the first of two stages finds defects of every class
-        loss = detection_loss(levels, targets, self.network.head.anchors, BOX_LOSSES[str(self.options.box_loss)])
-        loss.backward()
-        if not torch.nn.utils.clip_grad_norm_(self.network.parameters(), MAX_GRADIENT_NORM, foreach=True).isfinite():
-            raise OptionError(f"Training diverged at step {self.position.step}. Lower the learning rate.")
-        for optimiser in self.optimisers:
-            optimiser.param_groups[0]["lr"] = self.options.learning_rate * rate_share(self.progress)
-            optimiser.step()
-            optimiser.zero_grad()
-        self.average.update(self.position.step)
-        return loss.item()
-
-    def save(self, path: Path) -> None:
-        tensors = {**self.network.state_dict(prefix="network/"), **self.average.network.state_dict(prefix="average/")}
-        for number, optimiser in enumerate(self.optimisers):
-            for index, state in optimiser.state_dict()["state"].items():
-                tensors.update({f"optimiser{number}/{index}/{key}": value for key, value in state.items()})
-        try:
-            write_tensors(path, tensors, self.position)
-        except OSError as error:
-            raise OptionError(f"Cannot write in {path.parent}: {error.strerror}. Choose another output.") from error
-
-    def restore(self, path: Path) -> None:
-        try:
-            tensors, position = read_tensors(path, _Position)
-        except ConversionError as error:
-            raise OptionError(f"{path} is not the state of an unfinished run. Delete it to start again.") from error
-        if position.fingerprint != self.position.fingerprint:
-            raise OptionError(
-                f"{path} holds an unfinished run with other settings or labels. Repeat its command to finish it, "
-                "delete it to start again, or choose another output."
-            )
-
-        def part(prefix: str) -> dict[str, torch.Tensor]:
-            return {name.removeprefix(prefix): value for name, value in tensors.items() if name.startswith(prefix)}
-
-        self.network.load_state_dict(part("network/"))
-        self.average.network.load_state_dict(part("average/"))
-        for number, optimiser in enumerate(self.optimisers):
-            for index, parameter in enumerate(optimiser.param_groups[0]["params"]):
-                for key, value in part(f"optimiser{number}/{index}/").items():
-                    # In the parameter's own layout: fused AdamW pairs elements by their place in memory.
-                    like = torch.empty_like(parameter if value.ndim else value, device=self.device)
-                    optimiser.state[parameter][key] = like.copy_(value)
-        self.position = position
-        logger.info("Carrying on after epoch %d, from %s.", position.step // self.epoch_steps, path)
+    start = options.weights and Path(options.weights).name
+    return hashlib.sha256(
+        repr((config, asdict(replace(options, device="", weights=start)), labels)).encode()
+    ).hexdigest()

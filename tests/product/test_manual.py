@@ -1,14 +1,18 @@
 """The README's commands and snippets run, and the manual's links and flags exist."""
 
+import contextlib
 import re
 import shlex
 import shutil
 import subprocess
+import time
 
 import click
 import pytest
 
-from edgesdk.cli import main
+from benchmarks.served import served
+from edgesdk.bundle import read_bundle
+from edgesdk.cli import COMMANDS, main
 from tests.support import ROOT, run_cli, shared
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -37,6 +41,42 @@ def test_the_readme_runs_as_written(tmp_path, monkeypatch, capsys):
     for arguments in commands(PAGES[0], "edgesdk"):
         assert run_cli(*arguments).stdout
     assert len(list((tmp_path / "drawn").iterdir())) == 2
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("curl"), reason="needs curl")
+def test_the_tutorial_runs_as_written(tmp_path, monkeypatch, capsys):
+    pytest.importorskip("ultralytics")
+    pytest.importorskip("fastapi")
+    page = ROOT / "docs" / "tutorial.md"
+    shutil.copytree(shared("neu-det"), tmp_path, dirs_exist_ok=True, copy_function=shutil.copyfile)
+    for name in ("best.pt", "better.pt"):
+        shutil.copyfile(shared("models/yolo11n-neu-det.pt"), tmp_path / name)
+    shutil.copyfile(min(tmp_path.glob("images/val/patches*")), tmp_path / "part.jpg")
+    monkeypatch.chdir(tmp_path)
+    with contextlib.ExitStack() as running:
+        for program, *arguments in map(shlex.split, "".join(blocks(page, "sh")).splitlines()):
+            if arguments[0] == "serve":
+                server = running.enter_context(served(arguments[1]))
+                first = server.call("/health")[1]
+            elif program == "edgesdk":
+                assert len(run_cli(*arguments).stdout.splitlines()) <= (24 if arguments[0] == "convert" else 300)
+            else:
+                subprocess.run([program, *(word.replace("8080", str(server.port)) for word in arguments)], check=True)
+        assert first["precision"] == "int8"
+        assert "<strong>Passed" in (tmp_path / "sign-off.html").read_text()
+        new_id, give_up = read_bundle("station.edge").id, time.monotonic() + 60
+        while server.call("/health")[1]["bundle_id"] != new_id:
+            assert time.monotonic() < give_up
+            time.sleep(0.2)
+    exec(*blocks(page, "python"), {})
+    assert "reject [[" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_every_commands_help_has_an_example_that_parses(name):
+    _, *arguments = shlex.split(re.search(rf"Example:\n +edgesdk ({name}\b.*)", run_cli(name, "--help").stdout)[1])
+    main.get_command(click.Context(main), name).make_context(name, arguments)
 
 
 @pytest.mark.skipif(not shutil.which("make"), reason="needs make")

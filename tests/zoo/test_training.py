@@ -1,8 +1,12 @@
 import json
+import re
 from dataclasses import replace
 
 import numpy as np
 import pytest
+
+from edgesdk.zoo.options import default_epochs
+from tests.support import ROOT, run_cli
 
 pytest.importorskip("torch")
 
@@ -12,7 +16,6 @@ from click.testing import CliRunner
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.zoo_in_torch import score_in_torch
 from edgesdk import ConversionError, DatasetError, OptionError
 from edgesdk.bundle import read_bundle
 from edgesdk.cli import main
@@ -25,6 +28,7 @@ from edgesdk.zoo.augmentation import TrainingPictures
 from edgesdk.zoo.checkpoint import ClassifierConfig, save_checkpoint
 from edgesdk.zoo.classifier import CropClassifier
 from edgesdk.zoo.optimiser import orthogonalise
+from edgesdk.zoo.scoring import score_network
 from edgesdk.zoo.second_stage import crop_tensor
 
 QUICK = TrainingOptions(imgsz=64, width=0.06, depth=0.3, epochs=3, batch=4, device="cpu")
@@ -89,6 +93,48 @@ def test_a_killed_run_carries_on_to_the_same_weights(data, tmp_path):
     network = load_checkpoint(whole)
     assert (network.names, network.imgsz, network.training, network.second_stage) == (list(NAMES), 64, False, None)
     assert network.head.anchors.max() < 64
+
+
+def test_fine_tuning_keeps_what_it_can_and_takes_new_classes_and_anchors(data, tmp_path):
+    earlier = train("yolov5s", data, tmp_path / "a.safetensors", QUICK).checkpoint
+    other = write_yolo_set(tmp_path, train=4, val=2, width=256, height=128, scale=2)
+    other.write_text(f"train: images/train\nval: images/val\nnames: [{NAMES[2]}, knot, hole, tear]")
+    options = TrainingOptions(weights=earlier, epochs=1, batch=4, learning_rate=1e-9, imgsz=128)
+    report = train("yolov5s", other, tmp_path / "b.safetensors", options)
+    old, new = load_checkpoint(earlier), load_checkpoint(report.checkpoint)
+    assert (new.names[1:], report.scored_on) == (["knot", "hole", "tear"], "val")
+    assert all(
+        torch.allclose(a, b, atol=1e-6)
+        for a, b in zip(old.backbone.parameters(), new.backbone.parameters(), strict=True)
+    )
+    before, after = (each.head.convolutions[0].weight.view(3, each.head.fields, -1) for each in (old, new))
+    assert torch.allclose(after[:, :6], before[:, [0, 1, 2, 3, 4, 7]], atol=1e-6)
+    assert not torch.allclose(old.head.anchors, new.head.anchors)
+    for name, changes, words in (("yolo-wdd", {}, "holds a yolov5s"), ("yolov5s", {"width": 1}, "width of 0.06")):
+        with pytest.raises(OptionError, match=words):
+            train(name, other, tmp_path / "c.safetensors", replace(options, **changes))
+
+
+def test_small_sets_get_enough_steps():
+    assert [default_epochs(images, 16) for images in (87, 320, 5000)] == [334, 100, 100]
+
+
+def test_the_command_shows_its_progress_and_says_if_the_model_finds_nothing(tmp_path):
+    data = write_yolo_set(tmp_path, train=4, val=2, width=64, height=64)
+    result = run_cli(
+        "train", "yolov5s", "--data", data, "-o", tmp_path / "m.safetensors", "--width=0.06", "--epochs=2", "--batch=4"
+    )
+    assert re.search(r"Epoch 1 of 2: loss [\d.]+, mAP50 0\.\d+, \d+:\d\d left", result.stderr)
+    assert "finds none of the labelled defects" in result.stderr
+    assert ("recall 0.000" in result.stdout, "edgesdk convert" in result.stdout) == (True, False)
+
+
+def test_a_checkpoint_of_format_1_opens_whole():
+    network = load_checkpoint(ROOT / "tests" / "data" / "format1.safetensors")
+    outputs = network(torch.linspace(0, 1, 3 * 64 * 64).view(1, 3, 64, 64))
+    assert (network.names, network.imgsz) == (list(NAMES), 64)
+    recorded = [[4.6295, 4.5409, 1.6041, 2.4708, 0.0064988], [36.657, 34.715, 1.5005, 2.8093, 0.0065612]]
+    np.testing.assert_allclose(outputs[0, :101:100, :5].detach(), recorded, rtol=1e-3)
 
 
 def test_the_time_budget_ends_the_run(data, tmp_path):
@@ -177,7 +223,7 @@ def test_training_learns_through_the_commands(tmp_path):
         result = CliRunner().invoke(main, list(map(str, arguments)))
         assert result.exit_code == 0, result.output
     scores = json.loads(result.stdout)
-    in_torch = score_in_torch(load_checkpoint(model), read_bundle(bundle).manifest, load_labelled_set(data))
+    in_torch = score_network(load_checkpoint(model), read_bundle(bundle).manifest.geometry, load_labelled_set(data))
     assert scores["map50"] > 0.6
     assert (scores["map50"], scores["map"]) == pytest.approx((in_torch.map50, in_torch.map), abs=0.002)
 

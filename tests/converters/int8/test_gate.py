@@ -66,7 +66,7 @@ def test_a_rare_class_may_not_collapse_if_it_has_enough_boxes(cracks, fails):
     classes[:cracks, 0] = 1
     gate = verdict(classes, SCORES, np.where(classes, 0.1, SCORES))
     assert gate.recall.fall < 0.01
-    assert gate.failures == ["recall of crack falls from 1.000 to 0.000, by more than 0.1"] * fails
+    assert gate.failures == ["recall of crack drops from 1.000 to 0.000, by more than 0.1"] * fails
 
 
 def test_without_labels_boxes_near_the_threshold_count_neither_way():

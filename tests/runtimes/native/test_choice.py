@@ -52,7 +52,7 @@ def test_a_wrong_answer_is_passed_over_aloud(cache, monkeypatch, caplog):
     monkeypatch.setattr(NativeSlot, "run", lambda slot: {name: 1.1 * values for name, values in run(slot).items()})
     with caplog.at_level(logging.WARNING), Detector(COLOURS, device="CPU") as detector:
         assert detector.backend == "openvino"
-    assert "Passing over native: Self-check failed" in caplog.text
+    assert "Skipping native: Self-check failed" in caplog.text
     with pytest.raises(SelfCheckError):
         Detector(COLOURS, backend="native")
 
