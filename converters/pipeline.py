@@ -137,10 +137,8 @@ def convert(
     # A mistake should not wait for the export.
     override_rules(Rules(), **overrides)
     tiling, region = checked_tiling(None, **tile_options), None if roi is None else checked_roi(roi)
-    pixel_size, recall = (
-        None if pixel_size is None else checked_pixel_size(pixel_size),
-        checked("recall", recall, Recall | None),
-    )
+    pixel_size = None if pixel_size is None else checked_pixel_size(pixel_size)
+    recall = checked("recall", recall, Recall | None)
     inputs = {
         "resize": resize,
         "antialias": antialias,
@@ -189,7 +187,7 @@ def convert(
         sample, findings = spread(files, VERIFIED_FRAMES), Findings()
 
         geometry = choose_geometry(trained, stated, imgsz, camera if tiling else seen_size, bit_depth, findings.notes)
-        bundle, decoded = convert_detector(trained, stated, geometry, None if tiling or region else labelled, findings)
+        bundle, decoded = convert_detector(trained, stated, geometry, labelled, findings)
         station = with_settings(
             bundle.manifest, max_det=max_det, roi=roi, pixel_size=pixel_size, **tile_options
         ).station

@@ -34,7 +34,7 @@ from edgesdk.converters.rewrites import rewrite_graph
 from edgesdk.converters.verify.labels import check_input
 from edgesdk.datasets import LabelledSet, Sample
 from edgesdk.datasets.samples import as_one_class
-from edgesdk.errors import DatasetError, OptionError
+from edgesdk.errors import DatasetError, FrameError, OptionError
 from edgesdk.evaluation.matching import without_faint_masks
 from edgesdk.evaluation.scores import MAP_CONF, Results
 from edgesdk.heads.grid import GridHead
@@ -125,7 +125,8 @@ def convert_detector(
     )
     is_its_own_input = facts.knows_input and not given.inputs and given.family in (None, facts.family)
     if labelled and not is_its_own_input:
-        with contextlib.suppress(DatasetError):  # labels of other classes, which the note on accuracy reports
+        # Labels of other classes, which the note on accuracy reports; or frames that only tiles or a region can take.
+        with contextlib.suppress(DatasetError, FrameError):
             check_input(
                 whole,
                 found.layout,

@@ -51,21 +51,20 @@ class _Driver:
         scope = (node.name or "").rpartition("/")[0]
         new = Builder(f"{scope}/rewritten", self._serial)
         self.declined.pop((node, rule), None)
+        block = known_block(rule.replace.__name__, node)
         try:
             result = rule.replace(new, node) or {}
             replacements = _nameable(new, {node.outputs[0]: result} if isinstance(result, ir.Value) else result)
             error = _check(new.nodes, replacements) if replacements else None
         except Declined as reason:
-            self.declined[node, rule] = Rewrite(rule.name, layer(node), declined=str(reason))
+            self.declined[node, rule] = Rewrite(rule.name, layer(node), declined=str(reason), block=block)
         except Exception as fault:  # the graph is untouched so far, and right without the rewrite
             logger.debug("%s failed on %s.", rule.name, layer(node), exc_info=True)
             self.declined[node, rule] = Rewrite(rule.name, layer(node), declined=f"it would fail with {fault!r}")
         else:
             if replacements:
                 first = next(iter(replacements)).producer() or node
-                self.applied.append(
-                    Rewrite(rule.name, layer(first), error, block=known_block(rule.replace.__name__, node))
-                )
+                self.applied.append(Rewrite(rule.name, layer(first), error, block=block))
                 self._commit(node, new.nodes, replacements)
         for unused in reversed(new.nodes):
             if unused.graph is None:

@@ -10,7 +10,6 @@ _BY_RULE = {
     "sum_of_squares": "SimAM",
     "dynamic_convolution": "DRConv",
     "repconv": "RepConv",
-    "chain_pools": "SPP",
 }
 
 

@@ -1,6 +1,5 @@
 """A bundle and its conversion in words, for the terminal and the report."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -8,13 +7,12 @@ from edgesdk.bundle.manifest import DETECTOR, Cost, Geometry, Manifest, PixelFor
 
 _LISTED_CLASSES = 10
 _GAINS = {
-    "SPD-Conv or Focus": "each now runs as one convolution, with no slicing",
-    "gnConv": "each now runs without splitting and copying its maps",
-    "EfficientViT attention": "each now runs without padding and reordering, and is safe in FP16",
-    "SimAM": "each is now safe from overflow in FP16",
-    "DRConv": "each now runs as a matrix product, which every back end can compile",
-    "RepConv": "the branches of each now run as one convolution",
-    "SPP": "its large pools now run as a chain of small ones",
+    "SPD-Conv or Focus": "now runs as one convolution, with no slicing",
+    "gnConv": "now runs without splitting and copying its maps",
+    "EfficientViT attention": "now runs without padding and reordering, and is safe in FP16",
+    "SimAM": "is now safe from overflow in FP16",
+    "DRConv": "now runs as a matrix product, which TensorRT and OpenVINO can compile",
+    "RepConv": "now runs as one convolution",
 }
 
 
@@ -125,16 +123,22 @@ def _describe_drop(gate: dict[str, Any]) -> str:
     figures = ("{} {before:.3f} to {after:.3f}".format(name, **gate[name.lower()]) for name in ("mAP50", "recall"))
     return (
         f"passed for {gate['target']}: {', '.join(figures)}"
-        + ". This was simulated, so verify it on the device" * gate["simulated"]
+        + ". This was simulated, so verify it on the device" * bool(gate["simulated"])
     )
 
 
 def _block_rows(records: Iterable[dict[str, Any]]) -> Iterator[tuple[str, str]]:
-    # A block may be rewritten in several steps, which then have the same layer.
-    counts = Counter(
-        block for block, _ in dict.fromkeys((record.get("block"), record["layer"]) for record in records) if block
-    )
-    return (("Found", f"{count} x {block}: {_GAINS.get(block, 'rewritten')}") for block, count in counts.items())
+    blocks: dict[str, dict[str, bool]] = {}
+    for record in records:
+        if block := record.get("block"):  # several steps of one block's rewrite have the same layer
+            blocks.setdefault(block, {}).setdefault(record["layer"], not record["declined"])
+    for block, layers in blocks.items():
+        done, gain = sum(layers.values()), _GAINS.get(block, "was rewritten")
+        which = "each" if done == len(layers) else f"each of {done}"
+        yield (
+            "Found",
+            f"{len(layers)} x {block}: " + (f"{which} {gain}" if done else "left as they are; --details says why"),
+        )
 
 
 def _describe_gate(gate: dict[str, Any]) -> str:

@@ -23,6 +23,7 @@ from edgesdk.evaluation.doctor import describe_machine
 from edgesdk.images.frame import Frame, FrameLike, as_frame
 from edgesdk.options import Count, Positive, checked
 from edgesdk.runtimes import open_runtime
+from edgesdk.system.arrays import Size
 from edgesdk.system.processes import start_module
 from edgesdk.system.stopwatch import STAGES, Stopwatch
 
@@ -93,7 +94,7 @@ def benchmark(
         manifest = detector.bundle.manifest
         input_size = (manifest.geometry.width, manifest.geometry.height)
         # Decoded beforehand: a camera delivers arrays.
-        pool = [detector.read(frame) for frame in frames] or [_generated_frame(frame_size or input_size)]
+        pool = [detector.read(frame) for frame in frames] or [_generated_frame(detector, frame_size)]
         sequence = list(itertools.islice(itertools.cycle(pool), runs))
         for frame in sequence[:_WARM_UP_RUNS]:
             detector.predict(frame)
@@ -150,7 +151,7 @@ def int8_speedup(bundle: Path | Bundle, frames: Sequence[FrameLike] = (), **opti
     with Detector(bundle, **options) as fast:
         options |= {"precision": None, "device": options.get("device") or ("CPU" if fast.device == "CPU" else None)}
         with Detector(fast.bundle.with_manifest(precision="fp32"), **options) as slow:
-            pool = [fast.read(frame) for frame in frames] or [_generated_frame(fast.bundle.manifest.geometry.size)] * 9
+            pool = [fast.read(frame) for frame in frames] or [_generated_frame(fast)] * 9
             # A whole turn for each: the other's threads spin for a while after their last frame.
             turns = [[np.median(time_each(each, pool)[0]["total"]) for each in (slow, fast)] for _ in range(3)]
     return float(np.median([float_ms / int8_ms for float_ms, int8_ms in turns])), slow.precision
@@ -164,7 +165,8 @@ def warn_if_int8_is_slower(speedup: float, other: Precision) -> None:
         )
 
 
-def _generated_frame(size: tuple[int, int]) -> Frame:
+def _generated_frame(detector: Detector, size: Size | None = None) -> Frame:
+    size = size or (detector.roi[2:] if detector.roi else detector.bundle.manifest.geometry.size)
     return as_frame(probe_pixels((3, size[1], size[0])).transpose(1, 2, 0).copy())
 
 

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from edgesdk.detections import Detections
 from edgesdk.errors import EdgeSDKError
 from edgesdk.images.frame import Frame, FrameLike
+from edgesdk.judged import Judged
 
 
 class Tagged(NamedTuple):
@@ -22,7 +23,7 @@ class Tagged(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class StreamResult:
+class StreamResult(Judged):
     """One frame of a stream, which the caller owns."""
 
     index: int
@@ -44,29 +45,6 @@ class StreamResult:
     """When it was judged, in seconds since 1970."""
     seconds: float = 0
     """How long that took."""
-
-    @property
-    def error(self) -> EdgeSDKError | None:
-        """Why the frame was not inspected. Only `on_error="yield"` gives such results."""
-        return self._outcome if isinstance(self._outcome, EdgeSDKError) else None
-
-    @property
-    def detections(self) -> Detections:
-        """Raises `error` if there is one, so that a fault cannot be read as a clean part."""
-        if isinstance(self._outcome, EdgeSDKError):
-            raise self._outcome
-        return self._outcome
-
-    @property
-    def frame(self) -> NDArray[Any] | None:
-        """The pixels as they came: BGR or grey from files and cameras. None only if they could not be read."""
-        return self._frame.as_given() if self._frame else None
-
-    def crops(self, margin: float = 0.1) -> list[NDArray[Any]]:
-        """The pixels of each defect."""
-        found = self.detections
-        assert self._frame is not None
-        return found.crops(self._frame, margin)
 
     def draw(self) -> NDArray[np.uint8]:
         """An 8-bit BGR copy of the frame with the boxes on it."""

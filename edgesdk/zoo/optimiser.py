@@ -73,7 +73,7 @@ def optimisers_for(network: Yolo, rate: float, dtype: torch.dtype) -> list[torch
 class MovingAverage:
     """An average of a network's recent weights and statistics, in a copy of the network."""
 
-    def __init__(self, network: nn.Module) -> None:
+    def __init__(self, network: Yolo) -> None:
         self.network = deepcopy(network).eval().requires_grad_(False)
         self._averages, self._values = (
             [tensor for tensor in module.state_dict().values() if tensor.is_floating_point()]

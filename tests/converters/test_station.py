@@ -50,6 +50,7 @@ def test_stored_settings_are_what_runs_and_can_be_overridden(tmp_path):
     assert all(
         words in shown for words in (found.bundle_id, "red 1, green 0.25", "overlap 0.3", "0.1 x 0.4 mm", "right 250")
     )
+    assert json.loads(run_cli("bench", tmp_path / "m.edge", "--runs", 1, "--json").stdout)["frame_size"] == [250, 190]
     run_cli("export", tmp_path / "m.edge", "--to", "onnx", "-o", tmp_path)
     metadata = (
         pytest.importorskip("onnxruntime").InferenceSession(tmp_path / "m.onnx").get_modelmeta().custom_metadata_map

@@ -2,13 +2,12 @@
 
 import dataclasses
 import time
-from typing import Any, NamedTuple
-
-from numpy.typing import NDArray
+from typing import NamedTuple
 
 from edgesdk.detections import Detections
 from edgesdk.errors import EdgeSDKError
 from edgesdk.images.frame import Frame
+from edgesdk.judged import Judged
 
 
 class LostRows(NamedTuple):
@@ -18,8 +17,8 @@ class LostRows(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class StripPart:
-    """Some rows of a strip, and the defects that are complete in them. The rows of two parts may overlap."""
+class StripPart(Judged):
+    """Some rows of a strip, and the defects that are complete in them. Their y counts from `first_row`."""
 
     first_row: int
     rows: int
@@ -30,28 +29,5 @@ class StripPart:
     """When it was judged, in seconds since 1970."""
 
     @property
-    def error(self) -> EdgeSDKError | None:
-        """Why these rows were not inspected."""
-        return self._outcome if isinstance(self._outcome, EdgeSDKError) else None
-
-    @property
     def uninspected_rows(self) -> int:
         return self.rows if self.error else 0
-
-    @property
-    def detections(self) -> Detections:
-        """With y counted from `first_row`. Raises `error` if there is one, so that a gap cannot be read as clean."""
-        if isinstance(self._outcome, EdgeSDKError):
-            raise self._outcome
-        return self._outcome
-
-    @property
-    def frame(self) -> NDArray[Any] | None:
-        """The pixels of these rows, which cannot be written to. None if they were not inspected."""
-        return self._frame.as_given() if self._frame else None
-
-    def crops(self, margin: float = 0.1) -> list[NDArray[Any]]:
-        """The pixels of each defect."""
-        found = self.detections
-        assert self._frame is not None
-        return found.crops(self._frame, margin)

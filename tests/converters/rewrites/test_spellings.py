@@ -1,5 +1,8 @@
 """Every spelling converts inside a detector, to the same numbers and to operators that every back end likes."""
 
+from collections import Counter
+
+import msgspec
 import numpy as np
 import onnx
 import pytest
@@ -7,7 +10,9 @@ import torch
 from torch import nn
 
 import edgesdk
+from edgesdk import zoo
 from edgesdk.bundle import read_bundle
+from edgesdk.bundle.summary import summary_rows
 from edgesdk.converters.fp16.guard import guard
 from edgesdk.converters.graph.models import serialize
 from edgesdk.converters.graph.nodes import attribute, constant
@@ -116,3 +121,19 @@ def test_rewrites_are_reported_repeatable_and_optional(tmp_path):
 
     assert edgesdk.convert(model, plain, rewrite=False).rewrites == []
     assert awkward_nodes(bundled(read_bundle(plain)))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("design", "blocks"),
+    [
+        ("bcgs-yolov7-tiny", {"SPD-Conv or Focus": "SPDConv", "gnConv": "GnConv"}),
+        ("yolo-wdd", {"EfficientViT attention": "MultiScaleLinearAttention"}),
+    ],
+)
+def test_the_summary_counts_the_known_blocks(design, blocks, tmp_path):
+    network = zoo.build(design, 2, width=0.5, depth=0.5).eval()
+    report = edgesdk.convert(network, tmp_path / "m.edge", imgsz=320)
+    rows = [text for label, text in summary_rows(report.manifest, msgspec.to_builtins(report)) if label == "Found"]
+    counts = Counter(type(layer).__name__ for layer in network.modules())
+    assert {row.partition(":")[0] for row in rows} == {f"{counts[kind]} x {name}" for name, kind in blocks.items()}
