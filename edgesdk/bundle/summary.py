@@ -50,6 +50,9 @@ def summary_rows(manifest: Manifest, report: dict[str, Any]) -> list[tuple[str, 
         box, score = (max(check[key] for check in checks) for key in ("box_error", "score_error"))
         errors = f"boxes within {box:.2g} px and scores within {score:.2g} of the source model"
         rows.append(("Verified", f"{errors}, on a generated frame and {checks[0]['frames']} of yours"))
+    if classifier := manifest.classifier:
+        crops = f"crops of {classifier.size} px ({classifier.resize}, margin {classifier.margin:g})"
+        rows.append(("Classifier", f"{crops}; probabilities within {report['classifier_error']:.2g} of the source"))
     if accuracy := report.get("accuracy"):
         rows.append(("Accuracy", describe_accuracy(accuracy)))
     rows += [("FP16", _describe_half(half)) for half in report.get("fp16", []) if half["graph"] == DETECTOR]
@@ -73,9 +76,6 @@ def bundle_rows(manifest: Manifest, report: dict[str, Any]) -> list[tuple[str, s
     ]
     if strides := ", ".join(map(str, sorted({level.stride for level in manifest.sparse}))):
         rows.append(("Sparse head", f"at strides {strides}, a CPU computes boxes only where a score passes"))
-    if classifier := manifest.classifier:
-        crops = f"crops of {classifier.size} px ({classifier.resize}, margin {classifier.margin:g})"
-        rows.append(("Classifier", f"{crops}; probabilities within {report['classifier_error']:.2g} of the source"))
     rows += _rewrite_rows(report.get("rewrites", []))
     for check in report.get("verification", []):
         errors = f"boxes within {check['box_error']:.2g} px, scores within {check['score_error']:.2g}"

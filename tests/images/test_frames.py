@@ -144,7 +144,7 @@ def test_a_folder_lists_only_its_images(tmp_path):
         {"conf": {"pink": 0.1}},
         {"iou": -1},
         {"max_det": 0},
-        {"nms": "fast"},
+        {"nms": "quick"},
         {"color": "yuv"},
         {"bit_depth": 32},
         {"threads": 0},
