@@ -66,10 +66,8 @@ def configure(
         from edgesdk.converters.int8.splits import split_data
 
         earlier = min((gate["max_drop"] for gate in old.manifest.report.get("int8", [])), default=0.01)
-        budget, notes = (
-            checked_budget(earlier if max_drop is None else max_drop, time_limit),
-            [*new.manifest.report["notes"]],
-        )
+        budget = checked_budget(earlier if max_drop is None else max_drop, time_limit)
+        notes = [*new.manifest.report["notes"]]
         new, gates = add_int8(new, split_data(given), budget, notes, given.labelled)
         new = new.with_manifest(report=new.manifest.report | {"int8": msgspec.to_builtins(gates), "notes": notes})
     write_bundle(new, destination)

@@ -1,4 +1,4 @@
-"""Verified, fast deployment of YOLO defect detectors."""
+"""Verified, fast deployment of defect detectors."""
 
 import importlib
 from typing import TYPE_CHECKING

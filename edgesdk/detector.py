@@ -255,9 +255,8 @@ class Detector:
                 return choice.remembered() or serving.runtime.name
             return choice.remembered() if isinstance(source, Bundle) else choice.fastest()
 
-        if checked("cache", options["cache"], bool | None) is None and not isinstance(
-            source, str | os.PathLike | Bundle
-        ):
+        is_in_memory = not isinstance(source, str | os.PathLike | Bundle)
+        if checked("cache", options["cache"], bool | None) is None and is_in_memory:
             options["cache"] = False  # a compiled model holds the weights, and those from memory may be secret
         with caching(options["cache"] is not False):
             return load_on_first_able(
@@ -290,7 +289,8 @@ class Detector:
                 new.criteria(self._streams[stream])
         if self._last_frame:
             size, bit_depth = self._last_frame
-            blank = np.broadcast_to(np.zeros(1, np.uint8 if bit_depth == 8 else np.uint16), size[::-1])
+            needs_stored_depth = bit_depth > 8 and self.bit_depth is not None  # or else each frame states its own
+            blank = np.broadcast_to(np.zeros(1, np.uint16 if needs_stored_depth else np.uint8), size[::-1])
             try:
                 passes(as_frame(blank, bit_depth=new.settings.geometry.bit_depth), new.settings)
             except FrameError as error:
@@ -302,10 +302,8 @@ class Detector:
 
     def _predict(self, source: FrameLike, overrides: Overrides, stopwatch: Stopwatch, bulk: bool) -> Detections:
         with self._inspectors.lend() as inspector:
-            criteria, frame = (
-                inspector.criteria(overrides),
-                as_frame(source, self.color, inspector.settings.geometry.bit_depth),
-            )
+            criteria = inspector.criteria(overrides)
+            frame = as_frame(source, self.color, inspector.settings.geometry.bit_depth)
             found = inspector.inspect(frame, criteria, stopwatch, bulk)
         self._last_frame = frame.size, frame.bit_depth
         return found

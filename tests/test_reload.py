@@ -13,6 +13,7 @@ import pytest
 
 from edgesdk import BundleError, Detector, InferenceError, OptionError, Tagged, configure
 from edgesdk.bundle import read_bundle
+from edgesdk.images.frame import as_frame
 from tests.support import COLOURS, patch_frame
 
 
@@ -93,3 +94,19 @@ def test_the_cache_can_be_chosen(cache):
     assert list(cache.iterdir())
     with COLOURS.open() as text, pytest.raises(BundleError, match="'rb'"):
         Detector(text)
+
+
+def test_frames_that_state_their_own_depth_do_not_stop_a_reload(default_detector, without_red):
+    """As those of a server's requests do."""
+    frame = as_frame(patch_frame().astype("uint16") << 4, bit_depth=12)
+    assert "red" in default_detector.predict(frame).class_name
+    default_detector.reload(without_red)
+    assert "red" not in default_detector.predict(frame).class_name
+
+
+def test_a_bundle_that_lacks_the_stored_depth_is_refused(tmp_path):
+    configure(COLOURS, tmp_path / "deep.edge", bit_depth=12)
+    with Detector(tmp_path / "deep.edge") as detector:
+        detector.predict(patch_frame().astype("uint16") << 4)
+        with pytest.raises(BundleError, match="bit_depth"):
+            detector.reload(COLOURS)

@@ -34,9 +34,8 @@ def write_page(
     identity: Sequence[tuple[str, str]] = (),
 ) -> None:
     """`identity` says which model and which set the page is about."""
-    from edgesdk.converters.html_report import (
-        figures,  # matplotlib is slow to import, and most conversions want no page
-    )
+    # matplotlib is slow to import, and most conversions want no page.
+    from edgesdk.converters.html_report import figures
 
     parts: dict[str, Any] = {"comparison": None, "plots": {}, "rows": [], "findings": {}}
     with figures.plotting():

@@ -49,7 +49,8 @@ def summary_rows(manifest: Manifest, report: dict[str, Any]) -> list[tuple[str, 
     if checks := report.get("verification"):
         box, score = (max(check[key] for check in checks) for key in ("box_error", "score_error"))
         errors = f"boxes within {box:.2g} px and scores within {score:.2g} of the source model"
-        rows.append(("Verified", f"{errors}, on a generated frame and {checks[0]['frames']} of yours"))
+        yours = f" and {checks[0]['frames']} of yours" if checks[0]["frames"] else ""
+        rows.append(("Verified", f"{errors}, on a generated frame{yours}"))
     if classifier := manifest.classifier:
         crops = f"crops of {classifier.size} px ({classifier.resize}, margin {classifier.margin:g})"
         rows.append(("Classifier", f"{crops}; probabilities within {report['classifier_error']:.2g} of the source"))

@@ -69,6 +69,6 @@ def _rows(trial: Trial) -> list[tuple[str, ...]]:
         )
         for name, path in trial.paths.items()
     ]
-    return rows + [(*where, "", "", f"FAILED: its process ended with status {trial.exit_status}")] * (
-        trial.exit_status != 0
-    )
+    if trial.exit_status != 0:
+        rows.append((*where, "", "", f"FAILED: its process ended with status {trial.exit_status}"))
+    return rows

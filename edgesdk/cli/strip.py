@@ -62,9 +62,8 @@ def inspect_chunks(
             _print(part, rows, as_json)
             defects, gaps = defects + len(rows) * (not part.error), gaps + bool(part.error)
             missed, end = missed + part.uninspected_rows, part.first_row + part.rows
-        write_rows(
-            [{"status": "end", "y2": end, "bundle_id": detector.bundle_id}]
-        )  # so that a run that was cut short shows
+        # A run that was cut short lacks this row.
+        write_rows([{"status": "end", "y2": end, "bundle_id": detector.bundle_id}])
     logger.info("%d defects in %d rows.", defects, end - missed)
     if gaps:
         raise click.ClickException(f"{gaps} chunks, of {missed} rows together, were not inspected.")

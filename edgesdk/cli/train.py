@@ -65,10 +65,8 @@ def command(
     if as_json:
         print_json({**vars(report), "checkpoint": str(report.checkpoint)})
         return
-    bundle, images = (
-        output.with_suffix(".edge"),
-        "val split" if report.scored_on == "val" else "training images, which flatter it",
-    )
+    bundle = output.with_suffix(".edge")
+    images = "val split" if report.scored_on == "val" else "training images. It will be lower on others"
     print_table(
         [
             ("Wrote", output),

@@ -181,9 +181,8 @@ def _verdict(total: ClassChange, classes: Sequence[ClassChange], max_drop: float
         for each, limit in limits
         if each.recall_drop > limit + 1e-9
     ]
-    return not failures, " ".join(
-        failures
-    ) or f"Recall changes by {-total.recall_drop + 0:+.3f}. A drop of {max_drop:g} is allowed."
+    change = f"Recall changes by {-total.recall_drop + 0:+.3f}. A drop of {max_drop:g} is allowed."
+    return not failures, " ".join(failures) or change
 
 
 def _timed(old: Detector, new: Detector, samples: Sequence[Sample]) -> tuple[Side, Side]:

@@ -91,9 +91,8 @@ class MaskCrop:
             self.pixels.view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE, offset=self.window[:2]
         )[0]
         edges = sorted(edges, key=cv2.contourArea, reverse=True)
-        return [
-            np.resize(edge, (max(len(edge), 3), 2)).astype(np.int32) for edge in edges
-        ]  # other tools need three points
+        # Other tools need three points.
+        return [np.resize(edge, (max(len(edge), 3), 2)).astype(np.int32) for edge in edges]
 
     def _within(self, window: Window) -> NDArray[np.bool_]:
         left, top, right, bottom = window

@@ -104,14 +104,9 @@ def train(
     else:
         run.save(state_file)  # shows at once whether the folder can be written
         state_file.unlink()
-    logger.info(
-        "Training %s at size %d on %d images, on %s in %s.",
-        name,
-        config.imgsz,
-        len(labelled.samples),
-        device,
-        run.dtype,
-    )
+    where = f"{device} in {'BF16' if run.dtype == torch.bfloat16 else 'FP32'}"
+    logger.info("Training %s at size %d on %d images, on %s.", name, config.imgsz, len(labelled.samples), where)
+
     geometry, trained = _geometry(run, validation), run.average.network
     watched = validation and _some(as_one_class(validation, network.names) if classifier else validation)
     while run.progress < 1:
@@ -160,11 +155,9 @@ def _validation_set(data: str | os.PathLike[str], training: LabelledSet) -> Labe
     """A fault in it must not stop a training, which does not need it."""
     try:
         validation = load_labelled_set(data, "val").in_order_of(training.names) if training.split else None
-        return (
-            validation
-            if validation and all(sample.boxes is not None for sample in validation.samples) and validation.has_boxes
-            else None
-        )
+        for sample in validation.samples if validation else ():
+            _ = sample.boxes  # reads the image and checks its labels now, and not after hours
+        return validation if validation and validation.has_boxes else None
     except MissingSplitError:
         return None
     except (DatasetError, FrameError) as error:

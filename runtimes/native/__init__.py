@@ -1,1 +1,1 @@
-"""edgesdk's own FP32 back end for x86-64: it compiles a graph to steps, which the C in `csrc/engine` runs."""
+"""edgesdk's own back end for CPUs: it compiles an FP32 or INT8 graph to steps, which `csrc/engine` runs."""

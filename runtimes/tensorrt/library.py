@@ -59,7 +59,7 @@ class Library:
         self.logger = _subclass(trt.ILogger, log=self._log)
 
     def check_usable(self, gpu: Gpu) -> None:
-        """Raise now what would otherwise stop the first build, so that `auto` can pass over this GPU."""
+        """Raise now what would otherwise stop the first build, so that `auto` can skip this GPU."""
         if int(gpu.capability) < self._lowest_capability:
             raise BackendError(f"TensorRT {self.version} no longer supports the {gpu.name}. Install an older TensorRT.")
         package = "tensorrt-rtx" if self.is_rtx else "tensorrt"

@@ -27,10 +27,8 @@ def find_in_tiles(
 ) -> Detections:
     """`most` is the caller's limit for the frame. That of the rules is for each tile. A tile that fails raises."""
     grid, looks = plan.covering(frame.size)
-    found, tiles = (
-        inspect_tiles(network, frame, looks, rules, thresholds, stopwatch),
-        len(grid.rows) * len(grid.columns),
-    )
+    found = inspect_tiles(network, frame, looks, rules, thresholds, stopwatch)
+    tiles = len(grid.rows) * len(grid.columns)
     pieces = Pieces.of(found[:tiles])
     groups = pieces.grouped(grid, plan.margin, rules.agnostic)
     joined = pieces.joined(groups, ~groups.is_sliver)
