@@ -18,6 +18,8 @@ COLOURS = ("#4f9ef8", "#f2711c")
 """For the reference, and for the model to be signed off."""
 _LABEL_COLOUR = "#19c43a"
 _LONGEST_SIDE = 900
+# Of a wide, bold font, as a share of its size.
+_LETTER_WIDTH = 0.68
 
 
 class Mark(NamedTuple):
@@ -46,9 +48,8 @@ def picture_of(
     small = cv2.resize(pixels, [max(round(side * scale), 1) for side in sample.size], interpolation=cv2.INTER_AREA)
 
     def place(x: float, y: float, text: str) -> tuple[float, float]:
-        return round(max(min(x, width - 0.6 * font_size * len(text)), 0), 1), round(
-            min(max(y, font_size), height - font_size / 4), 1
-        )
+        left = max(min(x, width - _LETTER_WIDTH * font_size * len(text)), 0)
+        return round(left, 1), round(min(max(y, font_size), height - font_size / 4), 1)
 
     def label_marks(has_outlines: bool) -> Iterator[Mark]:
         for label, box in zip(sample.labels, sample.boxes, strict=True):
