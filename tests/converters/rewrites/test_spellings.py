@@ -84,6 +84,8 @@ def test_a_detector_with_the_block_converts(name, tmp_path):
     report = edgesdk.convert(model, tmp_path / "model.edge", precision="fp16")
     if not name.startswith(("drconv", "eca")) and "FFT" not in name:
         assert_native_takes(report)
+    if name.startswith("attention"):
+        assert found_blocks(report) == {"1 x EfficientViT attention"}
     bundle = read_bundle(tmp_path / "model.edge")
     assert not awkward_nodes(bundled(bundle))
 
@@ -123,17 +125,14 @@ def test_rewrites_are_reported_repeatable_and_optional(tmp_path):
     assert awkward_nodes(bundled(read_bundle(plain)))
 
 
+def found_blocks(report):
+    rows = summary_rows(report.manifest, msgspec.to_builtins(report))
+    return {text.partition(":")[0] for label, text in rows if label == "Found"}
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("design", "blocks"),
-    [
-        ("bcgs-yolov7-tiny", {"SPD-Conv or Focus": "SPDConv", "gnConv": "GnConv"}),
-        ("yolo-wdd", {"EfficientViT attention": "MultiScaleLinearAttention"}),
-    ],
-)
-def test_the_summary_counts_the_known_blocks(design, blocks, tmp_path):
-    network = zoo.build(design, 2, width=0.5, depth=0.5).eval()
-    report = edgesdk.convert(network, tmp_path / "m.edge", imgsz=320)
-    rows = [text for label, text in summary_rows(report.manifest, msgspec.to_builtins(report)) if label == "Found"]
+def test_the_summary_counts_the_known_blocks(tmp_path):
+    network = zoo.build("bcgs-yolov7-tiny", 2, width=0.5, depth=0.5).eval()
     counts = Counter(type(layer).__name__ for layer in network.modules())
-    assert {row.partition(":")[0] for row in rows} == {f"{counts[kind]} x {name}" for name, kind in blocks.items()}
+    found = found_blocks(edgesdk.convert(network, tmp_path / "m.edge", imgsz=320))
+    assert found == {f"{counts['SPDConv']} x SPD-Conv or Focus", f"{counts['GnConv']} x gnConv"}
