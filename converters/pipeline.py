@@ -213,6 +213,8 @@ def convert(
         bundle = add_fp16(bundle, sample, findings, required=precision == "fp16")
         if splits is not None:
             bundle, findings.int8 = add_int8(bundle, splits, budget, findings.notes, labelled)
+            if recall and labelled and findings.accuracy:  # INT8 may have lowered the thresholds
+                findings.accuracy = measure_accuracy(bundle, labels_for(bundle.manifest, labelled), [])
         write_bundle(bundle.with_manifest(report=msgspec.to_builtins(findings)), output)
 
         if page is not None:

@@ -46,14 +46,14 @@ def configure(
     if _what_decides_results(new.manifest) != _what_decides_results(old.manifest):
         if old.manifest.station.recall_target and not recall:
             logger.warning("The stored recall target was for the earlier settings. Pass --recall again to keep it.")
-        new = new.with_manifest(
-            station=replace(new.manifest.station, recall_target=None), report=new.manifest.report | {"accuracy": None}
-        )
+        new = new.with_manifest(station=replace(new.manifest.station, recall_target=None))
     if recall:
         new = with_recall(new, given.labelled if given else None, recall)
 
     has_int8 = any(graph.precision == "int8" for graph in old.manifest.graphs)
     is_changed = bool(recall) or _what_decides_results(new.manifest) != _what_decides_results(old.manifest)
+    if is_changed:
+        new = new.with_manifest(report=new.manifest.report | {"accuracy": None})
     if has_int8 and (is_changed or not int8):
         new = _without_int8(new)
     if has_int8 and is_changed and int8:

@@ -55,6 +55,8 @@ def with_settings(
         thresholds = tuple(
             float(str(each)) for each in class_thresholds(conf, manifest.final_names, manifest.thresholds)
         )
+        if not np.array_equal(np.array(thresholds, np.float32), manifest.thresholds):
+            station = replace(station, recall_target=None)  # it was the reason for the earlier ones
         rules = replace(rules, conf=min(thresholds))
         station = replace(station, thresholds=thresholds if len(set(thresholds)) > 1 else None)
     station = replace(

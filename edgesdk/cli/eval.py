@@ -5,6 +5,7 @@ from typing import Any
 import click
 import msgspec
 
+from edgesdk.bundle.summary import describe_thresholds
 from edgesdk.cli.options import PATH, bundle_argument, detector_options, json_option, report_option
 from edgesdk.cli.output import print_json, print_table, progress
 from edgesdk.datasets import load_labelled_set
@@ -68,13 +69,13 @@ def command(
         return
     print_scores(result)
     click.echo()
-    thresholds = ", ".join(f"{value:g}" for value in sorted(set(conf.values())))
     named = (
         f"{_figure(result.located)} of the boxes located; {_figure(result.named_correctly)} of those named correctly"
     )
     rows = [
         ("Images", f"{result.images} ({labelled.split or 'the whole set'})"),
-        ("Threshold", f"conf {thresholds}, {result.compared} matched at IoU 0.5"),
+        ("Thresholds", describe_thresholds(detector.inspector.settings)),
+        ("Matching", f"{result.compared}, at IoU 0.5"),
         ("Any class", named),
         (
             "Parts",

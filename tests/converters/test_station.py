@@ -10,7 +10,8 @@ import pytest
 
 import edgesdk
 from edgesdk import Detector, OptionError, VerificationError, configure, demo
-from edgesdk.bundle import read_bundle
+from edgesdk.bundle import Bundle, read_bundle
+from edgesdk.bundle.settings import with_settings
 from edgesdk.datasets import load_labelled_set
 from edgesdk.evaluation import evaluate_detector
 from edgesdk.images import read_image, write_image
@@ -65,6 +66,29 @@ def test_a_mistake_writes_nothing(tmp_path, mistake):
     with pytest.raises(OptionError):
         configure(COLOURS, tmp_path / "m.edge", **mistake)
     assert not list(tmp_path.iterdir())
+
+
+def test_new_thresholds_remove_the_recall_that_was_measured_at_the_old_ones(data, tmp_path):
+    bundle = tmp_path / "m.edge"
+    assert edgesdk.convert(demo.ONNX_MODEL, bundle, data=data).accuracy
+    assert configure(bundle, bundle, pixel_size=0.1).report["accuracy"]
+    assert configure(bundle, bundle, recall=0.8, data=data).report["accuracy"] is None
+
+
+def test_the_reported_recall_is_at_the_thresholds_that_int8_ends_with(data, tmp_path, monkeypatch):
+    def lower_thresholds(bundle, *_):
+        return Bundle(with_settings(bundle.manifest, conf=0.1), bundle.files), []
+
+    monkeypatch.setattr("edgesdk.converters.pipeline.add_int8", lower_thresholds)
+    report = edgesdk.convert(demo.ONNX_MODEL, tmp_path / "m.edge", data=data, recall=0.5, precision="int8")
+    assert report.accuracy.recall > 0.9
+
+
+def test_eval_names_the_thresholds_in_force(plain, data, tmp_path):
+    assert "scratch 0.25, pit 0.6, inclusion 0.25" in run_cli("eval", plain, data, "--conf", "pit=0.6").stdout
+    configure(plain, tmp_path / "m.edge", recall=0.8, data=data)
+    assert "chosen for" in run_cli("eval", tmp_path / "m.edge", data).stdout
+    assert "chosen for" not in run_cli("eval", tmp_path / "m.edge", data, "--conf", 0.9).stdout
 
 
 def test_convert_takes_the_line_that_eval_prints(plain, data, tmp_path):
