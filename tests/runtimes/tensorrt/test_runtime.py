@@ -106,7 +106,11 @@ def test_a_collection_in_the_middle_of_a_capture_frees_nothing_until_its_end(mac
 
 def test_callers_capture_their_graphs_while_others_run(machine, expected):
     with Detector(COLOURS, precision="fp32") as detector, ThreadPoolExecutor(6) as pool:
-        assert list(pool.map(detector.predict, FRAMES * 20)) == expected * 20
+        # The scheduler decides how soon a second slot gets the frames that it needs before a capture.
+        for _ in range(50):
+            assert list(pool.map(detector.predict, FRAMES * 20)) == expected * 20
+            if machine.driver.calls["cuGraphInstantiate"] > 1:
+                break
     assert machine.driver.calls["cuStreamBeginCapture"] == machine.driver.calls["cuGraphInstantiate"] > 1
     assert machine.driver.calls["cuDevicePrimaryCtxRetain"] == 1
 
