@@ -212,8 +212,10 @@ def convert(
         bundle = bundle.with_manifest(exposure=exposure, frame_sizes=(sizes[0], sizes[-1]) if sizes else None)
         bundle = add_fp16(bundle, sample, findings, required=precision == "fp16")
         if splits is not None:
+            measured_at = bundle.manifest.thresholds
             bundle, findings.int8 = add_int8(bundle, splits, budget, findings.notes, labelled)
-            if recall and labelled and findings.accuracy:  # INT8 may have lowered the thresholds
+            # INT8 may have lowered the thresholds to reach the recall target.
+            if labelled and findings.accuracy and not np.array_equal(measured_at, bundle.manifest.thresholds):
                 findings.accuracy = measure_accuracy(bundle, labels_for(bundle.manifest, labelled), [])
         write_bundle(bundle.with_manifest(report=msgspec.to_builtins(findings)), output)
 

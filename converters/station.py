@@ -43,7 +43,8 @@ def configure(
     destination, old = checked_output(Path(output)), read_bundle(bundle)
     new, recall = Bundle(with_settings(old.manifest, **settings), old.files), checked("recall", recall, Recall | None)
     given = None if data is None else read_data(Path(data))
-    if _what_decides_results(new.manifest) != _what_decides_results(old.manifest):
+    has_new_settings = _what_decides_results(new.manifest) != _what_decides_results(old.manifest)
+    if has_new_settings:
         if old.manifest.station.recall_target and not recall:
             logger.warning("The stored recall target was for the earlier settings. Pass --recall again to keep it.")
         new = new.with_manifest(station=replace(new.manifest.station, recall_target=None))
@@ -51,7 +52,7 @@ def configure(
         new = with_recall(new, given.labelled if given else None, recall)
 
     has_int8 = any(graph.precision == "int8" for graph in old.manifest.graphs)
-    is_changed = bool(recall) or _what_decides_results(new.manifest) != _what_decides_results(old.manifest)
+    is_changed = has_new_settings or bool(recall)
     if is_changed:
         new = new.with_manifest(report=new.manifest.report | {"accuracy": None})
     if has_int8 and (is_changed or not int8):

@@ -1,13 +1,12 @@
 """A zoo network's scores on a labelled set, with torch in place of a bundle."""
 
 import dataclasses
-from pathlib import Path
 
 import numpy as np
 import torch
 
 from edgesdk.bundle.manifest import Geometry
-from edgesdk.datasets import LabelledSet
+from edgesdk.datasets import LabelledSet, Sample
 from edgesdk.detections import Detections
 from edgesdk.evaluation import Evaluation, evaluate
 from edgesdk.evaluation.scores import MAP_CONF
@@ -24,14 +23,14 @@ def score_network(network: Yolo, geometry: Geometry, labelled: LabelledSet) -> E
     """`network` is in eval mode, and has the set's classes. It uses its design's own NMS."""
     labelled = labelled.in_order_of((network.second_stage or network).names)
     rules = override_rules(Rules(), **network.detection_rules)
-    return evaluate(
-        [_predict(network, geometry, rules, sample.image) for sample in labelled.samples], labelled, conf=rules.conf
-    )
+    results = [_predict(network, geometry, rules, sample) for sample in labelled.samples]
+    return evaluate(results, labelled, conf=rules.conf)
 
 
 @torch.no_grad()
-def _predict(network: Yolo, geometry: Geometry, rules: Rules, image: Path) -> Detections:
-    frame, device = as_frame(image), network.head.anchors.device
+def _predict(network: Yolo, geometry: Geometry, rules: Rules, sample: Sample) -> Detections:
+    frame, device = as_frame(sample.image), network.head.anchors.device
+    sample.note_size(frame.size)
     pixels = np.empty((1, 3, geometry.height, geometry.width), np.uint8)
     placement = letterbox(frame, geometry, pixels[0])
     rows = network(torch.from_numpy(pixels).to(device) / 255)[0].cpu()
