@@ -17,6 +17,7 @@ from edgesdk.bundle.settings import PixelSize, Roi, checked_pixel_size, checked_
 from edgesdk.converters.classifier import crop_rules
 from edgesdk.converters.findings import USER_REPLACEMENT, ConversionReport, Findings
 from edgesdk.converters.fp16.bundling import add_fp16
+from edgesdk.converters.geometry import choose_geometry
 from edgesdk.converters.heads.rows import Layout
 from edgesdk.converters.html_report.commands import write_conversion_page, write_failure_page
 from edgesdk.converters.importers import open_model
@@ -30,8 +31,8 @@ from edgesdk.converters.inputs.recall import require_labels, with_recall
 from edgesdk.converters.inputs.samples import common_shape, labels_for, read_data, spread, survey
 from edgesdk.converters.int8.bundling import add_int8, checked_budget
 from edgesdk.converters.int8.splits import split_data
-from edgesdk.converters.stages import Given, add_classifier, choose_geometry, convert_detector, source_results
-from edgesdk.converters.verify.compare import verify_bundle
+from edgesdk.converters.stages import Given, add_classifier, convert_detector
+from edgesdk.converters.verify.compare import source_results, verify_bundle
 from edgesdk.converters.verify.labels import measure_accuracy
 from edgesdk.errors import DatasetError, EdgeSDKError, OptionError
 from edgesdk.evaluation.benchmark import int8_speedup

@@ -25,30 +25,21 @@ from edgesdk.converters.heads.sparse_split import add_sparse_head
 from edgesdk.converters.heads.tails import top_cells_tail
 from edgesdk.converters.importers.families import DEFAULTS, family_rules
 from edgesdk.converters.importers.names import GivenNames, choose_names, known_names
-from edgesdk.converters.importers.sizing import fit_geometry
 from edgesdk.converters.importers.source import SourceModel, check_task, static_graph
 from edgesdk.converters.inputs.convention import checked_inputs, with_inputs
-from edgesdk.converters.inputs.pixels import letterboxed, source_tensor, take_pixels
+from edgesdk.converters.inputs.pixels import take_pixels
 from edgesdk.converters.packing import add_graph
 from edgesdk.converters.rewrites import rewrite_graph
 from edgesdk.converters.verify.labels import check_input
-from edgesdk.datasets import LabelledSet, Sample
+from edgesdk.datasets import LabelledSet
 from edgesdk.datasets.samples import as_one_class
 from edgesdk.errors import DatasetError, FrameError, OptionError
-from edgesdk.evaluation.matching import without_faint_masks
-from edgesdk.evaluation.scores import MAP_CONF, Results
 from edgesdk.heads.grid import GridHead
 from edgesdk.heads.rules import override_rules
-from edgesdk.inference.letterbox import place
 from edgesdk.inference.top_cells import TOP_CELLS_FILE
-from edgesdk.system.arrays import Size
 from edgesdk.system.machine import package_versions
-from edgesdk.system.progress import logged_progress
 
 logger = logging.getLogger(__name__)
-
-# Every head of up to five levels runs at this size.
-_TRIAL_SIZE = 256
 
 
 class Given(NamedTuple):
@@ -60,32 +51,6 @@ class Given(NamedTuple):
     inputs: Mapping[str, Any]
     rules: Mapping[str, object]
     rewrite: bool
-
-
-def choose_geometry(
-    trained: SourceModel, given: Given, imgsz: int, frame: Size | None, bit_depth: int | None, notes: list[str]
-) -> Geometry:
-    facts = trained.facts
-    defaults = DEFAULTS[given.family or facts.family or "generic"]
-    if given.inputs.get("resize", defaults.resize) == "stretch":
-        return Geometry(*facts.fixed_size or (imgsz, imgsz), imgsz, bit_depth=bit_depth)
-    if facts.fixed_size is None:
-        stride = facts.stride
-        if not (stride or given.layout or defaults.layout):
-            trial = recognise_head(static_graph(trained, _TRIAL_SIZE, _TRIAL_SIZE), defaults.pixels).head
-            stride = max(level.stride for level in trial.levels) if isinstance(trial, GridHead) else None
-        return fit_geometry(imgsz, stride or 0, frame, bit_depth)
-
-    geometry = Geometry(*facts.fixed_size, imgsz, bit_depth=bit_depth)
-    if frame is not None:
-        place(frame, geometry)
-        fitted = fit_geometry(imgsz, facts.stride or 0, frame, bit_depth)
-        if fitted.width * fitted.height < geometry.width * geometry.height:
-            notes.append(
-                f"The ONNX file is fixed to {geometry.width}x{geometry.height}. The .pt file, or an export with "
-                f"dynamic axes, would be fitted to {fitted.width}x{fitted.height} and run faster."
-            )
-    return geometry
 
 
 def convert_detector(
@@ -165,20 +130,3 @@ def add_classifier(
         bundle, rules, trained, ends_in_softmax(single), sample, findings.notes
     )
     return bundle.with_manifest(classifier=rules)
-
-
-def source_results(
-    trained: SourceModel, layout: DecodedLayout, manifest: Manifest, images: Sequence[Path | Sample]
-) -> Results:
-    geometry, rules = manifest.geometry, manifest.rules
-    lowered = override_rules(rules, conf=min(MAP_CONF, rules.conf))
-    results, step = Results([], []), logged_progress("Running the source model for the report", len(images))
-    for image in images:
-        file, sample = (image.image, image) if isinstance(image, Sample) else (image, None)
-        pixels, placement = letterboxed(file, geometry)
-        outputs = trained.run(source_tensor(pixels, trained.facts.channels, manifest.pixels))
-        every = layout.detections(outputs, placement, manifest, lowered)
-        results.every.append(without_faint_masks(every, sample, rules.conf))
-        results.working.append(layout.detections(outputs, placement, manifest, rules))
-        step()
-    return results

@@ -17,6 +17,7 @@ from edgesdk.converters.importers.source import SourceModel
 from edgesdk.converters.inputs.pixels import frame_pixels, letterboxed, source_tensor
 from edgesdk.converters.packing import read_graph
 from edgesdk.converters.verify.blame import explain
+from edgesdk.datasets import Sample
 from edgesdk.detections import Detections
 from edgesdk.detector import Detector
 from edgesdk.errors import BackendError, FrameError, SelfCheckError, VerificationError
@@ -28,9 +29,12 @@ from edgesdk.evaluation.agreement import (
     decode_cells,
     differing,
 )
+from edgesdk.evaluation.matching import without_faint_masks
+from edgesdk.evaluation.scores import MAP_CONF, Results
 from edgesdk.heads.rules import override_rules
 from edgesdk.images.frame import Frame, as_frame
 from edgesdk.runtimes import Loaded, installed_cpu_backends
+from edgesdk.system.progress import logged_progress
 
 logger = logging.getLogger(__name__)
 
@@ -142,3 +146,20 @@ def _check_detections(expected: Detections, found: Detections, manifest: Manifes
     )
     if len(lost) or len(invented):
         raise VerificationError(f"{where} only the source model finds {lost}\nand only the bundle finds {invented}")
+
+
+def source_results(
+    trained: SourceModel, layout: DecodedLayout, manifest: Manifest, images: Sequence[Path | Sample]
+) -> Results:
+    geometry, rules = manifest.geometry, manifest.rules
+    lowered = override_rules(rules, conf=min(MAP_CONF, rules.conf))
+    results, step = Results([], []), logged_progress("Running the source model for the report", len(images))
+    for image in images:
+        file, sample = (image.image, image) if isinstance(image, Sample) else (image, None)
+        pixels, placement = letterboxed(file, geometry)
+        outputs = trained.run(source_tensor(pixels, trained.facts.channels, manifest.pixels))
+        every = layout.detections(outputs, placement, manifest, lowered)
+        results.every.append(without_faint_masks(every, sample, rules.conf))
+        results.working.append(layout.detections(outputs, placement, manifest, rules))
+        step()
+    return results

@@ -42,6 +42,12 @@ class Sample:
     """Whether the labels are shares of the image's sides, and not pixels."""
     declared_size: tuple[int, int] | None = None
     """The (width, height) that the label file claims."""
+    marked_bad: bool = False
+    """Its folder says that the part is bad, whether or not a label says where."""
+
+    @property
+    def is_bad(self) -> bool:
+        return self.marked_bad or bool(self.labels)
 
     @cached_property
     def size(self) -> tuple[int, int]:
@@ -97,6 +103,8 @@ class LabelledSet:
     samples: list[Sample]
     split: str | None = None
     """The split that was read, or None where the set has none and all of it was read."""
+    has_classes: bool = True
+    """False where the labels say only where a defect is, and not of which class it is."""
 
     @property
     def has_boxes(self) -> bool:
