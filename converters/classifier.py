@@ -74,7 +74,7 @@ def verify_classifier(
     """The largest difference in a probability, on the frames' own boxes and on some others. Raises past tolerance."""
     worst, form = 0.0, PixelFormat(mean=rules.mean, std=rules.std)
     with contextlib.ExitStack() as stack:
-        detector = stack.enter_context(Detector(bundle, device="CPU", precision="fp32", tile=False, roi="all"))
+        detector = stack.enter_context(Detector(bundle.bare(), device="CPU", precision="fp32", check_exposure=False))
         opened = on_each_cpu_backend(lambda backend: SecondStage(open_runtime(backend), bundle, rules, "fp32"), notes)
         stages = {backend: stack.enter_context(contextlib.closing(stage)) for backend, stage in opened}
         for label, frame in verification_frames(files, bundle.manifest):

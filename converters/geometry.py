@@ -1,21 +1,43 @@
 """Choosing the network's input for a model and its frames."""
 
+from collections.abc import Sequence
+
 from edgesdk.bundle.manifest import Geometry
 from edgesdk.converters.heads.recognise import recognise_head
 from edgesdk.converters.importers.families import DEFAULTS
 from edgesdk.converters.importers.sizing import fit_geometry
 from edgesdk.converters.importers.source import SourceModel, static_graph
+from edgesdk.converters.inputs.samples import FrameSizes, size_range
 from edgesdk.converters.stages import Given
 from edgesdk.heads.grid import GridHead
 from edgesdk.inference.letterbox import place
-from edgesdk.system.arrays import Size
+from edgesdk.inference.scale import seen_like
+from edgesdk.inference.views import size_of
+from edgesdk.system.arrays import Size, Window
 
 # Every head of up to five levels runs at this size.
 _TRIAL_SIZE = 256
 
 
+def pictures_seen(sizes: FrameSizes, roi: Window | None, is_tiled: bool) -> list[tuple[Size, Size]]:
+    """What the input has to hold, as `fit_geometry` takes it."""
+    if is_tiled:
+        return [(sizes.camera, sizes.camera)] if sizes.camera else []
+    if roi is None:
+        return [(size, size) for size in sizes.of_one_camera]
+    region = size_of(roi)
+    frames = [sizes.camera] if sizes.camera else sizes.data
+    seen = [(region, seen_like(frame, region, size_range(sizes.data))) for frame in frames]
+    return [*seen, *((crop, crop) for crop in sizes.data)] if sizes.are_crops_of(roi) else seen
+
+
 def choose_geometry(
-    trained: SourceModel, given: Given, imgsz: int, frame: Size | None, bit_depth: int | None, notes: list[str]
+    trained: SourceModel,
+    given: Given,
+    imgsz: int,
+    seen: Sequence[tuple[Size, Size]],
+    bit_depth: int | None,
+    notes: list[str],
 ) -> Geometry:
     facts = trained.facts
     defaults = DEFAULTS[given.family or facts.family or "generic"]
@@ -26,12 +48,13 @@ def choose_geometry(
         if not (stride or given.layout or defaults.layout):
             trial = recognise_head(static_graph(trained, _TRIAL_SIZE, _TRIAL_SIZE), defaults.pixels).head
             stride = max(level.stride for level in trial.levels) if isinstance(trial, GridHead) else None
-        return fit_geometry(imgsz, stride or 0, frame, bit_depth)
+        return fit_geometry(imgsz, stride or 0, seen, bit_depth)
 
     geometry = Geometry(*facts.fixed_size, imgsz, bit_depth=bit_depth)
-    if frame is not None:
-        place(frame, geometry)
-        fitted = fit_geometry(imgsz, facts.stride or 0, frame, bit_depth)
+    if seen:
+        for size, like in seen:
+            place(size, geometry, like)
+        fitted = fit_geometry(imgsz, facts.stride or 0, seen, bit_depth)
         if fitted.width * fitted.height < geometry.width * geometry.height:
             notes.append(
                 f"The ONNX file is fixed to {geometry.width}x{geometry.height}. The .pt file, or an export with "

@@ -17,7 +17,7 @@ from edgesdk.bundle.settings import PixelSize, Roi, checked_pixel_size, checked_
 from edgesdk.converters.classifier import crop_rules
 from edgesdk.converters.findings import USER_REPLACEMENT, ConversionReport, Findings
 from edgesdk.converters.fp16.bundling import add_fp16
-from edgesdk.converters.geometry import choose_geometry
+from edgesdk.converters.geometry import choose_geometry, pictures_seen
 from edgesdk.converters.heads.rows import Layout
 from edgesdk.converters.html_report.commands import write_conversion_page, write_failure_page
 from edgesdk.converters.importers import open_model
@@ -28,7 +28,7 @@ from edgesdk.converters.importers.source import check_task
 from edgesdk.converters.inputs.convention import checked_inputs
 from edgesdk.converters.inputs.destination import checked_output
 from edgesdk.converters.inputs.recall import require_labels, with_recall
-from edgesdk.converters.inputs.samples import common_shape, labels_for, read_data, spread, survey
+from edgesdk.converters.inputs.samples import FrameSizes, labels_for, read_data, spread, with_exposure
 from edgesdk.converters.int8.bundling import add_int8, checked_budget
 from edgesdk.converters.int8.splits import split_data
 from edgesdk.converters.stages import Given, add_classifier, convert_detector
@@ -157,6 +157,8 @@ def convert(
     if data is not None and not Path(data).exists():
         raise DatasetError(f"{data} does not exist. Give a folder of frames or a labelled set.")
     camera = None if frame is None else checked_size(frame)
+    if camera and region and (region[2] > camera[0] or region[3] > camera[1]):
+        raise OptionError(f"roi={region} reaches beyond a frame of {camera[0]}x{camera[1]}. Correct --roi or --frame.")
 
     logger.info("Loading the model.")
     with contextlib.ExitStack() as opened:
@@ -181,18 +183,18 @@ def convert(
         splits = split_data(given) if given and precision == "int8" else None
         if recall:
             require_labels(labelled)
-        sizes, exposure = survey(files, bit_depth)
-        frame_size = camera or common_shape(sizes)
-        seen_size = (region[2] - region[0], region[3] - region[1]) if region else frame_size
-        sizes = sorted([*sizes, frame_size] if frame_size else sizes, key=max)
+        sizes = FrameSizes.of(files, bit_depth, camera)
         sample, findings = spread(files, VERIFIED_FRAMES), Findings()
 
-        geometry = choose_geometry(trained, stated, imgsz, camera if tiling else seen_size, bit_depth, findings.notes)
+        seen = pictures_seen(sizes, region, tiling is not None)
+        geometry = choose_geometry(trained, stated, imgsz, seen, bit_depth, findings.notes)
         bundle, decoded = convert_detector(trained, stated, geometry, labelled, findings)
+        # Crops are pictures of the camera's region already, so it applies only once they have been used.
+        roi_of_data = None if camera and sizes.are_crops_of(region) else region
         station = with_settings(
-            bundle.manifest, max_det=max_det, roi=roi, pixel_size=pixel_size, **tile_options
+            bundle.manifest, max_det=max_det, roi=roi_of_data, pixel_size=pixel_size, **tile_options
         ).station
-        bundle = bundle.with_manifest(station=station)
+        bundle = with_exposure(sizes.stored_in(bundle).with_manifest(station=station), files, findings.notes)
         findings.verification = verify_bundle(bundle, trained, decoded, sample, findings.notes)
         if second_stage is not None:
             bundle = add_classifier(bundle, second_stage, crop, classifier_names, sample, rewrite, findings)
@@ -207,10 +209,11 @@ def convert(
                 logger.warning("%s", findings.notes[-1])
         if replace is not None and not any(record.rule == USER_REPLACEMENT for record in findings.rewrites):
             findings.notes.append("The replace function replaced no layer that the model runs.")
-        if exposure is None:
-            findings.notes.append("The exposure check is off, because no frames were given. Pass some as --data.")
+        if not files:
+            findings.notes.append(
+                "No frames were given, so the exposure check refuses only a blank frame. Pass some as --data."
+            )
             logger.warning("%s", findings.notes[-1])
-        bundle = bundle.with_manifest(exposure=exposure, frame_sizes=(sizes[0], sizes[-1]) if sizes else None)
         bundle = add_fp16(bundle, sample, findings, required=precision == "fp16")
         if splits is not None:
             measured_at = bundle.manifest.thresholds
@@ -218,6 +221,8 @@ def convert(
             # INT8 may have lowered the thresholds to reach the recall target.
             if labelled and findings.accuracy and not np.array_equal(measured_at, bundle.manifest.thresholds):
                 findings.accuracy = measure_accuracy(bundle, labels_for(bundle.manifest, labelled), [])
+        if region != roi_of_data:
+            bundle = Bundle(with_settings(bundle.manifest, roi=region), bundle.files)
         write_bundle(bundle.with_manifest(report=msgspec.to_builtins(findings)), output)
 
         if page is not None:

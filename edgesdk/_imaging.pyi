@@ -7,8 +7,8 @@ _Floats = NDArray[np.float32]
 # As in masks.h: factor, start, length, frame, first, kept_from and kept_before.
 _Axis = tuple[int, int, int, int, int, float, float]
 
-def measure_exposure(frame: NDArray[Any], shift: int, /) -> tuple[float, float, int, int]:
-    """The mean, deviation, minimum and 99th percentile of the grey levels on a grid."""
+def measure_exposure(frame: NDArray[Any], shift: int, reach: int, /) -> tuple[float, ...]:
+    """The fields of `Figures`, from a grid of samples whose neighbours are `reach` pixels away."""
 
 def letterbox(
     frame: NDArray[Any],

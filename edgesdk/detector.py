@@ -9,7 +9,6 @@ from collections.abc import Generator, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import numpy as np
 
 from edgesdk.bundle import Bundle, read_bundle
@@ -21,9 +20,10 @@ from edgesdk.errors import BundleError, FrameError, InferenceError, OptionError
 from edgesdk.heads.rules import Conf, NmsKind
 from edgesdk.images.frame import Color, Frame, FrameLike, as_frame
 from edgesdk.inference.inspector import Inspector, Overrides
-from edgesdk.inference.regions import passes
 from edgesdk.inference.strip.parts import StripPart
 from edgesdk.inference.strip.reading import Chunk, inspect_strip
+from edgesdk.inference.takeover import Form, RecentFrames, check_takes_over
+from edgesdk.inference.views import Views, passes
 from edgesdk.options import Count, checked, checked_size
 from edgesdk.runtimes import load_on_first_able
 from edgesdk.runtimes.cache import caching
@@ -76,8 +76,9 @@ class Detector:
         """The keyword arguments as they were given, with which to open a detector like this one."""
         self.color: Color = checked("color", color, Color)
         self._closed, self._reloading = threading.Event(), threading.Lock()
-        self._streams: weakref.WeakKeyDictionary[Generator[Any, None, None], Overrides] = weakref.WeakKeyDictionary()
-        self._last_frame: tuple[Size, int] | None = None
+        self._recent = RecentFrames()
+        self._streams: weakref.WeakKeyDictionary[Generator[Any, None, None], tuple[Overrides, RecentFrames]]
+        self._streams = weakref.WeakKeyDictionary()
         self._inspectors = Handover(self._load(bundle, None), lambda inspector: inspector.close())
         self._describe(bundle)
 
@@ -154,7 +155,7 @@ class Detector:
             workers=self.workers,
             closed=self._closed,
         )
-        self._streams[results] = overrides
+        self._streams[results] = overrides, self._recent
         return results
 
     def strip(
@@ -175,8 +176,9 @@ class Detector:
             raise FrameError("strip takes a list or other iterable of chunks. For one frame, call predict.")
         overrides = self._checked_overrides(conf, iou)
         bounds = checked("first_row", first_row, Pixel), checked("max_length", max_length, Count | None)
-        parts = inspect_strip(chunks, self._inspectors, self.read, overrides, *bounds)
-        self._streams[parts] = overrides
+        recent = RecentFrames(is_strip=True)
+        parts = inspect_strip(chunks, self._inspectors, lambda chunk: recent.note(self.read(chunk)), overrides, *bounds)
+        self._streams[parts] = overrides, recent
         return parts
 
     def reload(self, bundle: BundleSource | Bundle) -> None:
@@ -187,7 +189,8 @@ class Detector:
         with self._reloading, contextlib.ExitStack() as unused:
             old = self._inspectors.current
             new = unused.enter_context(contextlib.closing(self._load(bundle, old)))
-            self._check_takes_over(new)
+            for overrides, _ in self._running_streams():
+                new.criteria(overrides)
             if old.network.has_bulk_graphs:
                 new.network.graphs(bulk=True)
             self._inspectors.replace(new)
@@ -242,10 +245,11 @@ class Detector:
             raise InferenceError(_CLOSED)
         options, bundle = self.options, source if isinstance(source, Bundle) else read_bundle(source)
         settings = with_settings(bundle.manifest, **{name: options[name] for name in SETTINGS})
-        if checked("check_exposure", options["check_exposure"], bool | None) is False:
-            settings = msgspec.structs.replace(settings, exposure=None)
-        elif options["check_exposure"] and settings.exposure is None:
+        if checked("check_exposure", options["check_exposure"], bool | None) and settings.exposure is None:
             raise OptionError("check_exposure needs a bundle that knows your frames. Convert again with --data.")
+        views = Views(settings, options["check_exposure"] is not False)
+        if serving:
+            check_takes_over(serving.views, views, self.usual_frames())
         precision = checked("precision", options["precision"] or None, Precision | None)
         threads = checked("threads", options["threads"], Count | None)
 
@@ -263,7 +267,7 @@ class Detector:
                 options["backend"],
                 options["device"],
                 threads,
-                lambda runtime: Inspector.load(runtime, bundle, settings, precision),
+                lambda runtime: Inspector.load(runtime, bundle, views, precision),
                 fastest_on_cpu,
             )
 
@@ -282,19 +286,13 @@ class Detector:
         """How many concurrent calls keep the device busy."""
         logger.info("Running on %s %s (%s) in %s.", self.backend, runtime.version, self.device, self.precision)
 
-    def _check_takes_over(self, new: Inspector) -> None:
-        """A bundle that would refuse every frame of the running line must not replace one that works."""
-        for stream in filter(None, (reference() for reference in self._streams.keyrefs())):
-            if getattr(stream, "gi_frame", None):
-                new.criteria(self._streams[stream])
-        if self._last_frame:
-            size, bit_depth = self._last_frame
-            needs_stored_depth = bit_depth > 8 and self.bit_depth is not None  # or else each frame states its own
-            blank = np.broadcast_to(np.zeros(1, np.uint16 if needs_stored_depth else np.uint8), size[::-1])
-            try:
-                passes(as_frame(blank, bit_depth=new.settings.geometry.bit_depth), new.settings)
-            except FrameError as error:
-                raise BundleError(f"The new bundle cannot inspect the frames that the old one gets. {error}") from None
+    def usual_frames(self) -> set[Form]:
+        """The forms of the frames and chunks that it has been getting, which a new bundle must take too."""
+        return self._recent.usual().union(*(recent.usual() for _, recent in self._running_streams()))
+
+    def _running_streams(self) -> list[tuple[Overrides, RecentFrames]]:
+        streams = (reference() for reference in self._streams.keyrefs())
+        return [self._streams[stream] for stream in streams if stream and getattr(stream, "gi_frame", None)]
 
     def _checked_overrides(self, conf: Conf | None, iou: float | None) -> Overrides:
         self.inspector.criteria(overrides := Overrides(conf, iou))
@@ -303,10 +301,8 @@ class Detector:
     def _predict(self, source: FrameLike, overrides: Overrides, stopwatch: Stopwatch, bulk: bool) -> Detections:
         with self._inspectors.lend() as inspector:
             criteria = inspector.criteria(overrides)
-            frame = as_frame(source, self.color, inspector.settings.geometry.bit_depth)
-            found = inspector.inspect(frame, criteria, stopwatch, bulk)
-        self._last_frame = frame.size, frame.bit_depth
-        return found
+            frame = self._recent.note(as_frame(source, self.color, inspector.settings.geometry.bit_depth))
+            return inspector.inspect(frame, criteria, stopwatch, bulk)
 
 
 def _reopen(reference: Path | Bundle, bundle_id: str, options: dict[str, Any]) -> Detector:

@@ -18,7 +18,7 @@ class FrameError(EdgeSDKError, ValueError):
 
 
 class ExposureError(FrameError):
-    """A frame is black, white or flat, unlike those that the bundle was converted with."""
+    """A frame is dark, flat, blurred, noisy or incomplete, unlike those that the bundle was converted with."""
 
 
 class SourceError(EdgeSDKError):

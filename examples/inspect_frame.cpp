@@ -20,15 +20,16 @@ int main(int count, char **arguments) try {
     if (int64_t(pixels.size()) != shape[0] * shape[1] * 3) throw std::runtime_error("the frame has another size");
     auto memory = Ort::MemoryInfo::CreateCpu(OrtArenaAllocator, OrtMemTypeDefault);
     auto frame = Ort::Value::CreateTensor(memory, pixels.data(), pixels.size(), shape, 3);
-    const char *inputs[] = {"frame"}, *outputs[] = {"boxes", "scores", "class_ids"};
-    auto found = session.Run(Ort::RunOptions(), inputs, &frame, 1, outputs, 3);
+    const char *inputs[] = {"frame"}, *outputs[] = {"boxes", "scores", "class_ids", "truncated"};
+    auto found = session.Run(Ort::RunOptions(), inputs, &frame, 1, outputs, 4);
     const size_t defects = found[1].GetTensorTypeAndShapeInfo().GetElementCount();
     for (size_t i = 0; i < defects; i++) {
         const float *box = found[0].GetTensorData<float>() + 4 * i, score = found[1].GetTensorData<float>()[i];
         const int64_t class_id = found[2].GetTensorData<int64_t>()[i];
-        if (class_id < 0) throw std::runtime_error("the frame is black, white or of the wrong shape, or the model failed");
+        if (class_id < 0) throw std::runtime_error("the frame cannot be judged, or the model failed");
         std::cout << class_id << ' ' << score << ' ' << box[0] << ' ' << box[1] << ' ' << box[2] << ' ' << box[3] << '\n';
     }
+    if (*found[3].GetTensorData<bool>()) std::cerr << "There are more defects than max_det allows.\n";
     return defects > 0;
 } catch (const std::exception &error) {
     std::cout << "REJECT, not inspected: " << error.what() << '\n';

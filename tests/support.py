@@ -7,6 +7,7 @@ import pytest
 from click.testing import CliRunner
 
 from edgesdk import BackendError
+from edgesdk.bundle import read_bundle
 from edgesdk.cli import main
 from edgesdk.runtimes import open_runtime
 
@@ -42,6 +43,18 @@ def patch_frame(seed=0, size=(256, 192)):
         top = random.integers(height * 3 // 4)
         frame[top : top + height // 6, left : left + width // 8] = colour
     return frame
+
+
+def plain_frame(size=(256, 192), colour=110):
+    """Of one colour but for a corner, since a blank frame is refused."""
+    frame = np.full((size[1], size[0], 3), colour, np.uint8)
+    frame[0, 0] = 112
+    return frame
+
+
+def trained_on(size):
+    """The bundle of colours, as if it had been converted with frames of this size."""
+    return read_bundle(COLOURS).with_manifest(**dict.fromkeys(("data_sizes", "frame_sizes"), (size, size)))
 
 
 def run_cli(*arguments, status=0):

@@ -10,9 +10,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
+from msgspec.structs import astuple
 
-from edgesdk import BundleError, Detector, InferenceError, OptionError, Tagged, configure
+from edgesdk import BundleError, Detector, ExposureError, InferenceError, OptionError, Tagged, configure
 from edgesdk.bundle import read_bundle
+from edgesdk.images.exposure import Exposure, measure_exposure
 from edgesdk.images.frame import as_frame
 from tests.support import COLOURS, patch_frame
 
@@ -67,6 +69,30 @@ def test_a_bad_bundle_leaves_the_old_one_serving(tmp_path, default_detector):
             default_detector.reload(bad)
         assert default_detector.predict(patch_frame()).to_dict() == expected.to_dict()
     assert next(stream).detections
+
+
+def test_one_odd_frame_does_not_stop_a_good_bundle(tmp_path, default_detector):
+    configure(COLOURS, tmp_path / "new.edge", roi=(0, 0, 250, 190))
+    default_detector.predict(patch_frame())
+    default_detector.predict(patch_frame(size=(64, 48)))
+    default_detector.reload(tmp_path / "new.edge")
+    assert default_detector.roi == (0, 0, 250, 190)
+
+
+def test_a_bundle_that_checks_less_is_refused_unless_the_check_is_off():
+    known = measure_exposure([(as_frame(patch_frame()), 0.5)])
+    full, light_only = (
+        read_bundle(COLOURS).with_manifest(exposure=each) for each in (known, Exposure(*astuple(known)[:2]))
+    )
+    with Detector(COLOURS) as detector:
+        for better, worse, fault in ((light_only, COLOURS, "wrong exposure"), (full, light_only, "lost focus")):
+            detector.reload(better)
+            with pytest.raises(BundleError, match=fault):
+                detector.reload(worse)
+            with pytest.raises(ExposureError):
+                detector.predict(patch_frame() // 8)
+    with Detector(full, check_exposure=False) as detector:
+        detector.reload(COLOURS)
 
 
 def test_a_closed_detector_stays_closed(default_detector):

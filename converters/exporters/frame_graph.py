@@ -1,18 +1,19 @@
-"""As ONNX nodes, what the C does with a frame of any size: the region, the letterbox and the exposure check."""
+"""As ONNX nodes, what `predict` does with a frame of any size: the region, its scale and the letterbox."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 import onnx_ir as ir
 
-from edgesdk.bundle.manifest import Manifest
+from edgesdk.bundle.manifest import Manifest, SizeRange
+from edgesdk.converters.exporters.picture_graph import picture_faults
 from edgesdk.converters.graph.builder import Builder, new_constant
-from edgesdk.images.exposure import Exposure
+from edgesdk.inference.scale import allowed_long_sides, camera_bounds, crop_like, long_sides_like
+from edgesdk.inference.views import size_of
 from edgesdk.limits import MIN_RELATIVE_SCALE
 
 _FLOAT, _DOUBLE, _INT64 = ir.DataType.FLOAT, ir.DataType.DOUBLE, ir.DataType.INT64
 _WEIGHT_ONE = 2048
-_SAMPLES_A_SIDE = 64
 
 
 class PlacedFrame(NamedTuple):
@@ -30,34 +31,34 @@ class FrameGraph:
     def __init__(self, new: Builder) -> None:
         self._new, self._constants = new, 0
 
-    def placed(self, frame: ir.Value, manifest: Manifest) -> PlacedFrame:
+    def placed(self, frame: ir.Value, manifest: Manifest, check_exposure: bool = True) -> PlacedFrame:
         new, geometry, roi = self._new, manifest.geometry, manifest.station.roi
-        faults = self._exposure_faults(frame, manifest.exposure) if manifest.exposure else []
+        like = self.size_of(frame)
+        faults = [self._is_swapped(like, manifest.camera_sizes)] if manifest.camera_sizes else []
         if roi:
-            faults.append(new.Less(self.size_of(frame), self.double(roi[2:])))
+            faults.append(new.Less(like, self.double(roi[2:])))
             # Never empty, even where it lies beyond the frame.
             starts = new.Min(list(roi[1::-1]), new.Sub(new.Shape(frame, end=2), [1]))
             frame = new.Slice(frame, starts, list(roi[:1:-1]), [0, 1])
+            if data := manifest.data_sizes:
+                is_crop = self._is_outside(new.ReduceMax(like), *long_sides_like(data))
+                like = self._either(is_crop, self.double(crop_like(size_of(roi), data)), like)
+        faults.append(self._is_outside(new.ReduceMax(like), *allowed_long_sides(manifest)))
         size, canvas = self.size_of(frame), self.double(geometry.size)
-        if geometry.resize == "stretch":
-            nominal = filled = canvas
-        else:
-            own = new.Div(self.double(geometry.imgsz), new.ReduceMax(size))
-            to_pixels = new.Floor if geometry.resize == "top-left" else new.Round
-            fits = new.GreaterOrEqual(new.ReduceMin(new.Sub(canvas, to_pixels(new.Mul(size, own)))), self.double(0))
-            scale = new.Add(
-                *(
-                    new.Mul(new.Cast(when, to=_DOUBLE), then)
-                    for when, then in ((fits, own), (new.Not(fits), new.ReduceMin(new.Div(canvas, size))))
-                )
-            )
-            faults += [
-                new.Less(new.Mul(size, own), self.double(1)),
-                new.Less(scale, new.Mul(own, self.double(MIN_RELATIVE_SCALE))),
-            ]
-            nominal = new.Mul(size, scale)
-            filled = new.Max(to_pixels(nominal), self.double(1))
-        share = self.double(0.5 * (geometry.resize == "letterbox"))
+        scale = new.Div(self.double(geometry.imgsz), new.ReduceMax(like))
+        if check_exposure:
+            faults += picture_faults(new, frame, new.Cast(scale, to=_FLOAT), manifest.exposure)
+
+        own = new.Div(canvas, like) if geometry.resize == "stretch" else scale
+        to_pixels, exact = new.Floor if geometry.resize == "top-left" else new.Round, new.Mul(size, own)
+        fits = new.GreaterOrEqual(new.ReduceMin(new.Sub(canvas, to_pixels(exact))), self.double(0))
+        aspect = new.Div(own, new.Gather(own, [0]))
+        shrunk = new.Mul(new.ReduceMin(new.Div(canvas, new.Mul(size, aspect))), aspect)
+        used = self._either(fits, own, shrunk)
+        faults += [new.Less(exact, self.double(1)), new.Less(used, new.Mul(own, self.double(MIN_RELATIVE_SCALE)))]
+        nominal = new.Mul(size, used)
+        filled = new.Max(to_pixels(nominal), self.double(1))
+        share = self.double(0 if geometry.resize == "top-left" else 0.5)
         before = new.Floor(new.Mul(new.Sub(canvas, filled), share))
         sides = [
             new.Cast(new.Gather(each, [1, 0]), to=_INT64) for each in (before, new.Sub(new.Sub(canvas, filled), before))
@@ -80,6 +81,22 @@ class FrameGraph:
     def _typed(self, numbers: Any, kind: type) -> ir.Value:
         self._constants += 1
         return new_constant(np.array(numbers, kind), f"frame/constant{self._constants}")
+
+    def _either(self, condition: ir.Value, then: ir.Value, otherwise: ir.Value) -> ir.Value:
+        """Not every ONNX Runtime has Where for doubles."""
+        new = self._new
+        chosen, other = (new.Cast(each, to=_DOUBLE) for each in (condition, new.Not(condition)))
+        return new.Add(new.Mul(chosen, then), new.Mul(other, otherwise))
+
+    def _is_outside(self, values: ir.Value, lowest: Any, highest: Any) -> ir.Value:
+        """Whether any of them is."""
+        new = self._new
+        room = new.Min(new.Sub(values, self.double(lowest)), new.Sub(self.double(highest), values))
+        return new.Less(new.ReduceMin(room), self.double(0))
+
+    def _is_swapped(self, size: ir.Value, camera: SizeRange) -> ir.Value:
+        new, bounds = self._new, camera_bounds(camera)
+        return new.And(self._is_outside(size, *bounds), new.Not(self._is_outside(new.Gather(size, [1, 0]), *bounds)))
 
     def _resized(self, frame: ir.Value, size: ir.Value, filled: ir.Value) -> ir.Value:
         """RGB planes, in OpenCV's fixed point. ONNX's own Resize rounds in another way, which would move the scores."""
@@ -114,25 +131,4 @@ class FrameGraph:
         return [
             (new.Cast(new.Clip(at, 0.0, last), to=_INT64), new.Round(new.Mul(share, float(_WEIGHT_ONE))))
             for at, share in ((before, new.Sub(1.0, fraction)), (new.Add(before, 1.0), fraction))
-        ]
-
-    def _exposure_faults(self, frame: ir.Value, exposure: Exposure) -> list[ir.Value]:
-        new, limits = self._new, exposure.limits()
-        steps = new.Div(new.Add(new.Shape(frame, end=2), [_SAMPLES_A_SIDE - 1]), [_SAMPLES_A_SIDE])
-        steps = new.Add(new.Mul(new.Div(steps, [2]), [2]), [1])  # odd
-        grid = new.Slice(frame, new.Div(steps, [2]), new.Shape(frame, end=2), [0, 1], steps)
-        sums = new.Reshape(new.ReduceSum(new.Cast(grid, to=_FLOAT), [2]), [-1])
-        brightest = new.several("TopK", 2, sums, new.Add(new.Div(new.Shape(sums), [100]), [1]))[0]
-        highlight, darkest = (
-            new.Ceil(new.Div(new.ReduceMin(brightest), 3.0)),
-            new.Floor(new.Div(new.ReduceMin(sums), 3.0)),
-        )
-        apart = new.Sub(sums, new.ReduceMean(sums))
-        contrast = new.Div(new.Sqrt(new.ReduceMean(new.Mul(apart, apart))), 3.0)
-        return [
-            *(new.Less(figure, float(limit)) for figure, limit in ((highlight, limits.dark), (contrast, limits.flat))),
-            *(
-                new.Greater(figure, float(limit))
-                for figure, limit in ((darkest, limits.bright), (contrast, limits.noisy))
-            ),
         ]

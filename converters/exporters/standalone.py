@@ -17,8 +17,10 @@ from edgesdk.converters.heads.tails import with_decoding
 from edgesdk.converters.packing import read_graph
 from edgesdk.errors import BackendError, reported_as
 from edgesdk.evaluation.agreement import decode_cells
+from edgesdk.inference.scale import seen_like
 from edgesdk.inference.second_stage import LOGITS, softmax
 from edgesdk.inference.top_cells import load_graph
+from edgesdk.inference.views import size_of, usual_size
 from edgesdk.runtimes import Executable, Runtime
 
 
@@ -55,6 +57,9 @@ def standalone(bundle: Bundle, name: str, precision: Precision, runtime: Runtime
         metadata |= msgspec.to_builtins(manifest.geometry) | msgspec.to_builtins(manifest.rules)
         metadata |= msgspec.to_builtins(manifest.station) | {"bundle_id": bundle_id, "max_det": manifest.rules.max_det}
         metadata["thresholds"] = [round(conf, 6) for conf in bundle.first_stage().manifest.thresholds.tolist()]
+        if (roi := manifest.station.roi) and not manifest.station.tiling:
+            like = seen_like(usual_size(manifest), size_of(roi), manifest.data_sizes)
+            metadata["roi_scale"] = manifest.geometry.scales_for(like)
         del metadata["objectness_only"]  # the scores have it in them
     else:
         model, expected = _with_softmax(model), {"probabilities": softmax(raw[LOGITS])}

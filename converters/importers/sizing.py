@@ -1,11 +1,11 @@
 """Choosing the size of the network's input."""
 
 import math
+from collections.abc import Sequence
 
 from edgesdk.bundle.manifest import Geometry
 from edgesdk.converters.importers.source import Facts
 from edgesdk.errors import OptionError
-from edgesdk.inference.letterbox import scaled_size
 from edgesdk.limits import MAX_INPUT_SIDE
 from edgesdk.options import Side, checked
 from edgesdk.system.arrays import Size
@@ -29,13 +29,16 @@ def choose_imgsz(facts: Facts, imgsz: int | None) -> int:
     return int(checked("imgsz", imgsz, Side))
 
 
-def fit_geometry(imgsz: int, stride: int, frame: Size | None, bit_depth: int | None) -> Geometry:
-    """The smallest input that holds the frame at the source's scale, as the frameworks' own letterboxes choose it."""
+def fit_geometry(imgsz: int, stride: int, seen: Sequence[tuple[Size, Size]], bit_depth: int | None) -> Geometry:
+    """The smallest input that holds each picture at the source's scale, as the frameworks' own letterboxes choose it.
+
+    Each is the size of a frame or region, and that of the frame whose scale it gets. With none, it is a square.
+    """
     stride = max(stride, _MIN_STRIDE)
 
-    def round_up(side: int) -> int:
-        return min(math.ceil(side / stride) * stride, MAX_INPUT_SIDE)
+    def round_up(side: float) -> int:
+        return min(math.ceil(max(round(side), 1) / stride) * stride, MAX_INPUT_SIDE)
 
     imgsz = round_up(imgsz)
-    width, height = scaled_size(frame, imgsz / max(frame)) if frame else (imgsz, imgsz)
+    width, height = (max((size[axis] * (imgsz / max(like)) for size, like in seen), default=imgsz) for axis in (0, 1))
     return Geometry(round_up(width), round_up(height), imgsz, bit_depth=bit_depth)

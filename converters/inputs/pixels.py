@@ -13,9 +13,9 @@ from edgesdk.bundle.manifest import Geometry, Manifest, PixelFormat
 from edgesdk.converters.graph.builder import Builder
 from edgesdk.converters.graph.models import tidy
 from edgesdk.converters.graph.nodes import dims
-from edgesdk.images.frame import FrameLike, as_frame
-from edgesdk.inference.letterbox import Placement, letterbox, write_frame
-from edgesdk.inference.regions import passes
+from edgesdk.images.frame import Frame, FrameLike, as_frame
+from edgesdk.inference.letterbox import Placement, place, write_frame
+from edgesdk.inference.views import passes
 
 INPUT = "pixels"
 _PLAIN = PixelFormat()
@@ -23,20 +23,23 @@ _PLAIN = PixelFormat()
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32).reshape(1, 3, 1, 1)
 
 
-def letterboxed(frame: FrameLike, geometry: Geometry) -> tuple[NDArray[np.uint8], Placement]:
-    """The detector's input for a frame, as the device would make it, and where the frame lies in it."""
+def placed_pixels(frame: Frame, placement: Placement, geometry: Geometry) -> NDArray[np.uint8]:
     pixels = np.empty((1, 3, geometry.height, geometry.width), np.uint8)
-    return pixels, letterbox(as_frame(frame, bit_depth=geometry.bit_depth), geometry, pixels[0])
+    write_frame(frame, pixels[0], placement.rectangle, geometry.pad_value, geometry.antialias)
+    return pixels
+
+
+def letterboxed(source: FrameLike, geometry: Geometry) -> tuple[NDArray[np.uint8], Placement]:
+    """The detector's input for a frame, as the device would make it, and where the frame lies in it."""
+    frame = as_frame(source, bit_depth=geometry.bit_depth)
+    placement = place(frame.size, geometry)
+    return placed_pixels(frame, placement, geometry), placement
 
 
 def frame_pixels(file: Path, manifest: Manifest) -> NDArray[np.uint8]:
     """The detector's input for a file, under the bundle's settings. Of its tiles, one is picked by the file's name."""
-    geometry = manifest.geometry
-    every = passes(as_frame(file, bit_depth=geometry.bit_depth), manifest)
-    seen, placement = every[zlib.crc32(os.fsencode(file.name)) % len(every)]
-    pixels = np.empty((1, 3, geometry.height, geometry.width), np.uint8)
-    write_frame(seen, pixels[0], placement.rectangle, geometry.pad_value, geometry.antialias)
-    return pixels
+    every = passes(as_frame(file, bit_depth=manifest.geometry.bit_depth), manifest)
+    return placed_pixels(*every[zlib.crc32(os.fsencode(file.name)) % len(every)], manifest.geometry)
 
 
 def _per_channel(values: Sequence[float]) -> NDArray[np.float32]:

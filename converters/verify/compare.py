@@ -9,16 +9,16 @@ from pathlib import Path
 import numpy as np
 
 from edgesdk.bundle import Bundle
-from edgesdk.bundle.manifest import DETECTOR, Manifest, Station
+from edgesdk.bundle.manifest import DETECTOR, Manifest
 from edgesdk.bundle.probe import probe_pixels
 from edgesdk.converters.findings import Verification
 from edgesdk.converters.heads.source_output import DecodedLayout
 from edgesdk.converters.importers.source import SourceModel
-from edgesdk.converters.inputs.pixels import frame_pixels, letterboxed, source_tensor
+from edgesdk.converters.inputs.pixels import frame_pixels, letterboxed, placed_pixels, source_tensor
 from edgesdk.converters.packing import read_graph
 from edgesdk.converters.verify.blame import explain
 from edgesdk.datasets import Sample
-from edgesdk.detections import Detections
+from edgesdk.detections import Detections, moved
 from edgesdk.detector import Detector
 from edgesdk.errors import BackendError, FrameError, SelfCheckError, VerificationError
 from edgesdk.evaluation.agreement import (
@@ -33,6 +33,8 @@ from edgesdk.evaluation.matching import without_faint_masks
 from edgesdk.evaluation.scores import MAP_CONF, Results
 from edgesdk.heads.rules import override_rules
 from edgesdk.images.frame import Frame, as_frame
+from edgesdk.inference.letterbox import place
+from edgesdk.inference.views import Views
 from edgesdk.runtimes import Loaded, installed_cpu_backends
 from edgesdk.system.progress import logged_progress
 
@@ -62,9 +64,11 @@ def verify_bundle(
     # An NMS-free source gives no more than its own number of boxes to compare with.
     most = min(bundle.manifest.rules.max_det, layout.best_rows or sys.maxsize)
     frames = verification_frames(files, bundle.manifest)
-    bundle = bundle.with_manifest(rules=override_rules(bundle.manifest.rules, max_det=most), station=Station())
+    bundle = bundle.bare().with_manifest(rules=override_rules(bundle.manifest.rules, max_det=most))
     with ExitStack() as stack:
-        opened = on_each_cpu_backend(lambda name: Detector(bundle, backend=name, precision="fp32"), notes)
+        opened = on_each_cpu_backend(
+            lambda name: Detector(bundle, backend=name, precision="fp32", check_exposure=False), notes
+        )
         detectors = [stack.enter_context(detector) for _, detector in opened]
         runs = []
         for label, frame in frames:
@@ -119,7 +123,7 @@ def verification_frames(files: Sequence[Path], manifest: Manifest) -> Iterator[t
     generated = probe_pixels((3, geometry.height, geometry.width)).transpose(1, 2, 0)
     yield "the generated frame", as_frame(generated, "rgb")
     for file in files:
-        if station.tiling or station.roi:
+        if station.tiling or station.roi or geometry.imgsz != max(geometry.size):
             yield file.name, as_frame(frame_pixels(file, manifest)[0].transpose(1, 2, 0), "rgb")
         else:
             yield file.name, as_frame(file, bit_depth=geometry.bit_depth)
@@ -152,14 +156,21 @@ def source_results(
     trained: SourceModel, layout: DecodedLayout, manifest: Manifest, images: Sequence[Path | Sample]
 ) -> Results:
     geometry, rules = manifest.geometry, manifest.rules
+    views = Views(manifest, check_exposure=False)
     lowered = override_rules(rules, conf=min(MAP_CONF, rules.conf))
     results, step = Results([], []), logged_progress("Running the source model for the report", len(images))
     for image in images:
         file, sample = (image.image, image) if isinstance(image, Sample) else (image, None)
-        pixels, placement = letterboxed(file, geometry)
+        frame = as_frame(file, bit_depth=geometry.bit_depth)
+        region, view = views.admit(frame)
+        placement = place(region.size, geometry) if view.grid else view.looks[0][1]
+        pixels = placed_pixels(region, placement, geometry)
         outputs = trained.run(source_tensor(pixels, trained.facts.channels, manifest.pixels))
-        every = layout.detections(outputs, placement, manifest, lowered)
+        every, working = (
+            moved(layout.detections(outputs, placement, manifest, each), *view.region[:2], frame.size)
+            for each in (lowered, rules)
+        )
         results.every.append(without_faint_masks(every, sample, rules.conf))
-        results.working.append(layout.detections(outputs, placement, manifest, rules))
+        results.working.append(working)
         step()
     return results

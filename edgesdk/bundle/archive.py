@@ -14,11 +14,12 @@ from typing import BinaryIO
 
 import msgspec
 
-from edgesdk.bundle.manifest import DETECTOR, FORMAT_VERSION, TRUNK, Graph, Manifest, Precision
+from edgesdk.bundle.earlier_formats import brought_up_to_date
+from edgesdk.bundle.manifest import DETECTOR, FORMAT_VERSION, TRUNK, Graph, Manifest, Precision, Station
 from edgesdk.bundle.shared_weights import Insertion, StoredGraph, checksum_of, share_weights
 from edgesdk.errors import BundleError, reported_as
 from edgesdk.heads.grid import GridHead
-from edgesdk.limits import MAX_BUNDLE_BYTES, MAX_MANIFEST_BYTES
+from edgesdk.limits import MAX_BUNDLE_BYTES, MAX_FRAME_SIDE, MAX_MANIFEST_BYTES
 from edgesdk.system.files import write_atomically
 
 MODEL_SUFFIXES = frozenset({".onnx", ".pt", ".pth", ".safetensors"})
@@ -51,6 +52,17 @@ class Bundle:
             return self
         return self.with_manifest(
             classifier=None, station=msgspec.structs.replace(self.manifest.station, thresholds=None)
+        )
+
+    def bare(self) -> "Bundle":
+        """The network alone, for comparisons: it shows all of a frame of any size in one pass, filling its input."""
+        geometry = self.manifest.geometry
+        return self.with_manifest(
+            geometry=msgspec.structs.replace(geometry, imgsz=max(geometry.size)),
+            station=Station(),
+            data_sizes=None,
+            frame_sizes=((1, 1), (MAX_FRAME_SIDE, MAX_FRAME_SIDE)),
+            camera_sizes=None,
         )
 
     def graph(self, name: str, precision: Precision, backend: str) -> Graph | None:
@@ -155,7 +167,8 @@ def read_bundle(source: BundleSource) -> Bundle:
     origin = _path_or_content(source)
     with _opened(origin) as archive:
         text = _read_manifest(archive, _IN_MEMORY if isinstance(origin, bytes) else origin)
-        manifest, storage = msgspec.json.decode(text, type=Manifest), msgspec.json.decode(text, type=_Storage)
+        manifest = brought_up_to_date(msgspec.json.decode(text, type=Manifest))
+        storage = msgspec.json.decode(text, type=_Storage)
         bundle = Bundle(
             manifest, _Members(origin, archive, manifest.checksums, storage.stored_graphs), checksum_of(text)
         )

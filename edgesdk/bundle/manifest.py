@@ -12,7 +12,7 @@ from edgesdk.images.frame import Color
 from edgesdk.options import BitDepth, Count, Positive, Share, Side
 from edgesdk.system.arrays import Floats, Size
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 DETECTOR = "detector"
 TRUNK = "trunk"
 """The detector without the branches that `Manifest.sparse` lists."""
@@ -34,6 +34,8 @@ Family = Literal[
 ]
 SparsePart = Literal["", "extras", "prototypes"]
 CropResize = Literal["stretch", "letterbox", "center"]
+SizeRange = tuple[tuple[Count, Count], tuple[Count, Count]]
+"""The smallest and the largest of some frames, by their long side."""
 
 
 class Tensor(Struct, frozen=True):
@@ -82,6 +84,12 @@ class Geometry(Struct, frozen=True):
     @property
     def size(self) -> Size:
         return self.width, self.height
+
+    def scales_for(self, frame: Size) -> tuple[float, float]:
+        """By how much the source model resizes such a frame, along x and along y."""
+        if self.resize == "stretch":
+            return self.width / frame[0], self.height / frame[1]
+        return self.imgsz / max(frame), self.imgsz / max(frame)
 
 
 class PixelFormat(Struct, frozen=True):
@@ -188,8 +196,12 @@ class Manifest(Struct, frozen=True, kw_only=True):
     classifier: Classifier | None = None
     exposure: Exposure | None = None
     """The range of the frames that the conversion was given."""
-    frame_sizes: tuple[tuple[Count, Count], tuple[Count, Count]] | None = None
-    """The smallest and the largest of them, or of the frame size that it was given."""
+    data_sizes: SizeRange | None = None
+    """Of those frames. A region is seen at their scale."""
+    frame_sizes: SizeRange | None = None
+    """Of those frames and of the frame size that it was given. A frame far from these is refused."""
+    camera_sizes: SizeRange | None = None
+    """That frame size, or else those frames if they have nearly one shape."""
     precision: Precision = "fp32"
     """What the model was converted to. INT8 runs by default only where this says so."""
     int8_changes: Share = 0

@@ -66,7 +66,7 @@ def summary_rows(manifest: Manifest, report: dict[str, Any]) -> list[tuple[str, 
 
 def bundle_rows(manifest: Manifest, report: dict[str, Any]) -> list[tuple[str, str]]:
     """The summary, and then the details."""
-    unguarded = "off, so a black or white frame reads as a clean part. Convert with --data to turn it on"
+    unguarded = "only for a blank frame. Run `edgesdk configure --data` to refuse dark, blurred and noisy frames too"
     rows = [
         *summary_rows(manifest, report),
         *[("Classes", ", ".join(manifest.final_names))] * (len(manifest.final_names) > _LISTED_CLASSES),

@@ -18,7 +18,7 @@ _MOST_FRAMES = 32
 @bundle_argument
 @click.argument("frames", type=PATH, nargs=-1)
 @click.option("--data", type=PATH, multiple=True, help="The same as FRAMES.")
-@click.option("--frame", metavar="WxH", help="The size of the generated frame. Default: the network's input.")
+@click.option("--frame", metavar="WxH", help="The size of the generated frame. Default: that of the bundle's frames.")
 @click.option("--runs", type=int, default=100, show_default=True)
 @click.option("--interval", type=float, metavar="SECONDS", help="Start one run this often, as a triggered camera does.")
 @report_option

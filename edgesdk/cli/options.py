@@ -89,7 +89,7 @@ detector_options = _together(
     click.option(
         "--check-exposure/--no-check-exposure",
         default=None,
-        help="Refuse black, white and flat frames. Default: on, if the bundle was converted with --data.",
+        help="Refuse dark, flat, blurred, noisy and incomplete frames. Default: on.",
     ),
 )
 """The keyword arguments of `Detector`."""

@@ -24,7 +24,7 @@ from edgesdk.evaluation.agreement import (
 )
 from edgesdk.heads.base import CANDIDATE_COLUMNS
 from edgesdk.images.frame import Frame, FrameLike
-from edgesdk.inference.regions import passes
+from edgesdk.inference.views import passes
 from edgesdk.runtimes import installed_cpu_backends
 from edgesdk.system.arrays import Floats
 

@@ -41,6 +41,13 @@ class Frame(NamedTuple):
         top, bottom = _span((y1 + y2) / 2, (y2 - y1) * (1 + 2 * margin), self.size[1])
         return self.crop(left, top, right, bottom)
 
+    def check_depth(self) -> None:
+        if 8 * self.pixels.itemsize > self.bit_depth and (highest := self.pixels[..., :3].max()) >> self.bit_depth:
+            raise FrameError(
+                f"The frame holds values up to {highest}, beyond bit_depth={self.bit_depth} (--bit-depth). Give the "
+                "camera's real depth; for data aligned to the top bit, that is 16."
+            )
+
     def as_given(self) -> NDArray[Any]:
         """The pixels, with two axes if they are grey."""
         return self.pixels[..., 0] if self.pixels.shape[2] == 1 else self.pixels

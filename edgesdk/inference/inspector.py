@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from edgesdk.bundle import Bundle
-from edgesdk.bundle.manifest import DETECTOR, Manifest, Precision
-from edgesdk.detections import Detections
+from edgesdk.bundle.manifest import DETECTOR, Precision
+from edgesdk.detections import Detections, moved
 from edgesdk.heads.rules import Conf, Rules, class_thresholds, override_rules
 from edgesdk.images.frame import Frame
 from edgesdk.inference.network import Network
-from edgesdk.inference.regions import Regions
 from edgesdk.inference.second_stage import SecondStage
+from edgesdk.inference.tiling.tiler import find_in_tiles
+from edgesdk.inference.views import Views
 from edgesdk.runtimes import Runtime
 from edgesdk.runtimes.step_down import or_step_down
 from edgesdk.system.arrays import Floats
@@ -36,8 +37,8 @@ class Criteria(NamedTuple):
 
 
 class Inspector:
-    def __init__(self, runtime: Runtime, bundle: Bundle, settings: Manifest, precision: Precision) -> None:
-        """`settings` is the bundle's manifest with the caller's options in it."""
+    def __init__(self, runtime: Runtime, bundle: Bundle, views: Views, precision: Precision) -> None:
+        self.views, settings = views, views.manifest
         self.bundle, self.settings, self.runtime, self.precision = bundle, settings, runtime, precision
         self._names = np.array(settings.final_names)
         self._stamp: dict[str, Any] = {"pixel_size": settings.station.pixel_size, "bundle_id": bundle.id}
@@ -49,19 +50,20 @@ class Inspector:
                 self._second_stage = SecondStage(runtime, bundle, settings.classifier, precision)
                 opened.callback(self._second_stage.close)
             self.network = opened.enter_context(contextlib.closing(Network(runtime, bundle, precision)))
-            self._regions = Regions(self.network, settings)
+            if views.tiles:
+                self.network.graphs(bulk=True)  # now, so that the first frame does not wait for a compilation
             self.close = opened.pop_all().close
 
     @classmethod
-    def load(cls, runtime: Runtime, bundle: Bundle, settings: Manifest, precision: Precision | None) -> "Inspector":
+    def load(cls, runtime: Runtime, bundle: Bundle, views: Views, precision: Precision | None) -> "Inspector":
         """On a GPU, a default precision that fails gives way to the next higher one. One that was named never does."""
         if precision:
-            return cls(runtime, bundle, settings, precision)
+            return cls(runtime, bundle, views, precision)
         default = runtime.default_precision(bundle, DETECTOR)
         order: tuple[Precision, ...] = ("int8", "fp16", "fp32")
         higher = order[order.index(default) + 1 :] * (runtime.device != "CPU")
         held = [each for each in higher if each in runtime.precisions and runtime.main_graph(bundle, each)]
-        return _first_that_loads(lambda each: cls(runtime, bundle, settings, each), runtime, bundle, default, *held)
+        return _first_that_loads(lambda each: cls(runtime, bundle, views, each), runtime, bundle, default, *held)
 
     def criteria(self, overrides: Overrides) -> Criteria:
         (rules, thresholds, _), (conf, iou) = self._criteria, overrides
@@ -72,13 +74,18 @@ class Inspector:
             thresholds if conf is None else class_thresholds(conf, self.settings.final_names, thresholds),
         )
 
-    def check_exposure(self, frame: Frame) -> None:
-        if self.settings.exposure:
-            self.settings.exposure.check(frame)
-
     def inspect(self, frame: Frame, criteria: Criteria, stopwatch: Stopwatch, bulk: bool) -> Detections:
-        self.check_exposure(frame)
-        found = self._regions.find(frame, criteria.rules, criteria.first_stage_thresholds, stopwatch, bulk)
+        (region, view), (rules, _, thresholds) = self.views.admit(frame), criteria
+        if self.views.tiles and view.grid:
+            most = self.settings.station.max_det
+            found = find_in_tiles(
+                self.network, self.views.tiles, view.grid, view.looks, region, rules, thresholds, most, stopwatch
+            )
+        else:
+            found = self.network.graphs(bulk).find(region, view.looks[0][1], rules, thresholds, stopwatch)
+        if region is not frame:
+            found = moved(found, *view.region[:2], frame.size)
+        stopwatch.lap("postprocess")
         return self.finished(frame, found, criteria, stopwatch)
 
     def finished(self, frame: Frame, found: Detections, criteria: Criteria, stopwatch: Stopwatch) -> Detections:

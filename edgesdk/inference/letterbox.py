@@ -22,15 +22,26 @@ class Placement(NamedTuple):
     scale: float
     """For a stretched frame, the smaller of its two."""
     resize: Resize = "letterbox"
+    aspect: float = 1
+    """The scale along y over that along x, for a part of a frame that would be stretched."""
+
+    @property
+    def exact_size(self) -> tuple[float, float]:
+        """Of the scaled frame, before it is rounded to pixels."""
+        if self.resize == "stretch":
+            return self.canvas
+        return self.frame[0] * self.scale, self.frame[1] * self.scale * self.aspect
+
+    @property
+    def fits(self) -> bool:
+        return all(side <= room for side, room in zip(self.rectangle[2:], self.canvas, strict=True))
 
     @property
     def rectangle(self) -> tuple[int, int, int, int]:
         """Left, top, width and height on the canvas."""
-        if self.resize == "stretch":
-            return 0, 0, *self.canvas
         if self.resize == "top-left":  # YOLOX rounds down
-            return 0, 0, max(int(self.frame[0] * self.scale), 1), max(int(self.frame[1] * self.scale), 1)
-        width, height = scaled_size(self.frame, self.scale)
+            return 0, 0, max(int(self.exact_size[0]), 1), max(int(self.exact_size[1]), 1)
+        width, height = (max(round(side), 1) for side in self.exact_size)
         return (self.canvas[0] - width) // 2, (self.canvas[1] - height) // 2, width, height
 
     def to_frame(self, boxes: NDArray[np.float32], nominal: bool = False) -> NDArray[np.float32]:
@@ -47,43 +58,46 @@ class Placement(NamedTuple):
 @functools.lru_cache(maxsize=64)
 def _mapping(placement: Placement, nominal: bool) -> NDArray[np.float64]:
     frame = np.array(placement.frame, np.float64)
-    if nominal and placement.resize != "stretch":
-        filled = frame * placement.scale
+    if nominal:
+        filled = np.array(placement.exact_size, np.float64)
         origin = (placement.canvas - filled) / 2 * (placement.resize == "letterbox")
     else:
         origin, filled = np.reshape(placement.rectangle, (2, 2))
     return np.tile([origin, filled / frame, frame], 2)
 
 
-def scaled_size(frame: Size, scale: float) -> Size:
-    return max(round(frame[0] * scale), 1), max(round(frame[1] * scale), 1)
-
-
 def fit(frame: Size, canvas: Size, resize: Resize = "letterbox") -> Placement:
     return Placement(frame, canvas, min(canvas[0] / frame[0], canvas[1] / frame[1]), resize)
 
 
-def place(frame: Size, geometry: Geometry) -> Placement:
-    """Scale the frame as the source model would, or a little less if that is what fits."""
-    canvas = geometry.size
-    if geometry.resize == "stretch":
+def place(frame: Size, geometry: Geometry, like: Size | None = None) -> Placement:
+    """Scale the frame as the source model would, or a little less if that is what fits.
+
+    A region of a frame is scaled as a frame of the size `like` would be.
+    """
+    canvas, like = geometry.size, like or frame
+    if geometry.resize == "stretch" and like == frame:
         return fit(frame, canvas, "stretch")
-    as_source = Placement(frame, canvas, geometry.imgsz / max(frame), geometry.resize)
-    if min(frame) * as_source.scale < 1:
+    across, down = geometry.scales_for(like)
+    resize: Resize = "letterbox" if geometry.resize == "stretch" else geometry.resize
+    as_source, given = Placement(frame, canvas, across, resize, down / across), "{}x{}".format(*frame)
+    what = f"{given} frame" if like == frame else f"{given} region"
+    if min(as_source.exact_size) < 1:
         raise FrameError(
-            f"A {frame[0]}x{frame[1]} frame would be shrunk to less than one pixel across, so it was not inspected. "
+            f"A {what} would be shrunk to less than one pixel across, so it was not inspected. "
             "Use tiling: tile=True (--tile)."
         )
-    if all(side <= room for side, room in zip(as_source.rectangle[2:], canvas, strict=True)):
+    if as_source.fits:
         return as_source
-    shrunk = fit(frame, canvas, geometry.resize)
-    if shrunk.scale < MIN_RELATIVE_SCALE * as_source.scale:
+    share = min(room / side for room, side in zip(canvas, as_source.exact_size, strict=True))
+    if share < MIN_RELATIVE_SCALE:
+        advice = f"--frame {given}, or with a square --frame for frames of any shape" if like == frame else "this --roi"
         raise FrameError(
-            f"This bundle is fitted to {canvas[0]}x{canvas[1]}. It would show a {frame[0]}x{frame[1]} frame at "
-            f"{shrunk.scale / as_source.scale:.0%} of the scale that the model expects, and miss small defects. "
-            f"Convert again with --frame {frame[0]}x{frame[1]}, or with a square --frame for frames of any shape."
+            f"This bundle is fitted to {canvas[0]}x{canvas[1]}. It would show a {what} at {share:.0%} of the scale "
+            f"that the model expects, and miss small defects. Use tiling (tile=True, --tile), or convert again with "
+            f"{advice}."
         )
-    return shrunk
+    return as_source._replace(scale=min(canvas[0] / frame[0], canvas[1] / (frame[1] * as_source.aspect)))
 
 
 def write_frame(
@@ -91,10 +105,8 @@ def write_frame(
 ) -> None:
     """Resize the frame into a rectangle of a planar RGB canvas, and pad around it."""
     if not _imaging.letterbox(frame.pixels, canvas, rectangle, pad, frame.blue_first, frame.bit_depth - 8, antialias):
-        raise FrameError(
-            f"The frame holds values up to {frame.pixels[..., :3].max()}, beyond bit_depth={frame.bit_depth} "
-            "(--bit-depth). Give the camera's real depth; for data aligned to the top bit, that is 16."
-        )
+        frame.check_depth()
+        raise FrameError("The frame's pixels changed while it was read. Give a copy of the camera's buffer.")
 
 
 def letterbox(frame: Frame, geometry: Geometry, canvas: NDArray[np.uint8]) -> Placement:

@@ -28,16 +28,19 @@ def follow_bundle(
     path: Path, loaded: object, detector: Detector, activity: Activity, problems: dict[str, str], stop: threading.Event
 ) -> None:
     """`loaded` is the file's state from before the detector read it."""
-    seen = loaded
+    seen, refused_for = loaded, None
     while not stop.wait(_POLL_SECONDS):
         before, seen = seen, file_state(path)
-        if seen != before or seen == loaded:  # a file that is still being copied gets time
+        if seen != before:  # a file that is still being copied gets time
             continue
-        loaded = seen
+        # A bundle that did not suit the frames is tried again when other frames come.
+        if seen == loaded and ("reload" not in problems or detector.usual_frames() == refused_for):
+            continue
+        loaded, refused_for = seen, detector.usual_frames()
         try:
             detector.reload(path)
         except Exception as error:
-            problems["reload"] = f"The bundle {detector.bundle_id} stays, since the new file is bad. {error}"
+            problems["reload"] = f"The bundle {detector.bundle_id} stays, since the new one was refused. {error}"
             logger.warning("%s", problems["reload"])
         else:
             problems.pop("reload", None)

@@ -28,7 +28,7 @@ def edit_manifest(**changes):
 def test_a_bundle_survives_writing_and_rezipping(tmp_path):
     bundle = read_bundle(COLOURS)
     write_bundle(bundle, tmp_path / "new" / "copy.edge")
-    assert read_bundle(tmp_path / "new" / "copy.edge") == bundle.with_manifest(format_version=2)
+    assert read_bundle(tmp_path / "new" / "copy.edge") == bundle.with_manifest(format_version=3)
     assert read_bundle(rezipped(tmp_path / "deflated.edge", lambda members: None)) == bundle
     assert [path.name for path in (tmp_path / "new").iterdir()] == ["copy.edge"]
 

@@ -134,7 +134,7 @@ def test_processes_that_start_at_once_agree(frames, cache):
 
 def test_predicting_on_arrays_imports_nothing_heavy():
     script = (
-        "import sys, numpy, edgesdk; edgesdk.Detector(sys.argv[1]).predict(numpy.zeros((96, 128), 'u1'));"
+        "import sys, numpy, edgesdk; edgesdk.Detector(sys.argv[1]).predict(99 * numpy.eye(96, dtype='u1'));"
         "print(*sorted({'torch', 'onnx', 'cv2', 'openvino_telemetry', 'yaml'} & sys.modules.keys()))"
     )
     result = subprocess.run([sys.executable, "-c", script, COLOURS], capture_output=True, text=True, check=True)

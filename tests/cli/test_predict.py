@@ -16,7 +16,7 @@ from edgesdk.bundle import read_bundle, write_bundle
 from edgesdk.cli.growing_json import growing_json
 from edgesdk.images import write_image
 from tests.streams.sources import PASSWORD, http_camera, numbered_jpegs, write_video
-from tests.support import COLOURS, patch_frame, run_cli
+from tests.support import COLOURS, patch_frame, plain_frame, run_cli
 
 pytestmark = pytest.mark.usefixtures("_nothing_is_left_running")
 
@@ -33,7 +33,7 @@ def frame_count(video):
 def test_every_format_tells_the_same_story(tmp_path, default_detector):
     detector = default_detector
     write_image(tmp_path / "in/a.png", patch_frame())
-    write_image(tmp_path / "in/clean.png", np.full((192, 256), 110, np.uint8))
+    write_image(tmp_path / "in/clean.png", plain_frame())
     (tmp_path / "in/empty.png").touch()
     (tmp_path / "labels").mkdir()
     (tmp_path / "labels/empty.txt").touch()

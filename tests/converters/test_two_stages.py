@@ -8,7 +8,7 @@ import pytest
 
 import edgesdk
 from edgesdk import Detector, OptionError
-from tests.support import COLOURS, patch_frame, run_cli
+from tests.support import COLOURS, patch_frame, plain_frame, run_cli
 
 torch = pytest.importorskip("torch")
 onnx = pytest.importorskip("onnx")
@@ -63,7 +63,7 @@ def test_boxes_are_the_detectors_and_names_the_classifiers(finder, tmp_path, res
         assert detector.predict(frame, conf={"moss": 1}) == found[found.class_name != "moss"]
 
         monkeypatch.setattr("edgesdk.inference.second_stage.write_crop", lambda *_: pytest.fail("classified nothing"))
-        assert detector.predict(np.full((768, 1024), 110, np.uint8)).class_confidence.shape == (0,)
+        assert detector.predict(plain_frame((512, 384))).class_confidence.shape == (0,)
 
 
 def test_an_onnx_classifier_that_ends_in_softmax(finder, tmp_path):

@@ -34,7 +34,7 @@ def test_letterbox(outcomes, data, height, width, channels, rectangle, shift):
     with outcomes.of_call():
         _imaging.letterbox(frame, guarded[1], rectangle, 114, True, shift, data.draw(st.booleans()))
     with outcomes.of_call("exposure"):
-        assert 0 <= _imaging.measure_exposure(frame, shift)[0] <= 255
+        assert 0 <= _imaging.measure_exposure(frame, shift, 1 + 7 * shift)[0] <= 255
     assert (guarded[::2] == 7).all()
     assert frame.tobytes() == before.tobytes()
 

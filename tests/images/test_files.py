@@ -13,10 +13,10 @@ from PIL import Image, ImageFile
 
 from edgesdk import DatasetError, FrameError
 from edgesdk.images import list_images, read_image, write_image
-from tests.support import COLOURS, patch_frame, run_cli, shared
+from tests.support import COLOURS, patch_frame, plain_frame, run_cli, shared
 
 pytestmark = pytest.mark.filterwarnings("ignore:Corrupt EXIF data", "ignore:Truncated File Read")
-CLEAN = np.full((192, 256, 3), 110, np.uint8)
+CLEAN = plain_frame()
 
 
 def encoded(pages, kind, **options):

@@ -10,14 +10,24 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from edgesdk import Detections, Detector, ExposureError, FrameError, LostRows, demo
+from edgesdk import (
+    BundleError,
+    Detections,
+    Detector,
+    ExposureError,
+    FrameError,
+    InferenceError,
+    LostRows,
+    configure,
+    demo,
+)
 from edgesdk.bundle import read_bundle
 from edgesdk.images import read_image, write_image
 from edgesdk.inference import network
 from edgesdk.shapes.boxes import pairwise_iou
 from edgesdk.shapes.masks import MaskCrop, as_column
 from edgesdk.synthetic import steel_strip
-from tests.support import COLOURS, run_cli
+from tests.support import COLOURS, MAGENTA, RED, patch_frame, plain_frame, run_cli
 
 
 @pytest.fixture
@@ -32,7 +42,7 @@ def perfect(monkeypatch):
         return Detections(boxes, *columns, frame.size, mask_crops=as_column(masks))
 
     monkeypatch.setattr(network._Graphs, "find", find)
-    with Detector(COLOURS, tile=True) as detector:
+    with Detector(COLOURS, tile=True, bit_depth=12, check_exposure=False) as detector:
         yield detector
 
 
@@ -119,6 +129,39 @@ def test_a_lost_chunk_is_uninspected_length_and_nothing_is_joined_across_it(perf
     assert defects(parts) == [(200, 0, 200, 2000, True), (200, 200 + rows, 400 + rows, 2000, False)]
 
 
+def test_a_sample_beyond_the_depth_costs_only_its_chunk(perfect):
+    good = np.zeros((200, 128), np.uint16)
+    good[:, 50:60] = 200
+    spoilt = good.copy()
+    spoilt[77, 3] = 4096
+    first, gap, *rest = (part for part in perfect.strip([good, spoilt, good]) if part.error or part.detections)
+    assert (gap.first_row, gap.uninspected_rows, "bit_depth=12" in str(gap.error)) == (200, 200, True)
+    assert defects([first, *rest]) == [(200, 0, 200, 2000, True), (200, 400, 600, 2000, False)]
+
+
+def test_a_network_that_fails_loses_no_open_defect():
+    chunk = plain_frame((128, 96))
+    chunk[64:, 32:64] = RED
+    with Detector(COLOURS, tile=True) as detector:
+        parts = detector.strip([chunk, plain_frame((128, 96), MAGENTA)])
+        assert any(part.detections.continuing.any() for part in parts)
+        with pytest.raises(InferenceError, match="NaN"):
+            next(parts)
+
+
+def test_a_bundle_whose_region_is_wider_than_a_running_strip_is_refused(tmp_path):
+    configure(COLOURS, tmp_path / "wide.edge", roi=(0, 0, 400, 96))
+
+    def camera():
+        yield patch_frame(0, (128, 96))
+        with pytest.raises(BundleError, match="strip of 128 columns"):
+            detector.reload(tmp_path / "wide.edge")
+        yield patch_frame(1, (128, 96))
+
+    with Detector(COLOURS) as detector:
+        assert {(part.error, part.bundle_id) for part in detector.strip(camera())} == {(None, read_bundle(COLOURS).id)}
+
+
 def test_what_was_seen_before_the_camera_failed_is_not_lost(perfect):
     def camera():
         yield np.full((50, 128), 200, np.uint8)
@@ -162,7 +205,9 @@ def test_the_command_orders_by_number_and_reports_a_missing_file(perfect, tmp_pa
     for number in {*range(1, 13)} - {4}:
         write_image(tmp_path / "coil" / f"chunk{number}.png", coil[100 * number - 100 : 100 * number])
     outputs = ("--csv", tmp_path / "a.csv", "--crops", tmp_path / "crops", "--pixel-size", "0.1x0.5", "--json")
-    result = run_cli("predict", COLOURS, tmp_path / "coil", "--strip", "--tile", *outputs, status=1)
+    result = run_cli(
+        "predict", COLOURS, tmp_path / "coil", "--strip", "--tile", "--no-check-exposure", *outputs, status=1
+    )
     assert "1 chunks, of 100 rows together, were not inspected" in result.stderr
     rows = list(csv.DictReader((tmp_path / "a.csv").read_text().splitlines()))
     assert [[row[key] for key in ("status", "y1", "y2", "position_mm", "height_mm", "continuing")] for row in rows] == [

@@ -16,11 +16,11 @@ from edgesdk import BackendError, Detector, FrameError, InferenceError, SelfChec
 from edgesdk.bundle import Bundle, read_bundle
 from edgesdk.runtimes import open_runtime
 from edgesdk.runtimes.cache import CacheEntry, cached_files
-from tests.support import COLOURS, MAGENTA, RED, ROOT, patch_frame
+from tests.support import COLOURS, MAGENTA, RED, ROOT, patch_frame, plain_frame
 
 
 def test_finds_a_patch_where_it_is(detector):
-    frame = np.full((192, 256, 3), 110, np.uint8)
+    frame = plain_frame()
     assert len(detector.predict(frame)) == 0
     frame[64:80, 160:176] = RED
     (box,) = detector.predict(frame)
@@ -92,7 +92,7 @@ def test_a_bad_frame_fails_the_batch_but_not_the_detector(detector):
 
 
 def test_nan_in_the_output_is_an_error_even_where_no_box_is(detector):
-    frame = np.full((192, 256, 3), 110, np.uint8)
+    frame = plain_frame()
     frame[:16, :16] = MAGENTA
     with pytest.raises(InferenceError, match="NaN"):
         detector.predict(frame, conf=0.99)

@@ -195,6 +195,15 @@ def test_it_follows_its_file_keeps_the_old_bundle_if_that_is_bad_and_finishes_on
         assert running.process.wait(30) == 0
 
 
+def test_a_bundle_that_did_not_suit_one_small_frame_is_tried_again(tmp_path):
+    with served(bundle := shutil.copy(COLOURS, tmp_path / "m.edge")) as running:
+        running.call("/predict", encoded(FRAME[:48, :64]))
+        configure(COLOURS, bundle, roi=(0, 0, 250, 190))
+        soon(lambda: "reload" in running.call("/health")[1]["problems"])
+        old = running.call(RAW, FRAME.tobytes())[1]["bundle_id"]
+        soon(lambda: running.call("/health")[1]["bundle_id"] != old)
+
+
 def test_it_inspects_a_source_of_its_own(tmp_path):
     with served(COLOURS, "--source", write_video(tmp_path / "line.avi", 9)) as running:
         soon(lambda: running.call("/recent")[1]["frames"]["defective"] == 9)

@@ -10,7 +10,7 @@ import pytest
 from edgesdk import Detector, DroppedFrameError, FrameError, InferenceError, OptionError, SourceError, Tagged
 from edgesdk.images import write_image
 from tests.streams.sources import number_of, numbered_frame, write_video
-from tests.support import COLOURS, MAGENTA, patch_frame
+from tests.support import COLOURS, MAGENTA, patch_frame, plain_frame
 
 
 def camera(count, finished=None):
@@ -112,7 +112,7 @@ def test_a_sources_own_error_comes_after_its_frames(detector):
 
 
 def test_a_bad_frame_raises_in_its_turn_or_is_a_result_with_no_boxes_to_read(detector):
-    frames = [patch_frame(), None, np.full((192, 256, 3), MAGENTA, np.uint8), patch_frame()]
+    frames = [patch_frame(), None, plain_frame(colour=MAGENTA), patch_frame()]
     results = detector.stream(frames)
     assert next(results).index == 0
     with pytest.raises(FrameError, match="Frame 1: Got None"):

@@ -68,11 +68,14 @@ static bool hold_frame(held_buffers *held, PyObject *object, edge_frame *frame) 
 static PyObject *measure_exposure(PyObject *self, PyObject *args) {
     PyObject *frame_object;
     edge_frame frame = {0};
-    if (!PyArg_ParseTuple(args, "Oi", &frame_object, &frame.shift)) return NULL;
+    int reach;
+    if (!PyArg_ParseTuple(args, "Oii", &frame_object, &frame.shift, &reach)) return NULL;
     held_buffers held = {0};
     if (!hold_frame(&held, frame_object, &frame)) return refuse(&held, FRAME_RULE);
-    edge_exposure is = edge_measure_exposure(&frame);
-    return release(&held, Py_BuildValue("ddii", is.mean, is.deviation, is.darkest, is.highlight));
+    if (reach < 1) return refuse(&held, "the reach must be at least 1");
+    edge_exposure is = edge_measure_exposure(&frame, reach);
+    return release(&held, Py_BuildValue("ddiiiiddddd", is.brightness, is.contrast, is.darkest, is.highlight, is.is_lit,
+                                        is.varies, is.sharpness, is.roughness, is.zero_rows, is.flat_rows, is.balance));
 }
 
 static PyObject *letterbox(PyObject *self, PyObject *args) {

@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 
 import numpy as np
 
-from edgesdk.errors import FrameError
+from edgesdk.errors import FrameError, InferenceError
 from edgesdk.images.frame import Frame, FrameLike
 from edgesdk.inference.inspector import Inspector, Overrides
 from edgesdk.inference.strip.parts import LostRows, StripPart
@@ -32,7 +32,8 @@ def inspect_strip(
         def end_stretch(goes_on: bool) -> Iterator[StripPart]:
             nonlocal stretch
             ended, stretch = stretch, None
-            yield from ended.finish(goes_on) if ended else ()
+            if ended:
+                yield from _losing_nothing(ended, ended.finish(goes_on))
             lent.close()
 
         source = iter(chunks)
@@ -56,11 +57,19 @@ def inspect_strip(
             else:
                 if stretch is None:
                     inspector = lent.enter_context(inspectors.lend())
-                    stretch = Stretch(inspector, inspector.criteria(overrides), row, frame.size[0], max_length)
-                yield from stretch.add(frame)
+                    stretch = Stretch(inspector, inspector.criteria(overrides), row, frame.size, max_length)
+                yield from _losing_nothing(stretch, stretch.add(frame))
                 usual_rows = rows
             row += rows
         yield from end_stretch(goes_on=False)
+
+
+def _losing_nothing(stretch: Stretch, parts: Iterator[StripPart]) -> Iterator[StripPart]:
+    try:
+        yield from parts
+    except InferenceError:
+        yield from stretch.give_up()
+        raise
 
 
 def _read(
@@ -73,7 +82,7 @@ def _read(
         try:
             frame = read(chunk)
             rows = frame.size[1]
-            inspector.check_exposure(frame)
+            inspector.views.admit(frame, is_chunk=True)
             return frame, rows, error
         except FrameError as refusal:
             error = refusal

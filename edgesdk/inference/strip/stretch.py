@@ -8,17 +8,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from edgesdk.bundle.manifest import Manifest, Tiling
 from edgesdk.detections import concatenated, moved
-from edgesdk.errors import FrameError
 from edgesdk.images.frame import Frame
 from edgesdk.inference.inspector import Criteria, Inspector
 from edgesdk.inference.strip.parts import StripPart
 from edgesdk.inference.tiling.grid import Grid, Span, longest_step
 from edgesdk.inference.tiling.pieces import Pieces, cut_to_rows
-from edgesdk.inference.tiling.plan import TilePlan
 from edgesdk.inference.tiling.seams import Groups, Mask
 from edgesdk.inference.tiling.tiler import inspect_tiles
+from edgesdk.system.arrays import Size
 from edgesdk.system.stopwatch import Stopwatch
 
 _USUAL_LENGTH_IN_TILES = 8
@@ -28,16 +26,12 @@ _SPARE_SHARE = 0.25
 
 class Stretch:
     def __init__(
-        self, inspector: Inspector, criteria: Criteria, first_row: int, width: int, max_length: int | None
+        self, inspector: Inspector, criteria: Criteria, first_row: int, size: Size, max_length: int | None
     ) -> None:
-        settings = inspector.settings
+        """`size` is that of its first chunk."""
         self._inspector, self._criteria = inspector, criteria
-        self._plan = plan = TilePlan(settings.station.tiling or _tiling_as_converted(settings), settings.geometry)
-        left, _, right, _ = settings.station.roi or (0, 0, width, 0)
-        if right > width:
-            raise FrameError(
-                f"roi={settings.station.roi} reaches beyond this strip of {width} columns. Correct it (--roi)."
-            )
+        self._plan = plan = inspector.views.strip_tiles
+        left, _, right, _ = inspector.views.of(size, is_chunk=True).region
         spans = Grid.covering((right - left, 1), plan.tile, plan.tiling.overlap).columns
         self._columns = [(left + start, left + end) for start, end in spans]
         self._height, self._step = plan.tile[1], longest_step(plan.tile[1], plan.tiling.overlap)
@@ -71,6 +65,11 @@ class Stretch:
         is_covered = bool(self._tile_rows) and self._tile_rows[-1][1] == self._end
         if not is_covered or (self._open is not None and len(self._open.found)):
             yield self._advance([] if is_covered else [(self._next_top, self._end)], is_last=True, goes_on=goes_on)
+
+    def give_up(self) -> Iterator[StripPart]:
+        """The open defects, as far as they were seen, for when the network has failed on the rows after them."""
+        if self._open is not None and len(self._open.found):
+            yield self._advance([], is_last=True, goes_on=True)
 
     def _gather(self) -> None:
         pixels = np.concatenate([chunk.pixels for chunk in self._chunks])
@@ -132,11 +131,6 @@ class Stretch:
 
     def _grid(self, rows: list[Span]) -> Grid:
         return Grid(self._columns, [(top - self._origin, bottom - self._origin) for top, bottom in rows])
-
-
-def _tiling_as_converted(manifest: Manifest) -> Tiling:
-    """At the scale at which the bundle would show the frames that it was converted with."""
-    return Tiling(scale=manifest.geometry.imgsz / max(manifest.frame_sizes[1])) if manifest.frame_sizes else Tiling()
 
 
 def _any_member(groups: Groups, of_piece: Mask) -> Mask:

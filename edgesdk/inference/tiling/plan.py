@@ -11,9 +11,11 @@ Look = tuple[Window, Placement]
 
 
 class TilePlan:
-    def __init__(self, tiling: Tiling, geometry: Geometry) -> None:
-        self.tiling, self._canvas, self._resize = tiling, geometry.size, geometry.resize
-        self.tile = (max(int(geometry.width / tiling.scale), 1), max(int(geometry.height / tiling.scale), 1))
+    def __init__(self, tiling: Tiling, geometry: Geometry, aspect: float = 1) -> None:
+        """`aspect` is the scale along y over that of `tiling`."""
+        self.tiling, self._canvas, self._resize, self._aspect = tiling, geometry.size, geometry.resize, aspect
+        sides = geometry.width / tiling.scale, geometry.height / (tiling.scale * aspect)
+        self.tile = max(int(sides[0] + 1e-6), 1), max(int(sides[1] + 1e-6), 1)
         self.margin = EDGE_MARGIN / tiling.scale
 
     def covering(self, frame: Size) -> tuple[Grid, list[Look]]:
@@ -30,4 +32,4 @@ class TilePlan:
     def _placement(self, size: Size) -> Placement:
         # A tile that does not fill the canvas keeps its scale, and is padded even for a model that stretches.
         resize = "letterbox" if self._resize == "stretch" and size != self.tile else self._resize
-        return Placement(size, self._canvas, self.tiling.scale, resize)
+        return Placement(size, self._canvas, self.tiling.scale, resize, self._aspect)

@@ -9,6 +9,7 @@ from edgesdk.detections import Detections, moved
 from edgesdk.heads.rules import Rules
 from edgesdk.images.frame import Frame
 from edgesdk.inference.network import Network
+from edgesdk.inference.tiling.grid import Grid
 from edgesdk.inference.tiling.pieces import Pieces, with_large
 from edgesdk.inference.tiling.plan import Look, TilePlan
 from edgesdk.system.arrays import Floats
@@ -19,6 +20,8 @@ from edgesdk.system.stopwatch import Stopwatch
 def find_in_tiles(
     network: Network,
     plan: TilePlan,
+    grid: Grid,
+    looks: list[Look],
     frame: Frame,
     rules: Rules,
     thresholds: Floats,
@@ -26,7 +29,6 @@ def find_in_tiles(
     stopwatch: Stopwatch,
 ) -> Detections:
     """`most` is the caller's limit for the frame. That of the rules is for each tile. A tile that fails raises."""
-    grid, looks = plan.covering(frame.size)
     found = inspect_tiles(network, frame, looks, rules, thresholds, stopwatch)
     tiles = len(grid.rows) * len(grid.columns)
     pieces = Pieces.of(found[:tiles])

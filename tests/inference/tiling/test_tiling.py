@@ -10,7 +10,7 @@ from edgesdk.images import write_image
 from edgesdk.shapes.boxes import pairwise_iou
 from edgesdk.synthetic import steel_strip, write_yolo_set
 from edgesdk.system.stopwatch import Stopwatch
-from tests.support import COLOURS, GREEN, MAGENTA, RED, patch_frame, run_cli
+from tests.support import COLOURS, GREEN, MAGENTA, RED, patch_frame, plain_frame, run_cli, trained_on
 
 DEMO_SCALE = 0.5
 """The demo model was trained on 640-pixel frames shrunk to 320."""
@@ -19,7 +19,7 @@ pytestmark = pytest.mark.usefixtures("_nothing_is_left_running")
 
 
 def pitted(width, height, *corners):
-    frame = np.full((height, width, 3), 110, np.uint8)
+    frame = plain_frame((width, height))
     for left, top in corners:
         frame[top : top + 12, left : left + 12] = RED
     return frame
@@ -31,9 +31,10 @@ def centres(found):
 
 def test_tiles_find_what_shrinking_loses_and_each_only_once():
     strip = steel_strip(3000, 1500, seed=1, defects=60, scale=1)
-    with Detector(demo.BUNDLE) as shrinking, Detector(demo.BUNDLE, tile=True, tile_scale=DEMO_SCALE) as tiling:
-        shrunk, tiled = (pairwise_iou(strip.boxes, d.predict(strip.image).xyxy) > 0.5 for d in (shrinking, tiling))
-    assert shrunk.sum() < 10
+    with Detector(demo.BUNDLE) as shrinking, pytest.raises(FrameError, match="--tile"):
+        shrinking.predict(strip.image)
+    with Detector(demo.BUNDLE, tile=True, tile_scale=DEMO_SCALE) as tiling:
+        tiled = pairwise_iou(strip.boxes, tiling.predict(strip.image).xyxy) > 0.5
     assert (tiled.sum(axis=1) == 1).sum() >= 54
     assert tiled.shape[1] <= 66
 
@@ -51,7 +52,7 @@ def test_a_frame_of_one_tile_gives_the_untiled_result(backend):
 @pytest.mark.parametrize("size", [(1, 1), (900, 3), (5, 700), (129, 97)])
 @pytest.mark.parametrize("scale", [0.37, 1, 2.5])
 def test_boxes_stay_inside_frames_of_any_shape(size, scale):
-    with Detector(COLOURS, tile=True, tile_scale=scale, tile_whole=True, conf=0) as detector:
+    with Detector(COLOURS, tile=True, tile_scale=scale, tile_whole=True, conf=0, check_exposure=False) as detector:
         found = detector.predict(pitted(*size))
     assert found.frame_size == size
     assert len(found) > 0
@@ -83,7 +84,7 @@ def test_the_bundles_max_det_is_for_a_tile_and_the_callers_for_the_frame():
 def test_only_the_region_of_interest_is_read(tile):
     frame = pitted(1000, 700, (50, 50), (464, 348))
     frame[600:] = MAGENTA
-    with Detector(COLOURS, tile=tile, roi=(400, 300, 528, 396)) as detector:
+    with Detector(trained_on((128, 96)), tile=tile, roi=(400, 300, 528, 396)) as detector:
         found = detector.predict(frame)
         with pytest.raises(FrameError, match="beyond this 500x700 frame"):
             detector.predict(frame[:, :500])
@@ -166,8 +167,6 @@ def test_predict_bench_and_verify_tile(tmp_path):
 
 def test_eval_tiles(tmp_path):
     data = write_yolo_set(tmp_path, train=0, val=3, width=3000, height=1500, scale=1)
-    shrunk, tiled = (
-        json.loads(run_cli("eval", demo.BUNDLE, data, "--json", *options).stdout)["map50"]
-        for options in ([], ["--tile", "--tile-scale", DEMO_SCALE])
-    )
-    assert shrunk < 0.5 < 0.85 < tiled
+    assert "--tile" in run_cli("eval", demo.BUNDLE, data, status=1).stderr
+    tiled = json.loads(run_cli("eval", demo.BUNDLE, data, "--json", "--tile", "--tile-scale", DEMO_SCALE).stdout)
+    assert tiled["map50"] > 0.85

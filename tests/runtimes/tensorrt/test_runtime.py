@@ -7,7 +7,6 @@ import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import pytest
 
 from edgesdk import BackendError, Detector, EdgeSDKError, InferenceError
@@ -18,7 +17,7 @@ from edgesdk.runtimes import open_runtime
 from edgesdk.runtimes.tensorrt import gpu
 from tests.runtimes.tensorrt.driver_double import Card, DriverDouble
 from tests.runtimes.tensorrt.machines import VERSIONS, doubled, leftovers
-from tests.support import COLOURS, RED, patch_frame, run_cli
+from tests.support import COLOURS, RED, patch_frame, plain_frame, run_cli
 
 pytestmark = pytest.mark.usefixtures("cache")
 
@@ -65,7 +64,7 @@ def traffic(machine, frame):
 def test_a_frame_costs_one_launch_its_pixels_and_the_shortlist(machine):
     moved, calls = traffic(machine, FRAMES[0])
     assert calls == {"cuGraphLaunch": 1, "cuStreamSynchronize": 1, "cuCtxPushCurrent": 1, "cuCtxPopCurrent": 1}
-    crowded, _ = traffic(machine, np.full((96, 128, 3), RED, np.uint8))
+    crowded, _ = traffic(machine, plain_frame((128, 96), RED))
     dense_bytes = 4 * 7 * (16 * 12 + 8 * 6)
     assert moved["to device"] == PIXEL_BYTES
     assert moved["to host"] < dense_bytes / 2 < dense_bytes < crowded["to host"]
@@ -78,7 +77,7 @@ def test_an_integrated_gpu_copies_nothing_and_picks_no_cells():
 
 
 def test_more_cells_than_the_shortlist_holds_are_all_found(machine):
-    options = {"frames": [np.full((96, 128, 3), RED, np.uint8)], "nms": "none"}
+    options = {"frames": [plain_frame((128, 96), RED)], "nms": "none"}
     (found,) = inspect(**options)
     assert len(found) == 16 * 12 + 8 * 6
     assert [found] == inspect(backend="onnxruntime", **options)

@@ -1,0 +1,117 @@
+"""Whether a frame can be judged, and how the network then sees it. Frames, tiles and strips all pass through here."""
+
+from typing import NamedTuple
+
+from edgesdk.bundle.manifest import Manifest, Tiling
+from edgesdk.errors import FrameError
+from edgesdk.images.exposure import Limit, check_picture, limits_for
+from edgesdk.images.frame import Frame
+from edgesdk.inference.letterbox import Placement, place
+from edgesdk.inference.scale import check_not_swapped, check_scale, seen_like
+from edgesdk.inference.tiling.grid import Grid
+from edgesdk.inference.tiling.plan import Look, TilePlan
+from edgesdk.system.arrays import Size, Window
+
+
+class View(NamedTuple):
+    """How frames of one size are inspected."""
+
+    region: Window
+    scale: float
+    """The one at which the picture is checked."""
+    limits: list[Limit]
+    looks: list[Look]
+    """Each pass of the network, within the region."""
+    grid: Grid | None = None
+
+
+class Views:
+    def __init__(self, manifest: Manifest, check_exposure: bool = True) -> None:
+        self.manifest, self.checks_exposure = manifest, check_exposure
+        tiling = manifest.station.tiling
+        self.tiles = TilePlan(tiling, manifest.geometry) if tiling else None
+        self.strip_tiles = self.tiles or _tiles_as_converted(manifest)
+        self._known: dict[tuple[Size, bool], View] = {}
+
+    def admit(self, frame: Frame, is_chunk: bool = False) -> tuple[Frame, View]:
+        """The region to inspect, and how. Raises if the model cannot judge it."""
+        view = self.of(frame.size, is_chunk)
+        region = frame.crop(*view.region) if self.manifest.station.roi else frame
+        if is_chunk:  # its tiles come later, when it is too late to leave it out
+            region.check_depth()
+        if self.checks_exposure:
+            check_picture(region, view.scale, view.limits)
+        return region, view
+
+    def of(self, size: Size, is_chunk: bool = False) -> View:
+        if (view := self._known.get((size, is_chunk))) is None:
+            if len(self._known) > 64:
+                self._known = {}
+            view = self._known[size, is_chunk] = self._of_chunk(size) if is_chunk else self._of_frame(size)
+        return view
+
+    @property
+    def checks(self) -> set[str]:
+        """The faults that it can tell, beyond those that every bundle can."""
+        known = self.manifest.exposure
+        able = {"a wrong exposure": known, "a lost focus": known and known.detail}
+        return {fault for fault, basis in able.items() if basis and self.checks_exposure}
+
+    def _of_frame(self, size: Size) -> View:
+        manifest, roi = self.manifest, self.manifest.station.roi
+        check_not_swapped(size, manifest)
+        if roi and (roi[2] > size[0] or roi[3] > size[1]):
+            raise FrameError(f"roi={roi} reaches beyond this {size[0]}x{size[1]} frame. Correct it (--roi).")
+        region = roi or (0, 0, *size)
+        if self.tiles:
+            grid, looks = self.tiles.covering(size_of(region))
+            return self._view(region, self._checked_at(self.tiles), looks, grid)
+        like = seen_like(size, size_of(region), manifest.data_sizes) if roi else size
+        check_scale(like, manifest)
+        placement = place(size_of(region), manifest.geometry, like)
+        return self._view(region, manifest.geometry.imgsz / max(like), [((0, 0, *placement.frame), placement)])
+
+    def _of_chunk(self, size: Size) -> View:
+        roi = self.manifest.station.roi
+        left, _, right, _ = roi or (0, 0, *size)
+        if right > size[0]:
+            raise FrameError(f"roi={roi} reaches beyond this strip of {size[0]} columns. Correct it (--roi).")
+        return self._view((left, 0, right, size[1]), self._checked_at(self.strip_tiles), [])
+
+    def _checked_at(self, tiles: TilePlan) -> float:
+        """A good frame looks softer from nearer, so it is never checked at a larger scale than the known ones."""
+        known = self.manifest.exposure
+        return min(tiles.tiling.scale, known.detail.scale) if known and known.detail else tiles.tiling.scale
+
+    def _view(self, region: Window, scale: float, looks: list[Look], grid: Grid | None = None) -> View:
+        width, height = size_of(region)
+        return View(region, scale, limits_for(self.manifest.exposure, width * scale, height * scale), looks, grid)
+
+
+def size_of(window: Window) -> Size:
+    return window[2] - window[0], window[3] - window[1]
+
+
+def passes(frame: Frame, manifest: Manifest) -> list[tuple[Frame, Placement]]:
+    """What the network sees of a frame, in each of its passes. The picture is not checked."""
+    region, view = Views(manifest, check_exposure=False).admit(frame)
+    return [(region.crop(*window), placement) for window, placement in view.looks]
+
+
+def usual_size(manifest: Manifest) -> Size:
+    """That of a frame which the bundle takes."""
+    width, height = (manifest.camera_sizes or manifest.frame_sizes or (manifest.geometry.size,))[-1]
+    _, _, right, bottom = manifest.station.roi or (0, 0, 0, 0)
+    return max(width, right), max(height, bottom)
+
+
+def _tiles_as_converted(manifest: Manifest) -> TilePlan:
+    """For a strip with no tiles of its own: at the scale at which `predict` sees the bundle's frames."""
+    geometry, roi = manifest.geometry, manifest.station.roi
+    if manifest.frame_sizes is None:
+        return TilePlan(Tiling(), geometry)
+    like = manifest.frame_sizes[1]
+    if roi:
+        like = seen_like(like, size_of(roi), manifest.data_sizes)
+    across, down = geometry.scales_for(like)
+    return TilePlan(Tiling(scale=across), geometry, down / across)
