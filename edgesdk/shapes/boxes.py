@@ -41,6 +41,12 @@ def hulls_of(boxes: Floats) -> Floats:
     return np.hstack([corners.min(axis=1), corners.max(axis=1)])
 
 
+def lengthwise(boxes: Floats) -> Floats:
+    """The same oriented boxes, each with its longer side first."""
+    turned = boxes[:, [0, 1, 3, 2, 4]] + np.array([0, 0, 0, 0, np.pi / 2], np.float32)
+    return np.where(boxes[:, 2:3] < boxes[:, 3:4], turned, boxes)
+
+
 def least_rectangle(points: ArrayLike) -> Floats:
     """The oriented box of the least area around some points."""
     import cv2

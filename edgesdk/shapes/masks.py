@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from edgesdk.shapes.boxes import least_rectangle
 from edgesdk.system.arrays import Array, Floats, Size, Window
 
 
@@ -76,6 +77,11 @@ class MaskCrop:
             return None
         columns, rows = (np.flatnonzero(part.pixels.any(axis=axis)) for axis in (0, 1))
         return np.add([columns[0], rows[0], columns[-1] + 1, rows[-1] + 1], part.window[:2] * 2).astype(np.float32)
+
+    def rectangle(self) -> Floats:
+        """The oriented box of the least area around its pixels."""
+        through_centres = least_rectangle(np.vstack(self.polygons() or [self.window[:2]]))
+        return through_centres + np.array([0.5, 0.5, 1, 1, 0], np.float32)
 
     def shared_area(self, other: "MaskCrop") -> int:
         common = _common(self.window, other.window)

@@ -36,7 +36,10 @@ class Pieces(NamedTuple):
         if oriented is not None:  # its corners may lie beyond its tile
             windows = np.array(grid.windows, np.float32)[self.tile]
             rows[:, :4] = rows[:, :4].clip(np.tile(windows[:, :2], 2), np.tile(windows[:, 2:], 2))
-        return join(rows, self.tile, grid, margin, agnostic, None if masks is None and oriented is None else footprint)
+        rectangles = oriented
+        if masks is not None:
+            rectangles = np.array([mask.rectangle() for mask in masks], np.float32).reshape(-1, 5)
+        return join(rows, self.tile, grid, margin, agnostic, None if rectangles is None else footprint, rectangles)
 
     def joined(self, groups: Groups, wanted: Mask) -> Detections:
         """One detection for each of the wanted groups."""

@@ -4,6 +4,9 @@ Two tiles can be compared only in the strip that both see. There the pieces of o
 however far each runs on outside it, and neighbouring defects have different ones. Boxes are compared only with those
 in that strip, so the work grows with the number of tiles and not with its square.
 
+A thin defect is the exception. An error of a few pixels is much of its width, and a tile often loses it before the
+edge. So thin pieces are also one defect where they lie along each other.
+
 A box is a row of x1, y1, x2, y2, score and class, in pixels of the frame.
 """
 
@@ -14,6 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgesdk.inference.tiling.grid import Grid
+from edgesdk.shapes.boxes import lengthwise, oriented
 from edgesdk.system.arrays import Floats
 
 Indices = NDArray[np.intp]
@@ -24,7 +28,14 @@ EDGE_MARGIN = 3.0
 SAME_IOU = 0.5
 PIECE_INSIDE = 0.5
 """The share of a cut piece that must lie in another box for it to be a part of that."""
+THIN = 3
+"""A thin piece is at least this many times as long as it is wide."""
 
+_PARALLEL = np.cos(np.radians(20))
+# Of their mean width: how far apart the centre lines of two views of one thin defect may be.
+_MOST_ASIDE = 0.8
+# A thin box that is shorter than this share of all its pieces together has missed a part of the defect.
+_WHOLE_LENGTH = 0.8
 _OUTWARDS = np.array([-1, -1, 1, 1], np.float32)
 
 
@@ -45,10 +56,17 @@ class Groups(NamedTuple):
 
 
 def join(
-    boxes: Floats, tile: Indices, grid: Grid, margin: float, agnostic: bool, footprint: Footprint | None = None
+    boxes: Floats,
+    tile: Indices,
+    grid: Grid,
+    margin: float,
+    agnostic: bool,
+    footprint: Footprint | None = None,
+    rectangles: Floats | None = None,
 ) -> Groups:
     """From the boxes that survived NMS in each tile. `tile` numbers the tile of each, in rising order."""
-    pieces, occupied = _Pieces(boxes, tile, grid, margin, footprint), set(tile.tolist())
+    rectangles = oriented(boxes, np.zeros(len(boxes), np.float32)) if rectangles is None else rectangles
+    pieces, occupied = _Pieces(boxes, tile, grid, margin, footprint, rectangles), set(tile.tolist())
     links = [pieces.links(*pair, agnostic) for pair in grid.neighbours() if not occupied.isdisjoint(pair)]
     group = _groups(np.concatenate([np.empty((0, 3)), *links]), pieces.tile)
 
@@ -62,6 +80,7 @@ def join(
     joined = pieces.boxes[leaders]
     # A box may stop short of its tile's edge although another tile sees the defect run on past it.
     partial = is_cut[leaders] | ~_within(extent, pieces.views[pieces.tile[leaders]])
+    partial |= pieces.is_thin[leaders] & (_diagonal(joined) < _WHOLE_LENGTH * _diagonal(extent))
     joined[partial, :4] = extent[partial]
     joined[:, 4] = np.maximum.reduceat(ordered[:, 4], starts)
     # A sliver of one class often looks like another. The tile that saw all of it has the last word. But what two
@@ -88,8 +107,12 @@ def add_large(joined: Floats, overall: Floats, least: Sequence[float], agnostic:
 class _Pieces:
     """The boxes of all tiles, and how the tiles' edges bear on them."""
 
-    def __init__(self, boxes: Floats, tile: Indices, grid: Grid, margin: float, footprint: Footprint | None) -> None:
+    def __init__(
+        self, boxes: Floats, tile: Indices, grid: Grid, margin: float, footprint: Footprint | None, rectangles: Floats
+    ) -> None:
         self.boxes, self.tile, self._footprint, self._margin = boxes, tile, footprint, margin
+        self._rectangles = lengthwise(rectangles)
+        self.is_thin: Mask = self._rectangles[:, 2] > THIN * self._rectangles[:, 3]
         windows = np.array(grid.windows, np.float32)
         self._firsts = np.searchsorted(tile, np.arange(len(windows) + 1)).tolist()
         is_seam = windows != np.concatenate([windows[0, :2], windows[-1, 2:]])
@@ -125,13 +148,16 @@ class _Pieces:
         shared = _shared_area(own, other)
         rows, columns = np.nonzero(shared)
         self._meetings.append(np.stack([ours[rows], theirs[columns]]))
-        shared *= (self.boxes[ours, 5, None] == self.boxes[theirs, 5]) | agnostic
+        is_alike = (self.boxes[ours, 5, None] == self.boxes[theirs, 5]) | agnostic
+        shared *= is_alike
         iou = shared / (_area(own) + _area(other) - shared)
         linked = iou > SAME_IOU
         linked |= our_cut[:, None] & (shared > PIECE_INSIDE * _area(own))
         linked |= their_cut & (shared > PIECE_INSIDE * _area(other))
         # Both cross the whole strip. The boxes of a slanting scratch then have only its passage in common.
         linked |= our_cut[:, None] & their_cut & (shared > 0)
+        if (are_thin := is_alike & self.is_thin[ours, None] & self.is_thin[theirs]).any():
+            linked |= are_thin & _lie_along(self._rectangles[ours], self._rectangles[theirs], self._margin)
         rows, columns = np.nonzero(linked)
         ours, theirs = ours[rows], theirs[columns]
         return np.column_stack([iou[linked] * np.minimum(self.boxes[ours, 4], self.boxes[theirs, 4]), ours, theirs])
@@ -141,10 +167,10 @@ class _Pieces:
         boxes = _intersection(self._reach[pieces], strip)
         if self._footprint is None:
             return boxes
-        is_thin = np.tile(strip[2:] - strip[:2] <= 2 * self._margin + 1, 2)  # tiles that do not overlap share no pixel
+        is_narrow = np.tile(strip[2:] - strip[:2] <= 2 * self._margin + 1, 2)  # as with no overlap: no pixel is shared
         for box, piece in zip(boxes, pieces.tolist(), strict=True):
             if (covered := self._footprint(piece, strip)) is not None:
-                box[:] = np.where(is_thin, box, _intersection(covered + self._margin * _OUTWARDS, box))
+                box[:] = np.where(is_narrow, box, _intersection(covered + self._margin * _OUTWARDS, box))
         return boxes
 
     def _in_strip(self, tile: int, other: int, strip: Floats) -> tuple[Indices, Mask]:
@@ -169,6 +195,25 @@ def _groups(links: NDArray[np.float64], tile: Indices) -> Indices:
             for index in members[small].values():
                 group[index] = large
     return np.array(group, np.intp)
+
+
+def _lie_along(first: Floats, second: Floats, least_width: float) -> Mask:
+    """For each pair of lengthwise boxes: they are parallel, and overlap in the middle of their common length."""
+    x, y, length, width, angle = first.T[:, :, None]
+    other_x, other_y, other_length, other_width, other_angle = second.T
+    # The second's centre and direction, seen along the first.
+    ahead = (other_x - x) * np.cos(angle) + (other_y - y) * np.sin(angle)
+    aside = (other_y - y) * np.cos(angle) - (other_x - x) * np.sin(angle)
+    turn = other_angle - angle
+    reach = np.abs(np.cos(turn)) * other_length / 2
+    start, end = np.maximum(ahead - reach, -length / 2), np.minimum(ahead + reach, length / 2)
+    apart = np.abs(aside + ((start + end) / 2 - ahead) * np.tan(turn))
+    mean_width = np.maximum((width + other_width) / 2, least_width)
+    return np.asarray((np.abs(np.cos(turn)) > _PARALLEL) & (start < end) & (apart < _MOST_ASIDE * mean_width))
+
+
+def _diagonal(boxes: Floats) -> Floats:
+    return np.asarray(np.hypot(boxes[:, 2] - boxes[:, 0], boxes[:, 3] - boxes[:, 1]))
 
 
 def _intersection(first: Floats, second: Floats) -> Floats:

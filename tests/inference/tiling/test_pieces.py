@@ -2,6 +2,7 @@
 
 import cv2
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -23,9 +24,14 @@ def rectangle_of(mask):
 
 
 def joined(masks, overlap, oriented):
-    grid, tiles = Grid.covering(FRAME, (200, 200), overlap), []
-    for number, window in enumerate(grid.windows):
-        seen = [part for mask in masks[:: (-1) ** number] if (part := mask.cut_to(window)).area > 20]
+    grid = Grid.covering(FRAME, (200, 200), overlap)
+    return joined_from([masks[:: (-1) ** number] for number in range(len(grid.windows))], grid, oriented)
+
+
+def joined_from(masks_of_tiles, grid, oriented):
+    tiles = []
+    for masks, window in zip(masks_of_tiles, grid.windows, strict=True):
+        seen = [part for mask in masks if (part := mask.cut_to(window)).area > 20]
         boxes = np.array([rectangle_of(part) for part in seen]).reshape(-1, 5)
         xyxy = np.array([part.hull_within(np.float32(window)) for part in seen], np.float32).reshape(-1, 4)
         columns = np.full(len(seen), 0.9, np.float32), np.zeros(len(seen), np.int64), np.full(len(seen), "scratch")
@@ -51,3 +57,16 @@ def test_scratches_whose_boxes_are_alike_are_told_apart_by_where_they_cross_the_
     assert sorted(mask.tobytes() for mask in joined(masks, 0.1, False).mask) == sorted(
         m.pixels.tobytes() for m in masks
     )
+
+
+@pytest.mark.parametrize("oriented", [False, True])
+@pytest.mark.parametrize("slope", [0, 0.3, -0.3])
+@pytest.mark.parametrize(("aside", "count"), [(0, 1), (3, 1), (9, 2)])
+def test_pieces_that_stop_short_of_the_seam_are_one_scratch_only_if_they_are_in_line(oriented, slope, aside, count):
+    def piece(left, right, down):
+        return scratch(*((x, round(100 + down + slope * (x - 450))) for x in (left, right)))
+
+    grid = Grid([(0, 500), (400, 900)], [(0, 200)])
+    found = joined_from([[piece(200, 455, 0)], [piece(440, 700, aside)]], grid, oriented)
+    assert len(found) == count
+    assert [found.xyxy[:, 0].min(), found.xyxy[:, 2].max()] == pytest.approx([200, 700], abs=5)

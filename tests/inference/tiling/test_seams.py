@@ -141,3 +141,33 @@ def test_no_defect_vanishes_under_a_detector_that_jitters(seed, overlap, jitter)
     seen = [boxes[(boxes[:, 2:4] > boxes[:, :2]).all(axis=1)] for boxes in seen]
     if sum(map(len, seen)) == sum(map(len, as_tiles_see(defect, grid))):
         assert joined(seen, grid)
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ([400, 100, 628, 113], [513, 108, 760, 121]),  # each stops short of its tile's edge
+        ([440, 100, 535, 111], [525, 98, 700, 116]),  # they have little length in common
+        ([560, 100, 564, 300], [562, 100, 566, 300]),  # along the seam
+        ([520, 100, 620, 102], [520, 102, 620, 104]),  # thinner than a detector's error
+        ([540, 100, 570, 106], [520, 100, 630, 106]),  # the better score has only a part of it
+    ],
+)
+def test_a_thin_crack_that_two_tiles_place_differently_is_one_box_of_its_whole_length(first, second):
+    (box,) = joined([rows([*first, 0.75, 0]), rows([*second, 0.5, 0])])
+    length = np.max(np.maximum(first, second)[2:] - np.minimum(first, second)[:2])
+    assert max(box[2] - box[0], box[3] - box[1]) == length
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ([400, 100, 628, 110], [513, 110, 760, 120]),  # side by side
+        ([520, 100, 620, 102], [520, 103, 620, 105]),
+        ([400, 100, 560, 110], [565, 100, 760, 110]),  # end to end
+        ([520, 100, 620, 110], [560, 50, 570, 150]),  # across each other
+        ([480, 100, 580, 200], [570, 100, 670, 200]),  # not thin
+    ],
+)
+def test_neighbours_stay_two_even_if_each_tile_saw_only_one(first, second):
+    assert len(joined([rows([*first, 0.75, 0]), rows([*second, 0.5, 0])])) == 2
