@@ -1,10 +1,7 @@
 """`predict --strip`: image files as the chunks of one strip."""
 
 import contextlib
-import itertools
 import logging
-import re
-import statistics
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -18,6 +15,7 @@ from edgesdk.cli.output import print_json, progress
 from edgesdk.cli.pictures import write_crops
 from edgesdk.detector import Detector
 from edgesdk.errors import OptionError
+from edgesdk.images.numbering import in_strip_order
 from edgesdk.inference.strip.parts import StripPart
 
 logger = logging.getLogger(__name__)
@@ -26,8 +24,6 @@ _COLUMNS = (
     *("status", "class_id", "class_name", "confidence", "x1", "y1", "x2", "y2", "continuing", "truncated", "area"),
     *("position_mm", "width_mm", "height_mm", "area_mm2", "crop", "error", "bundle_id", "time"),
 )
-# A larger jump is another coil, or another way of counting.
-_MOST_MISSING = 1000
 
 
 def inspect_chunks(
@@ -67,31 +63,6 @@ def inspect_chunks(
     logger.info("%d defects in %d rows.", defects, end - missed)
     if gaps:
         raise click.ClickException(f"{gaps} chunks, of {missed} rows together, were not inspected.")
-
-
-def in_strip_order(files: Sequence[Path]) -> Iterator[Path | None]:
-    """So that 9.png comes before 10.png. Where the names count up by one, None stands for each that is missing."""
-
-    def words(file: Path) -> list[int | str]:
-        return [
-            int(word) if place % 2 else word for place, word in enumerate(re.split(r"(\d+)", str(file.with_suffix(""))))
-        ]
-
-    def step(first: Path, second: Path) -> int:
-        before, after = words(first), words(second)
-        is_one_series = len(before) > 1 and (before[:-2], before[-1]) == (after[:-2], after[-1])
-        return int(after[-2]) - int(before[-2]) if is_one_series else 0
-
-    # Each folder is sorted on its own, so that several stay in the order given.
-    ordered = [
-        file for _, group in itertools.groupby(files, lambda file: file.parent) for file in sorted(group, key=words)
-    ]
-    steps = list(itertools.starmap(step, itertools.pairwise(ordered)))
-    counts_by_one = bool(steps) and statistics.median_low(steps) == 1
-    for file, to_next in zip(ordered, [*steps, 1], strict=True):
-        yield file
-        if counts_by_one:
-            yield from [None] * (to_next - 1 if to_next <= _MOST_MISSING else 1)
 
 
 def _rows(part: StripPart, crops: Path | None, prefix: str) -> list[dict[str, object]]:
