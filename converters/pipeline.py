@@ -12,10 +12,11 @@ import msgspec
 import numpy as np
 
 from edgesdk.bundle import Bundle, write_bundle
+from edgesdk.bundle.findings import USER_REPLACEMENT, Findings
 from edgesdk.bundle.manifest import CropResize, Family, Precision, Recall, Resize
 from edgesdk.bundle.settings import PixelSize, Roi, checked_pixel_size, checked_roi, checked_tiling, with_settings
+from edgesdk.bundle.summary import ConversionReport
 from edgesdk.converters.classifier import crop_rules
-from edgesdk.converters.findings import USER_REPLACEMENT, ConversionReport, Findings
 from edgesdk.converters.fp16.bundling import add_fp16
 from edgesdk.converters.geometry import choose_geometry
 from edgesdk.converters.heads.rows import Layout
@@ -214,11 +215,12 @@ def convert(
         bundle = add_fp16(bundle, sample, findings, required=precision == "fp16")
         if splits is not None:
             measured_at = bundle.manifest.thresholds
-            bundle, findings.int8 = add_int8(bundle, splits, budget, findings.notes, labelled)
+            bundle = add_int8(bundle, splits, budget, findings, labelled)
             # INT8 may have lowered the thresholds to reach the recall target.
             if labelled and findings.accuracy and not np.array_equal(measured_at, bundle.manifest.thresholds):
                 findings.accuracy = measure_accuracy(bundle, labels_for(bundle.manifest, labelled), [])
-        write_bundle(bundle.with_manifest(report=msgspec.to_builtins(findings)), output)
+        bundle = bundle.with_manifest(report=findings)
+        write_bundle(bundle, output)
 
         if page is not None:
             logger.info("Writing the report.")

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from edgesdk._version import __version__
 from edgesdk.bundle import Bundle
+from edgesdk.bundle.findings import Findings, some_of
 from edgesdk.bundle.manifest import DETECTOR, Family, Geometry, Manifest, PixelFormat
 from edgesdk.converters.classifier import (
     cut_at_logits,
@@ -15,7 +16,6 @@ from edgesdk.converters.classifier import (
     ends_in_softmax,
     verify_classifier,
 )
-from edgesdk.converters.findings import Findings, some_of
 from edgesdk.converters.graph.cost import count_cost
 from edgesdk.converters.graph.models import simplify
 from edgesdk.converters.heads.recognise import recognise_head

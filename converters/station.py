@@ -5,7 +5,6 @@ import os
 from pathlib import Path
 from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
 from edgesdk.bundle import Bundle, read_bundle, write_bundle
@@ -54,7 +53,7 @@ def configure(
     has_int8 = any(graph.precision == "int8" for graph in old.manifest.graphs)
     is_changed = has_new_settings or bool(recall)
     if is_changed:
-        new = new.with_manifest(report=new.manifest.report | {"accuracy": None})
+        new = new.with_manifest(report=replace(new.manifest.report, accuracy=None))
     if has_int8 and (is_changed or not int8):
         new = _without_int8(new)
     if has_int8 and is_changed and int8:
@@ -66,11 +65,9 @@ def configure(
         from edgesdk.converters.int8.bundling import add_int8, checked_budget  # the rest needs no onnx
         from edgesdk.converters.int8.splits import split_data
 
-        earlier = min((gate["max_drop"] for gate in old.manifest.report.get("int8", [])), default=0.01)
+        earlier = min((gate.max_drop for gate in old.manifest.report.int8), default=0.01)
         budget = checked_budget(earlier if max_drop is None else max_drop, time_limit)
-        notes = [*new.manifest.report["notes"]]
-        new, gates = add_int8(new, split_data(given), budget, notes, given.labelled)
-        new = new.with_manifest(report=new.manifest.report | {"int8": msgspec.to_builtins(gates), "notes": notes})
+        new = add_int8(new, split_data(given), budget, new.manifest.report, given.labelled)
     write_bundle(new, destination)
     return new.manifest
 
@@ -85,13 +82,13 @@ def _without_int8(bundle: Bundle) -> Bundle:
     dropped = {
         file for graph in manifest.graphs if graph.precision == "int8" for file in (graph.model_file, graph.probe_file)
     }
-    notes = [note for note in manifest.report.get("notes", []) if "INT8" not in note]
+    notes = [note for note in manifest.report.notes if note not in manifest.report.int8_notes]
     changed = replace(
         manifest,
         graphs=tuple(graph for graph in manifest.graphs if graph.precision != "int8"),
         checksums={name: checksum for name, checksum in manifest.checksums.items() if name not in dropped},
         precision="fp32",
         int8_changes=0,
-        report=manifest.report | {"int8": [], "notes": notes},
+        report=replace(manifest.report, int8=[], int8_notes=[], notes=notes),
     )
     return Bundle(changed, {name: bundle.files[name] for name in changed.checksums})

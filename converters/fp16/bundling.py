@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from edgesdk.bundle import Bundle
+from edgesdk.bundle.findings import Findings
 from edgesdk.bundle.manifest import DETECTOR, Graph, Manifest
 from edgesdk.converters.classifier import sample_crops
-from edgesdk.converters.findings import Findings
 from edgesdk.converters.fp16.guard import Judge, Outputs, guard
 from edgesdk.converters.inputs.pixels import frame_pixels
 from edgesdk.converters.packing import add_graph, read_graph

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import numpy as np
 import onnx_ir as ir
 
+from edgesdk.bundle.findings import HalfPrecision
 from edgesdk.bundle.probe import in_any_order, probe_pixels
-from edgesdk.converters.findings import HalfPrecision
 from edgesdk.converters.fp16 import hazards
 from edgesdk.converters.fp16.hazards import measure
 from edgesdk.converters.fp16.rounding import with_true_rounding

@@ -52,21 +52,19 @@ def write_conversion_page(
         results = {} if detector.tiling or detector.roi else {"source model": source(images)}
         results[f"bundle in {detector.precision.upper()}"] = _inspected(detector, images)
         comparison = _compare(detector, results, files, labelled)
-    box_error, score_error = (
-        max(check[key] for check in findings["verification"]) for key in ("box_error", "score_error")
-    )
+    box_error = max(check.box_error for check in findings.verification)
+    score_error = max(check.score_error for check in findings.verification)
     lines = [
         f"In FP32 the bundle gives the source model's answers: every box within {box_error:.2g} px and every score "
         f"within {score_error:.2g} (0.1 px and 0.001 are allowed)."
     ]
     lines.append(f"The input that was assumed: {describe_input(manifest.geometry, manifest.pixels)}.")
-    if findings["accuracy"]:
-        lines.append(f"It scores {describe_accuracy(findings['accuracy'])}.")
-    for gate in findings["int8"]:
-        map50, recall = (gate[key]["after"] - gate[key]["before"] for key in ("map50", "recall"))
+    if findings.accuracy:
+        lines.append(f"It scores {describe_accuracy(findings.accuracy)}.")
+    for gate in findings.int8:
         lines.append(
-            f"INT8 for {gate['target']}{', simulated,' * gate['simulated']} changes mAP50 by {map50:+.3f} and recall "
-            f"by {recall:+.3f} (a drop of {gate['max_drop']:g} is allowed)."
+            f"INT8 for {gate.target}{', simulated,' if gate.simulated else ''} changes mAP50 by {0 - gate.map50.fall:+.3f} "
+            f"and recall by {0 - gate.recall.fall:+.3f} (a drop of {gate.max_drop:g} is allowed)."
         )
     if manifest.classifier:
         lines.append("The figures by class are the first stage's. For both stages, run edgesdk eval with --report.")

@@ -48,7 +48,7 @@ def write_page(
         if benchmarks:
             parts["plots"]["latency"] = figures.latency_histograms(benchmarks)
         if bundle is not None:
-            parts |= {"rows": bundle_rows(bundle.manifest, bundle.manifest.report), "findings": bundle.manifest.report}
+            parts |= {"rows": bundle_rows(bundle.manifest), "findings": bundle.manifest.report}
         if bundle is not None and benchmarks:
             parts["running"] = running = benchmarks[0]
             layers = profile_layers(bundle, running.precision, open_runtime(running.backend, running.device))

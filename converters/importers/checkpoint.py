@@ -14,8 +14,8 @@ import numpy as np
 import onnx_ir as ir
 
 from edgesdk import errors
+from edgesdk.bundle.findings import Rewrite, some_of
 from edgesdk.bundle.manifest import Family
-from edgesdk.converters.findings import Rewrite, some_of
 from edgesdk.converters.importers.source import Facts, SourceModel
 from edgesdk.errors import ConversionError
 from edgesdk.system.arrays import Floats

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from edgesdk.converters.findings import Rewrite
+from edgesdk.bundle.findings import Rewrite
 from edgesdk.converters.importers import fourier
 
 

@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 import onnx_ir as ir
 
+from edgesdk.bundle.findings import Rewrite
 from edgesdk.bundle.manifest import Family
-from edgesdk.converters.findings import Rewrite
 from edgesdk.converters.graph.models import simplify, to_float32
 from edgesdk.converters.graph.opset import check_standard_operators, to_opset
 from edgesdk.errors import ConversionError

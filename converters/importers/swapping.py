@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from edgesdk.converters.findings import USER_REPLACEMENT, Rewrite
+from edgesdk.bundle.findings import USER_REPLACEMENT, Rewrite
 from edgesdk.converters.graph.divergence import EXACT
 from edgesdk.converters.importers.replacement import Hook
 from edgesdk.converters.importers.tracing import describe_layer, recording_inputs, run_module, tensors_in

@@ -13,8 +13,8 @@ import onnx_ir as ir
 import torch
 from torch import Tensor, nn
 
+from edgesdk.bundle.findings import Rewrite
 from edgesdk.bundle.manifest import Family
-from edgesdk.converters.findings import Rewrite
 from edgesdk.converters.graph.divergence import EXACT
 from edgesdk.converters.graph.models import simplify
 from edgesdk.converters.graph.nodes import name_of

@@ -6,7 +6,7 @@ from typing import Annotated
 import msgspec
 
 from edgesdk.bundle import Bundle
-from edgesdk.converters.findings import Gate
+from edgesdk.bundle.findings import Findings, Gate
 from edgesdk.converters.inputs.samples import spread, survey
 from edgesdk.converters.int8.search import CPUS, TENSORRT, Budget, Search
 from edgesdk.converters.int8.splits import Splits
@@ -24,8 +24,8 @@ def checked_budget(max_drop: float, time_limit: float) -> Budget:
 
 
 def add_int8(
-    bundle: Bundle, splits: Splits, budget: Budget, notes: list[str], for_recall: LabelledSet | None = None
-) -> tuple[Bundle, list[Gate]]:
+    bundle: Bundle, splits: Splits, budget: Budget, findings: Findings, for_recall: LabelledSet | None = None
+) -> Bundle:
     """Each target is gated on its own. A second stage stays in float, and the gate judges the boxes without it."""
     _check_alike(splits, bundle.manifest.geometry.bit_depth)
     search = Search(bundle, splits, budget, for_recall)
@@ -50,10 +50,11 @@ def add_int8(
             )
         figures = {name: getattr(again, name) for name in ("thresholds", "map50", "recall", "classes")}
         gates[0] = msgspec.structs.replace(gates[0], **figures)
-    for failure in failures:
-        notes.append(f"{failure} The bundle runs in float there.")
-        logger.warning("%s", notes[-1])
-    return bundle.with_manifest(precision="int8"), gates
+    findings.int8, findings.int8_notes = gates, [f"{failure} The bundle runs in float there." for failure in failures]
+    for note in findings.int8_notes:
+        findings.notes.append(note)
+        logger.warning("%s", note)
+    return bundle.with_manifest(precision="int8", report=findings)
 
 
 def _check_alike(splits: Splits, bit_depth: int | None) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from edgesdk.converters.findings import ClassDrop, Drop, Gate
+from edgesdk.bundle.findings import ClassDrop, Drop, Gate
 from edgesdk.datasets import LabelledSet
 from edgesdk.detections import Detections
 from edgesdk.errors import DatasetError

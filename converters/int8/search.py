@@ -11,8 +11,8 @@ from typing import NamedTuple
 import msgspec
 
 from edgesdk.bundle import Bundle
+from edgesdk.bundle.findings import Gate
 from edgesdk.bundle.manifest import DETECTOR, TRUNK, Precision
-from edgesdk.converters.findings import Gate
 from edgesdk.converters.graph.cost import node_flops
 from edgesdk.converters.graph.nodes import layer
 from edgesdk.converters.inputs.recall import with_recall
@@ -181,11 +181,11 @@ class Search:
             logger.info("Calibrating for %s on %d frames.", target.name, len(self._splits.calibration))
             manifest = self._bundle.manifest
             model = read_graph(self._bundle, self._bundle.graph(self._graph_name(target), "fp32", target.variant))
-            # A gate that is no output of the head repeats a part of its float branch, and must stay equal to that.
+            # Logits that are no output of the head repeat a part of their float branch, and must stay equal to that.
             outputs = manifest.head.outputs(manifest.geometry.size)
-            gates = [level.gate for level in manifest.sparse if level.gate and level.gate not in outputs]
+            repeated = [level.gate for level in manifest.sparse if level.gate and level.gate not in outputs]
             quantised = calibrate(
-                model, self._splits.calibration, manifest, symmetric=target.symmetric, keep_float=gates
+                model, self._splits.calibration, manifest, symmetric=target.symmetric, keep_float=repeated
             )
             self._calibrations[target] = Calibrated(model, quantised)
         return self._calibrations[target]

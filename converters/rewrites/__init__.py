@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from edgesdk.converters.findings import Rewrite
+from edgesdk.bundle.findings import Rewrite
 from edgesdk.converters.rewrites.channel_order import fold_channel_order
 from edgesdk.converters.rewrites.driver import apply_rules
 from edgesdk.converters.rewrites.dynamic_convolution import dynamic_convolution, one_hot

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Sequence
 import numpy as np
 import onnx_ir as ir
 
-from edgesdk.converters.findings import Rewrite
+from edgesdk.bundle.findings import Rewrite
 from edgesdk.converters.graph.builder import Builder
 from edgesdk.converters.graph.divergence import EXACT
 from edgesdk.converters.graph.models import register_constants

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from edgesdk.bundle import Bundle
+from edgesdk.bundle.findings import Verification
 from edgesdk.bundle.manifest import DETECTOR, Manifest, Station
 from edgesdk.bundle.probe import probe_pixels
-from edgesdk.converters.findings import Verification
 from edgesdk.converters.heads.source_output import DecodedLayout
 from edgesdk.converters.importers.source import SourceModel
 from edgesdk.converters.inputs.pixels import frame_pixels, letterboxed, source_tensor

@@ -9,9 +9,9 @@ import numpy as np
 import onnx_ir as ir
 
 from edgesdk.bundle import Bundle
+from edgesdk.bundle.findings import Accuracy
 from edgesdk.bundle.manifest import Geometry, Manifest, PixelFormat, Resize
 from edgesdk.bundle.summary import describe_input
-from edgesdk.converters.findings import Accuracy
 from edgesdk.converters.graph.nodes import dims
 from edgesdk.converters.graph.running import Reference
 from edgesdk.converters.heads.source_output import DecodedLayout

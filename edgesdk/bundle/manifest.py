@@ -1,10 +1,11 @@
 """What a bundle says about itself. `docs/bundle.md` describes the format."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import numpy as np
 from msgspec import Meta, Struct, field
 
+from edgesdk.bundle.findings import Findings
 from edgesdk.heads import AnyHead
 from edgesdk.heads.rules import Rules
 from edgesdk.images.exposure import Exposure
@@ -198,7 +199,7 @@ class Manifest(Struct, frozen=True, kw_only=True):
     source_cost: Cost
     cost: Cost
     tools: dict[str, str] = field(default_factory=dict)
-    report: dict[str, Any] = field(default_factory=dict)
+    report: Findings = field(default_factory=Findings)
     """What conversion did and measured. For people: nothing at run time depends on it."""
     checksums: dict[str, str] = field(default_factory=dict)
 

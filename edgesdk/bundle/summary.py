@@ -1,8 +1,8 @@
 """A bundle and its conversion in words, for the terminal and the report."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any
 
+from edgesdk.bundle.findings import Accuracy, Findings, Gate, HalfPrecision, Rewrite, some_of
 from edgesdk.bundle.manifest import DETECTOR, Cost, Geometry, Manifest, PixelFormat, Station
 
 _LISTED_CLASSES = 10
@@ -16,13 +16,19 @@ _GAINS = {
 }
 
 
+class ConversionReport(Findings, kw_only=True):
+    manifest: Manifest
+    int8_speedup: float | None = None
+    """Of `predict` over FP32, on this machine. The bundle keeps no timing."""
+
+
 def describe_cost(cost: Cost) -> str:
     return f"{cost.flops / 1e9:.2f} GFLOPs, {cost.parameters / 1e6:.2f} M parameters"
 
 
 def describe_input(geometry: Geometry, pixels: PixelFormat) -> str:
     resize = {"letterbox": "centred letterbox", "top-left": "letterbox at the top left", "stretch": "stretched"}
-    text = resize[geometry.resize] + ", antialiased" * geometry.antialias
+    text = f"{resize[geometry.resize]}, antialiased" if geometry.antialias else resize[geometry.resize]
     text += f", {pixels.channels.upper()} in 0..{pixels.input_range:g}"
     if (pixels.mean, pixels.std) == (PixelFormat().mean, PixelFormat().std):
         return text
@@ -30,46 +36,46 @@ def describe_input(geometry: Geometry, pixels: PixelFormat) -> str:
     return f"{text}, mean {mean}, deviation {std}"
 
 
-def describe_accuracy(accuracy: dict[str, Any]) -> str:
-    return "mAP50 {map50:.3f} and recall {recall:.3f} in FP32, on {boxes} labelled boxes in {frames} frames".format(
-        **accuracy
-    )
+def describe_accuracy(accuracy: Accuracy) -> str:
+    figures = f"mAP50 {accuracy.map50:.3f} and recall {accuracy.recall:.3f}"
+    return f"{figures} in FP32, on {accuracy.boxes} labelled boxes in {accuracy.frames} frames"
 
 
-def summary_rows(manifest: Manifest, report: dict[str, Any]) -> list[tuple[str, str]]:
+def summary_rows(manifest: Manifest, int8_speedup: float | None = None) -> list[tuple[str, str]]:
     """What a user needs to know of a conversion, on one screen."""
-    geometry, names = manifest.geometry, manifest.final_names
+    geometry, names, report = manifest.geometry, manifest.final_names, manifest.report
     depth = f", from {geometry.bit_depth} bits" if geometry.bit_depth else ""
-    listed = ", ".join(names[:_LISTED_CLASSES]) + ", ..." * (len(names) > _LISTED_CLASSES)
+    listed = some_of(names, _LISTED_CLASSES)
     rows = [
         ("Model", f"{manifest.family} family, which finds {manifest.head.finds}; {len(names)} classes: {listed}"),
-        *_block_rows(report.get("rewrites", [])),
+        *_block_rows(report.rewrites),
         ("Input", f"{geometry.width}x{geometry.height}{depth}: {describe_input(geometry, manifest.pixels)}"),
     ]
-    if checks := report.get("verification"):
-        box, score = (max(check[key] for check in checks) for key in ("box_error", "score_error"))
+    if checks := report.verification:
+        box, score = max(check.box_error for check in checks), max(check.score_error for check in checks)
         errors = f"boxes within {box:.2g} px and scores within {score:.2g} of the source model"
-        yours = f" and {checks[0]['frames']} of yours" if checks[0]["frames"] else ""
+        yours = f" and {checks[0].frames} of yours" if checks[0].frames else ""
         rows.append(("Verified", f"{errors}, on a generated frame{yours}"))
     if classifier := manifest.classifier:
         crops = f"crops of {classifier.size} px ({classifier.resize}, margin {classifier.margin:g})"
-        rows.append(("Classifier", f"{crops}; probabilities within {report['classifier_error']:.2g} of the source"))
-    if accuracy := report.get("accuracy"):
+        rows.append(("Classifier", f"{crops}; probabilities within {report.classifier_error:.2g} of the source"))
+    if accuracy := report.accuracy:
         rows.append(("Accuracy", describe_accuracy(accuracy)))
-    rows += [("FP16", _describe_half(half)) for half in report.get("fp16", []) if half["graph"] == DETECTOR]
-    rows += setting_rows(manifest, report)
-    if speedup := report.get("int8_speedup"):
-        verdict = "" if speedup >= 1.1 else ": no real gain, so prefer FP32 on a machine like this"
-        rows.append(("INT8 speed", f"{speedup:.2f} times that of FP32 here{verdict}"))
-    return rows + [("Note", note) for note in report.get("notes", [])]
+    rows += [("FP16", _describe_half(half)) for half in report.fp16 if half.graph == DETECTOR]
+    rows += setting_rows(manifest)
+    if int8_speedup:
+        verdict = "" if int8_speedup >= 1.1 else ": no real gain, so prefer FP32 on a machine like this"
+        rows.append(("INT8 speed", f"{int8_speedup:.2f} times that of FP32 here{verdict}"))
+    return rows + [("Note", note) for note in report.notes]
 
 
-def bundle_rows(manifest: Manifest, report: dict[str, Any]) -> list[tuple[str, str]]:
+def bundle_rows(manifest: Manifest, int8_speedup: float | None = None) -> list[tuple[str, str]]:
     """The summary, and then the details."""
     unguarded = "off, so a black or white frame reads as a clean part. Convert with --data to turn it on"
-    rows = [
-        *summary_rows(manifest, report),
-        *[("Classes", ", ".join(manifest.final_names))] * (len(manifest.final_names) > _LISTED_CLASSES),
+    rows, report = summary_rows(manifest, int8_speedup), manifest.report
+    if len(manifest.final_names) > _LISTED_CLASSES:
+        rows.append(("Classes", ", ".join(manifest.final_names)))
+    rows += [
         ("Exposure check", "on" if manifest.exposure else unguarded),
         ("Head", manifest.head.describe()),
         ("Size", f"{describe_cost(manifest.cost)}; before conversion {describe_cost(manifest.source_cost)}"),
@@ -77,25 +83,26 @@ def bundle_rows(manifest: Manifest, report: dict[str, Any]) -> list[tuple[str, s
     ]
     if strides := ", ".join(map(str, sorted({level.stride for level in manifest.sparse}))):
         rows.append(("Sparse head", f"at strides {strides}, a CPU computes boxes only where a score passes"))
-    rows += _rewrite_rows(report.get("rewrites", []))
-    for check in report.get("verification", []):
-        errors = f"boxes within {check['box_error']:.2g} px, scores within {check['score_error']:.2g}"
-        rows.append((f"On {check['backend']}", f"{errors}; {check['detections']} detections compared"))
-    for half in report.get("fp16", []):
-        kept = "".join(f"; {count} in FP32 for {reason}" for reason, count in half["kept_in_fp32"].items())
-        rows.append(("FP16 check", f"the {half['graph']} is within {half['error']:.2%} of FP32{kept}"))
-    return rows + [("INT8 gate", _describe_gate(gate)) for gate in report.get("int8", [])]
+    rows += _rewrite_rows(report.rewrites)
+    for check in report.verification:
+        errors = f"boxes within {check.box_error:.2g} px, scores within {check.score_error:.2g}"
+        rows.append((f"On {check.backend}", f"{errors}; {check.detections} detections compared"))
+    for half in report.fp16:
+        kept = "".join(f"; {count} in FP32 for {reason}" for reason, count in half.kept_in_fp32.items())
+        rows.append(("FP16 check", f"the {half.graph} is within {half.error:.2%} of FP32{kept}"))
+    return rows + [("INT8 gate", _describe_gate(gate)) for gate in report.int8]
 
 
-def setting_rows(manifest: Manifest, report: dict[str, Any]) -> list[tuple[str, str]]:
+def setting_rows(manifest: Manifest) -> list[tuple[str, str]]:
     """What `configure` can change."""
     rules = manifest.rules
-    nms = "none" if rules.nms == "none" else f"{rules.nms}, at IoU {rules.iou:g}{', across classes' * rules.agnostic}"
+    across = ", across classes" if rules.agnostic else ""
+    nms = "none" if rules.nms == "none" else f"{rules.nms}, at IoU {rules.iou:g}{across}"
     return [
         ("Thresholds", describe_thresholds(manifest)),
         ("NMS", f"{nms}; at most {rules.max_det} boxes"),
         *_station_rows(manifest.station),
-        *(("INT8", _describe_drop(gate)) for gate in report.get("int8", [])),
+        *(("INT8", _describe_drop(gate)) for gate in manifest.report.int8),
     ]
 
 
@@ -107,32 +114,31 @@ def describe_thresholds(manifest: Manifest) -> str:
 
 def _station_rows(station: Station) -> Iterator[tuple[str, str]]:
     if tiling := station.tiling:
-        yield "Tiles", f"scale {tiling.scale:g}, overlap {tiling.overlap:g}{', and the whole frame' * tiling.whole}"
+        whole = ", and the whole frame" if tiling.whole else ""
+        yield "Tiles", f"scale {tiling.scale:g}, overlap {tiling.overlap:g}{whole}"
     if station.roi:
         yield "Region", "left {}, top {}, right {}, bottom {}".format(*station.roi)
     if station.pixel_size:
         yield "Pixel size", "{:g} x {:g} mm".format(*station.pixel_size)
 
 
-def _describe_half(half: dict[str, Any]) -> str:
-    kept = sum(half["kept_in_fp32"].values())
-    safe = f"{kept} of {half['nodes']} operations stay in FP32, where FP16 would be unsafe"
+def _describe_half(half: HalfPrecision) -> str:
+    kept = sum(half.kept_in_fp32.values())
+    safe = f"{kept} of {half.nodes} operations stay in FP32, where FP16 would be unsafe"
     return f"on a GPU, {safe if kept else 'all layers run in FP16'}"
 
 
-def _describe_drop(gate: dict[str, Any]) -> str:
-    figures = ("{} {before:.3f} to {after:.3f}".format(name, **gate[name.lower()]) for name in ("mAP50", "recall"))
-    return (
-        f"passed for {gate['target']}: {', '.join(figures)}"
-        + ". This was simulated, so verify it on the device" * bool(gate["simulated"])
-    )
+def _describe_drop(gate: Gate) -> str:
+    figures = (f"{name} {drop.before:.3f} to {drop.after:.3f}" for name, drop in gate.drops.items())
+    text = f"passed for {gate.target}: {', '.join(figures)}"
+    return f"{text}. This was simulated, so verify it on the device" if gate.simulated else text
 
 
-def _block_rows(records: Iterable[dict[str, Any]]) -> Iterator[tuple[str, str]]:
+def _block_rows(records: Iterable[Rewrite]) -> Iterator[tuple[str, str]]:
     blocks: dict[str, dict[str, bool]] = {}
     for record in records:
-        if block := record.get("block"):  # several steps of one block's rewrite have the same layer
-            blocks.setdefault(block, {}).setdefault(record["layer"], not record["declined"])
+        if block := record.block:  # several steps of one block's rewrite have the same layer
+            blocks.setdefault(block, {}).setdefault(record.layer, not record.declined)
     for block, layers in blocks.items():
         done, gain = sum(layers.values()), _GAINS.get(block, "was rewritten")
         which = "each" if done == len(layers) else f"each of {done}"
@@ -142,21 +148,19 @@ def _block_rows(records: Iterable[dict[str, Any]]) -> Iterator[tuple[str, str]]:
         )
 
 
-def _describe_gate(gate: dict[str, Any]) -> str:
-    figures = ", ".join(
-        "{} drops by {low:.3f} to {high:.3f}".format(name, **gate[name.lower()]) for name in ("mAP50", "recall")
-    )
-    truth = "labels" if gate["margin"] is None else "float detections"
-    mix = f"{gate['int8_share']:.0%} of the FLOPs in INT8, {len(gate['float_layers'])} layers stay in float"
-    evidence = f"on {gate['boxes']} {truth} in {gate['frames']} frames"
-    return f"{gate['target']}: {figures} (95% confidence intervals, {evidence}); {mix}"
+def _describe_gate(gate: Gate) -> str:
+    figures = ", ".join(f"{name} drops by {drop.low:.3f} to {drop.high:.3f}" for name, drop in gate.drops.items())
+    truth = "labels" if gate.margin is None else "float detections"
+    mix = f"{gate.int8_share:.0%} of the FLOPs in INT8, {len(gate.float_layers)} layers stay in float"
+    evidence = f"on {gate.boxes} {truth} in {gate.frames} frames"
+    return f"{gate.target}: {figures} (95% confidence intervals, {evidence}); {mix}"
 
 
-def _rewrite_rows(records: Iterable[dict[str, Any]]) -> Iterator[tuple[str, str]]:
+def _rewrite_rows(records: Iterable[Rewrite]) -> Iterator[tuple[str, str]]:
     """A row for each rule, and for each reason to decline. `--json` has every layer."""
     groups: dict[tuple[str, str | None], dict[str, None]] = {}
     for record in records:
-        groups.setdefault((record["rule"], record["declined"]), {})[record["layer"]] = None
+        groups.setdefault((record.rule, record.declined), {})[record.layer] = None
     for (rule, reason), layers in groups.items():
-        where = ", ".join(list(layers)[:3]) + f" and {len(layers) - 3} more" * (len(layers) > 3)
+        where = some_of(list(layers), 3)
         yield ("Declined", f"{rule}, in {where}: {reason}") if reason else ("Rewrote", f"{rule}, in {where}")

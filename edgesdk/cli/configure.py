@@ -32,13 +32,7 @@ def command(bundle: Path, output: Path, as_json: bool, **options: Any) -> None:
     with without_start_messages():
         manifest, bundle_id = edgesdk.configure(bundle, output, **options), read_bundle(output).id
     if as_json:
-        print_json(
-            {
-                "bundle_id": bundle_id,
-                "rules": manifest.rules,
-                "station": manifest.station,
-                "int8": manifest.report.get("int8", []),
-            }
-        )
+        stored = {"rules": manifest.rules, "station": manifest.station, "int8": manifest.report.int8}
+        print_json({"bundle_id": bundle_id, **stored})
     else:
-        print_table([("Wrote", f"{output}, id {bundle_id}"), *setting_rows(manifest, manifest.report)])
+        print_table([("Wrote", f"{output}, id {bundle_id}"), *setting_rows(manifest)])

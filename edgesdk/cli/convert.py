@@ -2,7 +2,6 @@ from pathlib import Path
 from typing import Any, get_args
 
 import click
-import msgspec
 
 import edgesdk
 from edgesdk.bundle.manifest import CropResize, Family, Precision, Resize
@@ -59,7 +58,7 @@ def command(model: Path, output: Path, details: bool, as_json: bool, **options: 
     if as_json:
         print_json(report)
         return
-    rows = (bundle_rows if details else summary_rows)(report.manifest, msgspec.to_builtins(report))
+    rows = (bundle_rows if details else summary_rows)(report.manifest, report.int8_speedup)
     following = (
         ("eval", output, options["data"]) if report.accuracy else ("predict", output, "IMAGES", "--save", "drawn")
     )

@@ -25,4 +25,4 @@ def command(bundle: Path, as_json: bool) -> None:
         print_json({"bundle_id": opened.id, **msgspec.to_builtins(held)})
         return
     tools = ", ".join(f"{tool} {version}" for tool, version in held.tools.items())
-    print_table([("Bundle id", opened.id), *bundle_rows(held, held.report), ("Made with", tools)])
+    print_table([("Bundle id", opened.id), *bundle_rows(held), ("Made with", tools)])

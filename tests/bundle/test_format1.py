@@ -21,7 +21,7 @@ def test_it_opens_whole():
     assert manifest.classifier.names == ("rust", "moss", "ink")
     assert [level.most_cells for level in manifest.sparse] == [32, 0]
     assert manifest.exposure
-    assert len(manifest.report["int8"]) == 2
+    assert len(manifest.report.int8) == 2
 
 
 def test_it_gives_the_recorded_results(backend):

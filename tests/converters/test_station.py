@@ -71,8 +71,8 @@ def test_a_mistake_writes_nothing(tmp_path, mistake):
 def test_new_thresholds_remove_the_recall_that_was_measured_at_the_old_ones(data, tmp_path):
     bundle = tmp_path / "m.edge"
     assert edgesdk.convert(demo.ONNX_MODEL, bundle, data=data).accuracy
-    assert configure(bundle, bundle, pixel_size=0.1).report["accuracy"]
-    assert configure(bundle, bundle, recall=0.8, data=data).report["accuracy"] is None
+    assert configure(bundle, bundle, pixel_size=0.1).report.accuracy
+    assert configure(bundle, bundle, recall=0.8, data=data).report.accuracy is None
 
 
 def test_the_reported_recall_is_at_the_thresholds_that_int8_ends_with(data, tmp_path, monkeypatch):
@@ -122,7 +122,7 @@ def test_int8_is_gated_at_the_stored_thresholds_and_reaches_the_target(data, tmp
     for running in ({"precision": "fp32"}, {}, {"backend": "onnxruntime"}):
         assert min(recalls(bundle, data, **running)) >= 0.8
     changed = configure(bundle, bundle, conf={NAMES[0]: 0.2}, data=data)
-    assert [(gate["thresholds"][0], gate["max_drop"]) for gate in changed.report["int8"]] == [(0.2, 0.1)] * 2
+    assert [(gate.thresholds[0], gate.max_drop) for gate in changed.report.int8] == [(0.2, 0.1)] * 2
     assert changed.station.recall_target is None
 
 

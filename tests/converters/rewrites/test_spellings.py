@@ -2,7 +2,6 @@
 
 from collections import Counter
 
-import msgspec
 import numpy as np
 import onnx
 import pytest
@@ -126,7 +125,7 @@ def test_rewrites_are_reported_repeatable_and_optional(tmp_path):
 
 
 def found_blocks(report):
-    rows = summary_rows(report.manifest, msgspec.to_builtins(report))
+    rows = summary_rows(report.manifest)
     return {text.partition(":")[0] for label, text in rows if label == "Found"}
 
 

@@ -4,8 +4,6 @@ from collections.abc import Sequence
 
 from msgspec import Struct, field
 
-from edgesdk.bundle.manifest import Manifest
-
 USER_REPLACEMENT = "your replacement"
 
 
@@ -98,6 +96,10 @@ class Gate(Struct, frozen=True, kw_only=True):
     int8_share: float = 1
     """Of the graph's FLOPs."""
 
+    @property
+    def drops(self) -> dict[str, Drop]:
+        return {"mAP50": self.map50, "recall": self.recall}
+
 
 class Findings(Struct, kw_only=True):
     """The part of the report that the bundle keeps."""
@@ -110,13 +112,14 @@ class Findings(Struct, kw_only=True):
     fp16: list[HalfPrecision] = field(default_factory=list)
     int8: list[Gate] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    int8_notes: list[str] = field(default_factory=list)
+    """Those of `notes` that say why a target has no INT8."""
 
-
-class ConversionReport(Findings, kw_only=True):
-    manifest: Manifest
-    int8_speedup: float | None = None
-    """Of `predict` over FP32, on this machine. The bundle keeps no timing."""
+    def __post_init__(self) -> None:
+        if len(self.int8) == 1 and not self.int8_notes:  # in format 2, that was the last note
+            self.int8_notes = self.notes[-1:]
 
 
 def some_of(names: Sequence[str], most: int = 12) -> str:
-    return ", ".join(names[:most]) + f" and {len(names) - most} more" * (len(names) > most)
+    listed = ", ".join(names[:most])
+    return f"{listed} and {len(names) - most} more" if len(names) > most else listed
