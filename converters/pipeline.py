@@ -20,7 +20,6 @@ from edgesdk.converters.classifier import crop_rules
 from edgesdk.converters.fp16.bundling import add_fp16
 from edgesdk.converters.geometry import choose_geometry
 from edgesdk.converters.heads.rows import Layout
-from edgesdk.converters.html_report.commands import write_conversion_page, write_failure_page
 from edgesdk.converters.importers import open_model
 from edgesdk.converters.importers.names import GivenNames
 from edgesdk.converters.importers.replacement import GivenHook
@@ -29,7 +28,7 @@ from edgesdk.converters.importers.source import check_task
 from edgesdk.converters.inputs.convention import checked_inputs
 from edgesdk.converters.inputs.destination import checked_output
 from edgesdk.converters.inputs.recall import require_labels, with_recall
-from edgesdk.converters.inputs.samples import common_shape, labels_for, read_data, spread, survey
+from edgesdk.converters.inputs.samples import common_shape, read_data, spread, survey
 from edgesdk.converters.int8.bundling import add_int8, checked_budget
 from edgesdk.converters.int8.splits import split_data
 from edgesdk.converters.stages import Given, add_classifier, convert_detector
@@ -37,9 +36,11 @@ from edgesdk.converters.verify.compare import source_results, verify_bundle
 from edgesdk.converters.verify.labels import measure_accuracy
 from edgesdk.errors import DatasetError, EdgeSDKError, OptionError
 from edgesdk.evaluation.benchmark import int8_speedup
+from edgesdk.evaluation.scores import labels_for
 from edgesdk.heads.rules import Conf, NmsKind, Rules, override_rules
 from edgesdk.images.frame import Color
 from edgesdk.options import BitDepth, checked, checked_report, checked_size
+from edgesdk.reports.commands import write_conversion_page, write_failure_page
 from edgesdk.system.arrays import Size
 
 logger = logging.getLogger(__name__)

@@ -4,10 +4,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from edgesdk.bundle.manifest import Manifest
 from edgesdk.datasets import LabelledSet, list_frames
 from edgesdk.datasets.discovery import load_if_labelled
-from edgesdk.datasets.samples import as_one_class
 from edgesdk.images.exposure import Exposure, measure_exposure
 from edgesdk.images.frame import Frame, as_frame
 from edgesdk.system.arrays import Size
@@ -33,13 +31,6 @@ def read_data(path: Path) -> GivenData:
     labelled = load_if_labelled(path)
     files = [sample.image for sample in labelled.samples] if labelled else list_frames(path)
     return GivenData(path, files, labelled if labelled and labelled.has_boxes else None)
-
-
-def labels_for(manifest: Manifest, labelled: LabelledSet) -> LabelledSet:
-    """The set under the first stage's classes. Before a classifier, a one-class detector finds every class."""
-    if manifest.classifier is None or len(manifest.names) > 1:
-        return labelled.in_order_of(manifest.names)
-    return as_one_class(labelled, manifest.names)
 
 
 def survey(files: Sequence[Path], bit_depth: int | None) -> tuple[list[Size], Exposure | None]:

@@ -16,7 +16,6 @@ from edgesdk.bundle.manifest import DETECTOR, TRUNK, Precision
 from edgesdk.converters.graph.cost import node_flops
 from edgesdk.converters.graph.nodes import layer
 from edgesdk.converters.inputs.recall import with_recall
-from edgesdk.converters.inputs.samples import labels_for
 from edgesdk.converters.int8.calibration import calibrate
 from edgesdk.converters.int8.gate import Scored, check_enough_boxes, judge
 from edgesdk.converters.int8.harm import HarmMeter
@@ -29,7 +28,7 @@ from edgesdk.detections import Detections
 from edgesdk.detector import Detector
 from edgesdk.errors import BackendError, SelfCheckError, VerificationError, install_command
 from edgesdk.evaluation.curves import pseudo_labels
-from edgesdk.evaluation.scores import Results, inspect_images
+from edgesdk.evaluation.scores import Results, inspect_images, labels_for
 from edgesdk.evaluation.verify import SCORE_MARGIN, Changes, count_changes
 from edgesdk.runtimes import Runtime, load_on_first_able
 from edgesdk.system.arrays import Floats

@@ -60,9 +60,10 @@ def command(
         fastest = min(medians, key=medians.__getitem__)
         warn_if_int8_is_slower(medians[fastest] / int8, fastest)
     if report:
-        from edgesdk.converters.html_report.commands import write_benchmark_page
+        from edgesdk.converters.layer_costs import profile_layers
+        from edgesdk.reports.commands import write_benchmark_page
 
-        write_benchmark_page(report, bundle, options, files, results)
+        write_benchmark_page(report, bundle, options, files, results, profile_layers)
 
 
 def _side_by_side(result: Benchmark) -> tuple[str, ...]:

@@ -35,7 +35,7 @@ def command(
         bar = functools.partial(progress, "Comparing")
         changes, frames = compare_bundles(before, after, data, split=split, max_drop=max_drop, progress=bar)
     if report:
-        from edgesdk.converters.html_report.commands import write_changes_page
+        from edgesdk.reports.commands import write_changes_page
 
         write_changes_page(report, [(old, before), (new, after)], data, changes, frames)
     if as_json:

@@ -47,7 +47,7 @@ def command(
     suggestions = suggest_thresholds(results.every, labelled, recall) if recall else []
     target = recall or detector.bundle.manifest.station.recall_target
     if report:
-        from edgesdk.converters.html_report.commands import write_evaluation_page
+        from edgesdk.reports.commands import write_evaluation_page
 
         write_evaluation_page(report, bundle, options, data, labelled, results, target)
     conf = {name: round(value, 6) for name, value in zip(detector.names, detector.thresholds.tolist(), strict=True)}

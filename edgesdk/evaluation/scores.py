@@ -9,7 +9,9 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import ArrayLike, NDArray
 
+from edgesdk.bundle.manifest import Manifest
 from edgesdk.datasets import LabelledSet, Sample
+from edgesdk.datasets.samples import as_one_class
 from edgesdk.detections import Detections
 from edgesdk.detector import Detector
 from edgesdk.errors import DatasetError, FrameError, OptionError
@@ -140,6 +142,13 @@ def scorable(labelled: LabelledSet, names: Sequence[str]) -> LabelledSet:
     """The set under a model's class ids. Raises if there is nothing to score against."""
     _check_scorable(labelled)
     return labelled.in_order_of(names)
+
+
+def labels_for(manifest: Manifest, labelled: LabelledSet) -> LabelledSet:
+    """The set under the first stage's classes. Before a classifier, a one-class detector finds every class."""
+    if manifest.classifier is None or len(manifest.names) > 1:
+        return labelled.in_order_of(manifest.names)
+    return as_one_class(labelled, manifest.names)
 
 
 def evaluate(

@@ -16,7 +16,7 @@ from edgesdk.datasets import load_labelled_set
 from edgesdk.evaluation import evaluate_detector
 from edgesdk.images import read_image, write_image
 from edgesdk.synthetic import NAMES, write_yolo_set
-from tests.converters.html_report.test_report import Page
+from tests.reports.test_report import Page
 from tests.support import COLOURS, patch_frame, run_cli
 
 
@@ -77,7 +77,7 @@ def test_new_thresholds_remove_the_recall_that_was_measured_at_the_old_ones(data
 
 def test_the_reported_recall_is_at_the_thresholds_that_int8_ends_with(data, tmp_path, monkeypatch):
     def lower_thresholds(bundle, *_):
-        return Bundle(with_settings(bundle.manifest, conf=0.1), bundle.files), []
+        return Bundle(with_settings(bundle.manifest, conf=0.1), bundle.files)
 
     monkeypatch.setattr("edgesdk.converters.pipeline.add_int8", lower_thresholds)
     report = edgesdk.convert(demo.ONNX_MODEL, tmp_path / "m.edge", data=data, recall=0.5, precision="int8")

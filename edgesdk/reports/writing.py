@@ -10,18 +10,22 @@ import msgspec
 
 from edgesdk.bundle import Bundle
 from edgesdk.bundle.summary import bundle_rows
-from edgesdk.converters.html_report.comparison import Comparison
-from edgesdk.converters.html_report.layers import profile_layers
-from edgesdk.converters.html_report.pictures import COLOURS
 from edgesdk.evaluation.benchmark import Benchmark
 from edgesdk.evaluation.doctor import describe_machine
-from edgesdk.runtimes import open_runtime
+from edgesdk.reports.comparison import Comparison
+from edgesdk.reports.pictures import COLOURS
 from edgesdk.system.files import write_atomically
 
 
 class Verdict(NamedTuple):
     outcome: Literal["passed", "failed", "measured"]
     text: str
+
+
+class LayerCost(NamedTuple):
+    name: str
+    flops: int
+    ms: float
 
 
 def write_page(
@@ -32,10 +36,11 @@ def write_page(
     comparison: Comparison | None = None,
     benchmarks: Sequence[Benchmark] = (),
     identity: Sequence[tuple[str, str]] = (),
+    layers: Sequence[LayerCost] = (),
 ) -> None:
     """`identity` says which model and which set the page is about."""
     # matplotlib is slow to import, and most conversions want no page.
-    from edgesdk.converters.html_report import figures
+    from edgesdk.reports import figures
 
     parts: dict[str, Any] = {"comparison": None, "plots": {}, "rows": [], "findings": {}}
     with figures.plotting():
@@ -49,9 +54,8 @@ def write_page(
             parts["plots"]["latency"] = figures.latency_histograms(benchmarks)
         if bundle is not None:
             parts |= {"rows": bundle_rows(bundle.manifest), "findings": bundle.manifest.report}
-        if bundle is not None and benchmarks:
-            parts["running"] = running = benchmarks[0]
-            layers = profile_layers(bundle, running.precision, open_runtime(running.backend, running.device))
+        if layers:
+            parts["running"] = benchmarks[0]
             parts["plots"]["layers"] = figures.layer_costs(layers)
     parts |= {"manifest": bundle and bundle.manifest, "benchmarks": msgspec.to_builtins(benchmarks)}
     render(path, "page.html", title, verdict, identity=identity, most_classes=figures.MOST_CLASSES, **parts)

@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from edgesdk.converters.html_report.pictures import Picture, picture_of
 from edgesdk.datasets import LabelledSet, Sample
 from edgesdk.detections import Detections
 from edgesdk.evaluation import Evaluation, evaluate
 from edgesdk.evaluation.agreement import has_counterpart
 from edgesdk.evaluation.matching import FALSE_ALARM, IN_CROWD, MATCH_IOU, assign, match_boxes, overlaps_with_labels
 from edgesdk.evaluation.scores import Results
+from edgesdk.reports.pictures import Picture, picture_of
 from edgesdk.system.arrays import Floats
 
 _WORST_FRAMES = 6

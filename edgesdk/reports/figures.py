@@ -13,11 +13,11 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from edgesdk.converters.html_report.comparison import Comparison
-from edgesdk.converters.html_report.layers import LayerCost
-from edgesdk.converters.html_report.pictures import COLOURS
 from edgesdk.evaluation.benchmark import Benchmark
 from edgesdk.evaluation.curves import rank_by_class
+from edgesdk.reports.comparison import Comparison
+from edgesdk.reports.pictures import COLOURS
+from edgesdk.reports.writing import LayerCost
 
 MOST_CLASSES = 15
 _WIDTH = 9.6

@@ -12,11 +12,11 @@ import yaml
 
 import edgesdk.demo
 from edgesdk import Detections
-from edgesdk.converters.html_report.comparison import Comparison
 from edgesdk.datasets import Label, LabelledSet, Sample, load_labelled_set
 from edgesdk.evaluation import evaluate_detector
 from edgesdk.evaluation.scores import Results
 from edgesdk.images import write_image
+from edgesdk.reports.comparison import Comparison
 from edgesdk.synthetic import write_yolo_set
 from tests.support import COLOURS, run_cli
 
@@ -50,7 +50,7 @@ def converted(tmp_path_factory):
 def test_the_verdict_comes_first_and_then_the_evidence(converted):
     page = converted[2]
     parts = ["Passed", "By class", "Precision and recall", "Confusion matrix", "Worst frames", "Rewrote", "Latency"]
-    places = [page.text.index(part) for part in [*parts, "time by layer", "Hardware and versions"]]
+    places = [page.text.index(part) for part in [*parts, "Hardware and versions"]]
     assert places == sorted(places)
     assert "source model → bundle in FP32" in page.text
     assert all(before == after for before, after in re.findall(r"(\d\.\d\d)\d → (\d\.\d\d)\d", page.text))
@@ -62,7 +62,7 @@ def test_it_is_self_contained_and_names_stay_text(converted):
     assert "script" not in page.tags
     plots = [base64.b64decode(address.partition(",")[2]) for address in page.addresses if "svg" in address[:20]]
     drawn = {text for plot in plots for text in ElementTree.fromstring(plot).itertext()}
-    assert len(plots) == 4
+    assert len(plots) == 3
     assert all(name in page.text and name in drawn for name in NAMES)
 
 
@@ -82,6 +82,7 @@ def test_bench_writes_a_page_with_no_frames(tmp_path):
     run_cli("bench", COLOURS, "--runs", 5, "--report", tmp_path / "bench.html")
     text = Page(tmp_path / "bench.html").text
     assert "frames a second" in text
+    assert "time by layer" in text
     assert "By class" not in text
 
 

@@ -2,25 +2,25 @@
 
 import hashlib
 import logging
+import math
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from edgesdk.bundle import read_bundle
+from edgesdk.bundle import Bundle, read_bundle
 from edgesdk.bundle.settings import SETTINGS
 from edgesdk.bundle.summary import describe_accuracy, describe_input, describe_thresholds
-from edgesdk.converters.html_report.comparison import Comparison
-from edgesdk.converters.html_report.pictures import picture_of
-from edgesdk.converters.html_report.writing import Verdict, render, write_page
-from edgesdk.converters.inputs.samples import labels_for, spread
 from edgesdk.datasets import LabelledSet, Sample
 from edgesdk.detector import Detector
 from edgesdk.errors import DatasetError
 from edgesdk.evaluation.benchmark import Benchmark, benchmark_precisions
 from edgesdk.evaluation.changes import BundleChanges, ChangedFrame, shared_names
 from edgesdk.evaluation.curves import pseudo_labels
-from edgesdk.evaluation.scores import Results, describe_target, inspect_images
+from edgesdk.evaluation.scores import Results, describe_target, inspect_images, labels_for
 from edgesdk.evaluation.verify import SCORE_MARGIN
+from edgesdk.reports.comparison import Comparison
+from edgesdk.reports.pictures import picture_of
+from edgesdk.reports.writing import LayerCost, Verdict, render, write_page
 from edgesdk.system.progress import logged_progress
 
 logger = logging.getLogger(__name__)
@@ -40,9 +40,10 @@ def write_conversion_page(
     """`source` gives what the source model finds in some files."""
     bundle = read_bundle(output)
     manifest, findings = bundle.manifest, bundle.manifest.report
-    files = spread(files, _COMPARED_FRAMES)
+    every = max(math.ceil(len(files) / _COMPARED_FRAMES), 1)
+    files = files[::every]
     try:
-        labelled = labelled and labels_for(manifest, LabelledSet(labelled.names, spread(labelled.samples, len(files))))
+        labelled = labelled and labels_for(manifest, LabelledSet(labelled.names, labelled.samples[::every]))
     except DatasetError as error:
         logger.warning("The report leaves the labels out. %s", error)
         labelled = None
@@ -63,8 +64,9 @@ def write_conversion_page(
         lines.append(f"It scores {describe_accuracy(findings.accuracy)}.")
     for gate in findings.int8:
         lines.append(
-            f"INT8 for {gate.target}{', simulated,' if gate.simulated else ''} changes mAP50 by {0 - gate.map50.fall:+.3f} "
-            f"and recall by {0 - gate.recall.fall:+.3f} (a drop of {gate.max_drop:g} is allowed)."
+            f"INT8 for {gate.target}{', simulated,' if gate.simulated else ''} changes mAP50 by "
+            f"{0 - gate.map50.fall:+.3f} and recall by {0 - gate.recall.fall:+.3f} (a drop of {gate.max_drop:g} is "
+            "allowed)."
         )
     if manifest.classifier:
         lines.append("The figures by class are the first stage's. For both stages, run edgesdk eval with --report.")
@@ -140,7 +142,12 @@ def write_changes_page(
 
 
 def write_benchmark_page(
-    path: Path, bundle: Path, options: Mapping[str, Any], files: Sequence[Path], benchmarks: Sequence[Benchmark]
+    path: Path,
+    bundle: Path,
+    options: Mapping[str, Any],
+    files: Sequence[Path],
+    benchmarks: Sequence[Benchmark],
+    profile: Callable[[Bundle, Benchmark], Sequence[LayerCost]],
 ) -> None:
     opened, comparison = _against_fp32(bundle, options, files, None, None)
     first = benchmarks[0]
@@ -150,7 +157,8 @@ def write_benchmark_page(
         f"under {total.p99:.1f} ms. It sustains {first.throughput_fps:.0f} frames a second."
     )
     shown = comparison if len(comparison.results) > 1 else None  # against itself, a model is always right
-    write_page(path, f"Speed of {bundle.name}", Verdict("measured", text), opened.bundle, shown, benchmarks)
+    verdict, layers = Verdict("measured", text), profile(opened.bundle, first)
+    write_page(path, f"Speed of {bundle.name}", verdict, opened.bundle, shown, benchmarks, layers=layers)
 
 
 def _against_fp32(
@@ -179,7 +187,7 @@ def _compare(
 
 def _timed(bundle: Path, files: Sequence[Path], options: Mapping[str, Any]) -> list[Benchmark]:
     logger.info("Timing each precision for the report.")
-    return benchmark_precisions(bundle, spread(files, _TIMED_FRAMES), runs=_TIMED_RUNS, **options)
+    return benchmark_precisions(bundle, files[:_TIMED_FRAMES], runs=_TIMED_RUNS, **options)
 
 
 def _inspected(detector: Detector, images: Sequence[Path | Sample]) -> Results:

@@ -1,28 +1,23 @@
 """Arithmetic and time for each layer of a bundle's detector."""
 
 from collections import Counter
-from typing import NamedTuple
 
 from edgesdk.bundle import Bundle
-from edgesdk.bundle.manifest import Precision
 from edgesdk.converters.graph.cost import node_flops
 from edgesdk.converters.graph.nodes import layer, name_of
 from edgesdk.converters.packing import read_graph
-from edgesdk.runtimes import Runtime
+from edgesdk.evaluation.benchmark import Benchmark
+from edgesdk.reports.writing import LayerCost
+from edgesdk.runtimes import open_runtime
 
 _MOST_LAYERS = 48
 _OTHER = "(copies and conversions)"
 
 
-class LayerCost(NamedTuple):
-    name: str
-    flops: int
-    ms: float
-
-
-def profile_layers(bundle: Bundle, precision: Precision, runtime: Runtime) -> list[LayerCost]:
+def profile_layers(bundle: Bundle, running: Benchmark) -> list[LayerCost]:
     """For the graph that runs on every frame, in its order, by the finest module paths that fit a page."""
-    graph = runtime.main_graph(bundle, precision)
+    runtime = open_runtime(running.backend, running.device)
+    graph = runtime.main_graph(bundle, running.precision)
     assert graph is not None
     nodes = [node for node in read_graph(bundle, graph).graph if "uantizeLinear" not in node.op_type]
     named = ((name, node) for node in nodes for name in (node.name, *map(name_of, node.outputs)))
