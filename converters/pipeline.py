@@ -12,14 +12,14 @@ import msgspec
 import numpy as np
 
 from edgesdk.bundle import Bundle, write_bundle
+from edgesdk.bundle.findings import USER_REPLACEMENT, Findings
 from edgesdk.bundle.manifest import CropResize, Family, Precision, Recall, Resize
 from edgesdk.bundle.settings import PixelSize, Roi, checked_pixel_size, checked_roi, checked_tiling, with_settings
+from edgesdk.bundle.summary import ConversionReport
 from edgesdk.converters.classifier import crop_rules
-from edgesdk.converters.findings import USER_REPLACEMENT, ConversionReport, Findings
 from edgesdk.converters.fp16.bundling import add_fp16
 from edgesdk.converters.geometry import choose_geometry, pictures_seen
 from edgesdk.converters.heads.rows import Layout
-from edgesdk.converters.html_report.commands import write_conversion_page, write_failure_page
 from edgesdk.converters.importers import open_model
 from edgesdk.converters.importers.names import GivenNames
 from edgesdk.converters.importers.replacement import GivenHook
@@ -28,7 +28,7 @@ from edgesdk.converters.importers.source import check_task
 from edgesdk.converters.inputs.convention import checked_inputs
 from edgesdk.converters.inputs.destination import checked_output
 from edgesdk.converters.inputs.recall import require_labels, with_recall
-from edgesdk.converters.inputs.samples import FrameSizes, labels_for, read_data, spread, with_exposure
+from edgesdk.converters.inputs.samples import FrameSizes, read_data, spread, with_exposure
 from edgesdk.converters.int8.bundling import add_int8, checked_budget
 from edgesdk.converters.int8.splits import split_data
 from edgesdk.converters.stages import Given, add_classifier, convert_detector
@@ -36,9 +36,11 @@ from edgesdk.converters.verify.compare import source_results, verify_bundle
 from edgesdk.converters.verify.labels import measure_accuracy
 from edgesdk.errors import DatasetError, EdgeSDKError, OptionError
 from edgesdk.evaluation.benchmark import int8_speedup
+from edgesdk.evaluation.scores import labels_for
 from edgesdk.heads.rules import Conf, NmsKind, Rules, override_rules
 from edgesdk.images.frame import Color
 from edgesdk.options import BitDepth, checked, checked_report, checked_size
+from edgesdk.reports.commands import write_conversion_page, write_failure_page
 from edgesdk.system.arrays import Size
 
 logger = logging.getLogger(__name__)
@@ -217,13 +219,14 @@ def convert(
         bundle = add_fp16(bundle, sample, findings, required=precision == "fp16")
         if splits is not None:
             measured_at = bundle.manifest.thresholds
-            bundle, findings.int8 = add_int8(bundle, splits, budget, findings.notes, labelled)
+            bundle = add_int8(bundle, splits, budget, findings, labelled)
             # INT8 may have lowered the thresholds to reach the recall target.
             if labelled and findings.accuracy and not np.array_equal(measured_at, bundle.manifest.thresholds):
                 findings.accuracy = measure_accuracy(bundle, labels_for(bundle.manifest, labelled), [])
         if region != roi_of_data:
             bundle = Bundle(with_settings(bundle.manifest, roi=region), bundle.files)
-        write_bundle(bundle.with_manifest(report=msgspec.to_builtins(findings)), output)
+        bundle = bundle.with_manifest(report=findings)
+        write_bundle(bundle, output)
 
         if page is not None:
             logger.info("Writing the report.")

@@ -6,10 +6,9 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from edgesdk.bundle import Bundle
-from edgesdk.bundle.manifest import Manifest, SizeRange
+from edgesdk.bundle.manifest import SizeRange
 from edgesdk.datasets import LabelledSet, list_frames
 from edgesdk.datasets.discovery import load_if_labelled
-from edgesdk.datasets.samples import as_one_class
 from edgesdk.errors import FrameError
 from edgesdk.images.exposure import Exposure, measure, measure_exposure
 from edgesdk.images.frame import Frame, as_frame
@@ -41,13 +40,6 @@ def read_data(path: Path) -> GivenData:
     labelled = load_if_labelled(path)
     files = [sample.image for sample in labelled.samples] if labelled else list_frames(path)
     return GivenData(path, files, labelled if labelled and labelled.has_boxes else None)
-
-
-def labels_for(manifest: Manifest, labelled: LabelledSet) -> LabelledSet:
-    """The set under the first stage's classes. Before a classifier, a one-class detector finds every class."""
-    if manifest.classifier is None or len(manifest.names) > 1:
-        return labelled.in_order_of(manifest.names)
-    return as_one_class(labelled, manifest.names)
 
 
 class FrameSizes(NamedTuple):

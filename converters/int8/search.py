@@ -11,12 +11,11 @@ from typing import NamedTuple
 import msgspec
 
 from edgesdk.bundle import Bundle
+from edgesdk.bundle.findings import Gate
 from edgesdk.bundle.manifest import DETECTOR, TRUNK, Precision
-from edgesdk.converters.findings import Gate
 from edgesdk.converters.graph.cost import node_flops
 from edgesdk.converters.graph.nodes import layer
 from edgesdk.converters.inputs.recall import with_recall
-from edgesdk.converters.inputs.samples import labels_for
 from edgesdk.converters.int8.calibration import calibrate
 from edgesdk.converters.int8.gate import Scored, check_enough_boxes, judge
 from edgesdk.converters.int8.harm import HarmMeter
@@ -29,7 +28,7 @@ from edgesdk.detections import Detections
 from edgesdk.detector import Detector
 from edgesdk.errors import BackendError, SelfCheckError, VerificationError, install_command
 from edgesdk.evaluation.curves import pseudo_labels
-from edgesdk.evaluation.scores import Results, inspect_images
+from edgesdk.evaluation.scores import Results, inspect_images, labels_for
 from edgesdk.evaluation.verify import SCORE_MARGIN, Changes, count_changes
 from edgesdk.runtimes import Runtime, load_on_first_able
 from edgesdk.system.arrays import Floats
@@ -181,11 +180,11 @@ class Search:
             logger.info("Calibrating for %s on %d frames.", target.name, len(self._splits.calibration))
             manifest = self._bundle.manifest
             model = read_graph(self._bundle, self._bundle.graph(self._graph_name(target), "fp32", target.variant))
-            # A gate that is no output of the head repeats a part of its float branch, and must stay equal to that.
+            # Logits that are no output of the head repeat a part of their float branch, and must stay equal to that.
             outputs = manifest.head.outputs(manifest.geometry.size)
-            gates = [level.gate for level in manifest.sparse if level.gate and level.gate not in outputs]
+            repeated = [level.gate for level in manifest.sparse if level.gate and level.gate not in outputs]
             quantised = calibrate(
-                model, self._splits.calibration, manifest, symmetric=target.symmetric, keep_float=gates
+                model, self._splits.calibration, manifest, symmetric=target.symmetric, keep_float=repeated
             )
             self._calibrations[target] = Calibrated(model, quantised)
         return self._calibrations[target]
