@@ -75,8 +75,9 @@ def verify_classifier(
     worst, form = 0.0, PixelFormat(mean=rules.mean, std=rules.std)
     with contextlib.ExitStack() as stack:
         detector = stack.enter_context(Detector(bundle.bare(), device="CPU", precision="fp32", check_exposure=False))
-        opened = on_each_cpu_backend(lambda backend: SecondStage(open_runtime(backend), bundle, rules, "fp32"), notes)
-        stages = {backend: stack.enter_context(contextlib.closing(stage)) for backend, stage in opened}
+        stages = dict(
+            on_each_cpu_backend(lambda name: SecondStage(open_runtime(name), bundle, rules, "fp32", stack), notes)
+        )
         for label, frame in verification_frames(files, bundle.manifest):
             boxes, crops = _boxes_and_crops(detector, frame, rules)
             rows = [source.run(source_tensor(crop[None], source.facts.channels, form))[0] for crop in crops]

@@ -36,25 +36,24 @@ def choose_geometry(
     given: Given,
     imgsz: int,
     seen: Sequence[tuple[Size, Size]],
-    bit_depth: int | None,
     notes: list[str],
 ) -> Geometry:
     facts = trained.facts
     defaults = DEFAULTS[given.family or facts.family or "generic"]
     if given.inputs.get("resize", defaults.resize) == "stretch":
-        return Geometry(*facts.fixed_size or (imgsz, imgsz), imgsz, bit_depth=bit_depth)
+        return Geometry(*facts.fixed_size or (imgsz, imgsz), imgsz)
     if facts.fixed_size is None:
         stride = facts.stride
         if not (stride or given.layout or defaults.layout):
             trial = recognise_head(static_graph(trained, _TRIAL_SIZE, _TRIAL_SIZE), defaults.pixels).head
             stride = max(level.stride for level in trial.levels) if isinstance(trial, GridHead) else None
-        return fit_geometry(imgsz, stride or 0, seen, bit_depth)
+        return fit_geometry(imgsz, stride or 0, seen)
 
-    geometry = Geometry(*facts.fixed_size, imgsz, bit_depth=bit_depth)
+    geometry = Geometry(*facts.fixed_size, imgsz)
     if seen:
         for size, like in seen:
             place(size, geometry, like)
-        fitted = fit_geometry(imgsz, facts.stride or 0, seen, bit_depth)
+        fitted = fit_geometry(imgsz, facts.stride or 0, seen)
         if fitted.width * fitted.height < geometry.width * geometry.height:
             notes.append(
                 f"The ONNX file is fixed to {geometry.width}x{geometry.height}. The .pt file, or an export with "

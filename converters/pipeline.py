@@ -4,17 +4,17 @@ import contextlib
 import functools
 import logging
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from edgesdk.bundle import Bundle, write_bundle
+from edgesdk.bundle import write_bundle
 from edgesdk.bundle.findings import USER_REPLACEMENT, Findings
 from edgesdk.bundle.manifest import CropResize, Family, Precision, Recall, Resize
-from edgesdk.bundle.settings import PixelSize, Roi, checked_pixel_size, checked_roi, checked_tiling, with_settings
+from edgesdk.bundle.settings import Settings, checked_settings
 from edgesdk.bundle.summary import ConversionReport
 from edgesdk.converters.classifier import crop_rules
 from edgesdk.converters.fp16.bundling import add_fp16
@@ -37,9 +37,8 @@ from edgesdk.converters.verify.labels import measure_accuracy
 from edgesdk.errors import DatasetError, EdgeSDKError, OptionError
 from edgesdk.evaluation.benchmark import int8_speedup
 from edgesdk.evaluation.scores import labels_for
-from edgesdk.heads.rules import Conf, NmsKind, Rules, override_rules
 from edgesdk.images.frame import Color
-from edgesdk.options import BitDepth, checked, checked_report, checked_size
+from edgesdk.options import checked, checked_report, checked_size
 from edgesdk.reports.commands import write_conversion_page, write_failure_page
 from edgesdk.system.arrays import Size
 
@@ -58,7 +57,6 @@ def convert(
     imgsz: int | None = None,
     frame: Size | str | None = None,
     names: GivenNames = None,
-    bit_depth: int | None = None,
     precision: Precision = "fp32",
     max_drop: float = 0.01,
     time_limit: float = 600,
@@ -73,18 +71,7 @@ def convert(
     input_range: float | None = None,
     mean: Sequence[float] | None = None,
     std: Sequence[float] | None = None,
-    conf: Conf | None = None,
     recall: float | None = None,
-    iou: float | None = None,
-    nms: NmsKind | None = None,
-    agnostic: bool | None = None,
-    max_det: int | None = None,
-    tile: bool | None = None,
-    tile_overlap: float | None = None,
-    tile_scale: float | None = None,
-    tile_whole: bool | None = None,
-    roi: Roi | None = None,
-    pixel_size: PixelSize | None = None,
     classifier: object = None,
     classifier_names: GivenNames = None,
     crop_size: int | None = None,
@@ -92,6 +79,7 @@ def convert(
     crop_resize: CropResize | None = None,
     crop_mean: Sequence[float] | None = None,
     crop_std: Sequence[float] | None = None,
+    **settings: Any,
 ) -> ConversionReport:
     """Convert a detector, check it against its source, and only then write the bundle.
 
@@ -101,7 +89,6 @@ def convert(
     imgsz:     the long side of the network's input. Default: what the model records.
     frame:     the camera's (width, height). Default: that of `data`; with mixed shapes or no frames, a square.
     names:     the class names, in order, or a file of them. Default: what the model records.
-    bit_depth: the bits that uint16 frames hold.
     precision: every bundle gets FP32 and, if it passes its check, guarded FP16. "fp16" makes a failed check an error.
                "int8" adds INT8, calibrated and gated on `data`, and makes it the bundle's default.
     max_drop:  the most that INT8 may cost in mAP50, and in recall at the working threshold.
@@ -114,33 +101,18 @@ def convert(
     layout:    the form of the outputs of a model of no known family, such as "cxcywh,normalized,logits".
     resize, antialias, channels, input_range, mean, std: how frames were prepared in training, in place of the family's
                way. The model gets (pixels from 0 to input_range - mean) / std, all in the order of `channels`.
-    conf, recall, iou, nms, agnostic, max_det, tile, roi, pixel_size and the other tile options: as for `configure`.
+    recall, and settings such as conf, nms, tile, roi and bit_depth: as for `configure`.
     classifier: a second stage that names each box, in any form that `model` takes. Zoo and timm models record the
                crop options, and zoo models the names; for any other they are required.
     """
     output = checked_output(Path(output), model)
     page = None if report is None else checked_report(Path(report))
     checked("precision", precision, Precision)
-    bit_depth = checked("bit_depth", bit_depth, BitDepth | None)
     family = family and checked("family", family, Family)
-    is_by_class = isinstance(conf, Mapping | Sequence | np.ndarray)
-    overrides = {
-        "conf": None if is_by_class else conf,
-        "iou": iou,
-        "nms": nms,
-        "agnostic": agnostic,
-        "max_det": max_det,
-    }
-    tile_options: dict[str, Any] = {
-        "tile": tile,
-        "tile_overlap": tile_overlap,
-        "tile_scale": tile_scale,
-        "tile_whole": tile_whole,
-    }
-    # A mistake should not wait for the export.
-    override_rules(Rules(), **overrides)
-    tiling, region = checked_tiling(None, **tile_options), None if roi is None else checked_roi(roi)
-    pixel_size = None if pixel_size is None else checked_pixel_size(pixel_size)
+    # A mistake should not wait for the export. Values by class must, since they need the names of the last stage.
+    settings = checked_settings(settings)
+    by_class = {name: settings.pop(name) for name in ("conf",) if not isinstance(settings.get(name, 0), int | float)}
+    early = Settings().merged(settings, ("",))
     recall = checked("recall", recall, Recall | None)
     inputs = {
         "resize": resize,
@@ -150,7 +122,7 @@ def convert(
         "mean": mean,
         "std": std,
     }
-    stated = Given(names, family, Layout.parse(layout) if layout else None, checked_inputs(inputs), overrides, rewrite)
+    stated = Given(names, family, Layout.parse(layout) if layout else None, checked_inputs(inputs), settings, rewrite)
     budget = checked_budget(max_drop, time_limit)
     crop = {"size": crop_size, "margin": crop_margin, "resize": crop_resize, "mean": crop_mean, "std": crop_std}
     if precision == "int8" and data is None:
@@ -158,7 +130,7 @@ def convert(
 
     if data is not None and not Path(data).exists():
         raise DatasetError(f"{data} does not exist. Give a folder of frames or a labelled set.")
-    camera = None if frame is None else checked_size(frame)
+    camera, region = None if frame is None else checked_size(frame), early.roi
     if camera and region and (region[2] > camera[0] or region[3] > camera[1]):
         raise OptionError(f"roi={region} reaches beyond a frame of {camera[0]}x{camera[1]}. Correct --roi or --frame.")
 
@@ -167,7 +139,7 @@ def convert(
         opened.enter_context(_failure_on_page(page, output))
         source_folder = Path(source) if source else None
         trained = opened.enter_context(
-            contextlib.closing(open_model(model, source_folder, nms == "none", replace, family))
+            contextlib.closing(open_model(model, source_folder, early.nms == "none", replace, family))
         )
         check_task(trained.facts.task)
         imgsz = choose_imgsz(trained.facts, imgsz)
@@ -185,22 +157,20 @@ def convert(
         splits = split_data(given) if given and precision == "int8" else None
         if recall:
             require_labels(labelled)
-        sizes = FrameSizes.of(files, bit_depth, camera)
+        sizes = FrameSizes.of(files, early.bit_depth, camera)
         sample, findings = spread(files, VERIFIED_FRAMES), Findings()
 
-        seen = pictures_seen(sizes, region, tiling is not None)
-        geometry = choose_geometry(trained, stated, imgsz, seen, bit_depth, findings.notes)
+        seen = pictures_seen(sizes, region, early.tile)
+        geometry = choose_geometry(trained, stated, imgsz, seen, findings.notes)
         bundle, decoded = convert_detector(trained, stated, geometry, labelled, findings)
         # Crops are pictures of the camera's region already, so it applies only once they have been used.
-        roi_of_data = None if camera and sizes.are_crops_of(region) else region
-        station = with_settings(
-            bundle.manifest, max_det=max_det, roi=roi_of_data, pixel_size=pixel_size, **tile_options
-        ).station
-        bundle = with_exposure(sizes.stored_in(bundle).with_manifest(station=station), files, findings.notes)
+        if camera and sizes.are_crops_of(region):
+            bundle = bundle.with_settings(roi="all")
+        bundle = with_exposure(sizes.stored_in(bundle), files, findings.notes)
         findings.verification = verify_bundle(bundle, trained, decoded, sample, findings.notes)
         if second_stage is not None:
             bundle = add_classifier(bundle, second_stage, crop, classifier_names, sample, rewrite, findings)
-        bundle = Bundle(with_settings(bundle.manifest, conf=conf), bundle.files)
+        bundle = bundle.with_settings(**by_class)
         if recall:
             bundle = with_recall(bundle, labelled, recall)
         if labelled:
@@ -223,9 +193,7 @@ def convert(
             # INT8 may have lowered the thresholds to reach the recall target.
             if labelled and findings.accuracy and not np.array_equal(measured_at, bundle.manifest.thresholds):
                 findings.accuracy = measure_accuracy(bundle, labels_for(bundle.manifest, labelled), [])
-        if region != roi_of_data:
-            bundle = Bundle(with_settings(bundle.manifest, roi=region), bundle.files)
-        bundle = bundle.with_manifest(report=findings)
+        bundle = bundle.with_settings(roi=region).with_manifest(report=findings)
         write_bundle(bundle, output)
 
         if page is not None:

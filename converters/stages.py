@@ -10,6 +10,7 @@ from edgesdk._version import __version__
 from edgesdk.bundle import Bundle
 from edgesdk.bundle.findings import Findings, some_of
 from edgesdk.bundle.manifest import DETECTOR, Family, Geometry, Manifest, PixelFormat
+from edgesdk.bundle.settings import Settings
 from edgesdk.converters.classifier import (
     cut_at_logits,
     describe_classifier,
@@ -49,7 +50,7 @@ class Given(NamedTuple):
     family: Family | None
     layout: Layout | None
     inputs: Mapping[str, Any]
-    rules: Mapping[str, object]
+    settings: Mapping[str, object]
     rewrite: bool
 
 
@@ -74,7 +75,7 @@ def convert_detector(
     geometry, pixels = with_inputs(geometry, defaults.pixels, inputs)
     if found.head.finds == "oriented boxes" and geometry.resize == "stretch":
         raise OptionError("Oriented boxes need a letterbox: in a stretched frame they would not be rectangles.")
-    rules = family_rules(family, found.head, found.layout.best_rows)
+    rules = override_rules(family_rules(family, found.head, found.layout.best_rows), **facts.rules)
     source_cost = count_cost(whole)
     manifest = Manifest(
         family=family,
@@ -82,12 +83,14 @@ def convert_detector(
         geometry=geometry,
         pixels=pixels,
         head=found.head,
-        rules=override_rules(override_rules(rules, **facts.rules), **given.rules),
+        model_rules=rules,
+        settings=Settings.of(rules),
         graphs=(),
         source_cost=source_cost,
         cost=source_cost,
         tools={"edgesdk": __version__} | package_versions("onnx", "onnxsim", "onnxruntime", "openvino", "torch"),
     )
+    manifest = Bundle(manifest, {}).with_settings(**given.settings).manifest
     is_its_own_input = facts.knows_input and not given.inputs and given.family in (None, facts.family)
     if labelled and not is_its_own_input:
         # Labels of other classes, which the note on accuracy reports; or frames that only tiles or a region can take.

@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from edgesdk.bundle import Bundle, read_bundle, write_bundle
 from edgesdk.bundle.manifest import Manifest, Recall
-from edgesdk.bundle.settings import SETTINGS, with_settings
 from edgesdk.converters.inputs.destination import checked_output
 from edgesdk.converters.inputs.recall import with_recall
 from edgesdk.converters.inputs.samples import read_data
@@ -37,16 +36,14 @@ def configure(
     max_drop, time_limit: as for `convert`. By default the bundle keeps its budget.
     int8:     False leaves the INT8 graphs out.
     """
-    if unknown := settings.keys() - set(SETTINGS):
-        raise OptionError(f"A bundle cannot store {', '.join(sorted(unknown))}. It can store {', '.join(SETTINGS)}.")
     destination, old = checked_output(Path(output)), read_bundle(bundle)
-    new, recall = Bundle(with_settings(old.manifest, **settings), old.files), checked("recall", recall, Recall | None)
+    new, recall = old.with_settings(**settings), checked("recall", recall, Recall | None)
     given = None if data is None else read_data(Path(data))
-    has_new_settings = _what_decides_results(new.manifest) != _what_decides_results(old.manifest)
+    has_new_settings = not new.manifest.settings.finds_the_same_as(old.manifest.settings)
     if has_new_settings:
-        if old.manifest.station.recall_target and not recall:
+        if old.manifest.recall_target and not recall:
             logger.warning("The stored recall target was for the earlier settings. Pass --recall again to keep it.")
-        new = new.with_manifest(station=replace(new.manifest.station, recall_target=None))
+        new = new.with_manifest(recall_target=None)
     if recall:
         new = with_recall(new, given.labelled if given else None, recall)
 
@@ -70,11 +67,6 @@ def configure(
         new = add_int8(new, split_data(given), budget, new.manifest.report, given.labelled)
     write_bundle(new, destination)
     return new.manifest
-
-
-def _what_decides_results(manifest: Manifest) -> object:
-    station = replace(manifest.station, pixel_size=None, recall_target=None)
-    return manifest.rules, station if station.tiling else replace(station, max_det=None)
 
 
 def _without_int8(bundle: Bundle) -> Bundle:

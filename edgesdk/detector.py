@@ -1,6 +1,7 @@
 """A bundle on a back end: frames in, boxes out."""
 
 import contextlib
+import functools
 import logging
 import os
 import threading
@@ -13,20 +14,19 @@ import numpy as np
 
 from edgesdk.bundle import Bundle, read_bundle
 from edgesdk.bundle.archive import BundleSource
-from edgesdk.bundle.manifest import Pixel, Precision
-from edgesdk.bundle.settings import SETTINGS, PixelSize, Roi, with_settings
+from edgesdk.bundle.manifest import Precision
+from edgesdk.bundle.settings import Conf, PixelSize, Roi, Settings
 from edgesdk.detections import Detections
-from edgesdk.errors import BundleError, FrameError, InferenceError, OptionError
-from edgesdk.heads.rules import Conf, NmsKind
+from edgesdk.errors import BundleError, FrameError, OptionError
+from edgesdk.heads.rules import NmsKind
 from edgesdk.images.frame import Color, Frame, FrameLike, as_frame
-from edgesdk.inference.inspector import Inspector, Overrides
+from edgesdk.inference.inspector import Inspector
 from edgesdk.inference.strip.parts import StripPart
 from edgesdk.inference.strip.reading import Chunk, inspect_strip
 from edgesdk.inference.takeover import Form, RecentFrames, check_takes_over
-from edgesdk.inference.views import Views, passes
-from edgesdk.options import Count, checked, checked_size
-from edgesdk.runtimes import load_on_first_able
-from edgesdk.runtimes.cache import caching
+from edgesdk.inference.views import Views
+from edgesdk.options import Count, Pixel, checked, checked_size
+from edgesdk.runtimes import Runtime, load_on_first_able
 from edgesdk.runtimes.choice import CpuChoice
 from edgesdk.streams.options import DEADLINE, TIMEOUT, OnDrop, OnError, StreamOptions
 from edgesdk.streams.results import Results, Source, is_one_frame
@@ -37,7 +37,8 @@ from edgesdk.system.stopwatch import Stopwatch
 
 logger = logging.getLogger(__name__)
 
-_CLOSED = "This detector is closed. Open a new one."
+_Stream = tuple[dict[str, Any], RecentFrames]
+"""The settings that it overrides, and what it gets."""
 
 
 class Detector:
@@ -75,11 +76,9 @@ class Detector:
         self.options = {name: value for name, value in locals().items() if name not in ("self", "bundle")}
         """The keyword arguments as they were given, with which to open a detector like this one."""
         self.color: Color = checked("color", color, Color)
-        self._closed, self._reloading = threading.Event(), threading.Lock()
-        self._recent = RecentFrames()
-        self._streams: weakref.WeakKeyDictionary[Generator[Any, None, None], tuple[Overrides, RecentFrames]]
-        self._streams = weakref.WeakKeyDictionary()
-        self._inspectors = Handover(self._load(bundle, None), lambda inspector: inspector.close())
+        self._reloading, self._recent = threading.Lock(), RecentFrames()
+        self._streams: weakref.WeakKeyDictionary[Generator[Any, None, None], _Stream] = weakref.WeakKeyDictionary()
+        self._inspectors = Handover(self._load(bundle, None), Inspector.close)
         self._describe(bundle)
 
     def predict(
@@ -95,19 +94,24 @@ class Detector:
 
         `bulk` is for callers who keep `workers` threads busy: it gives up latency for frames a second.
         """
-        return self._predict(frame, Overrides(conf, iou), stopwatch or Stopwatch(), bulk)
+        with self._inspectors.lend() as inspector:
+            call = inspector.call({"conf": conf, "iou": iou}, stopwatch)
+            checked_frame = self._recent.note(as_frame(frame, self.color, inspector.views.settings.bit_depth))
+            return inspector.inspect(checked_frame, call, bulk)
 
     def predict_batch(
         self, frames: Iterable[FrameLike], *, conf: Conf | None = None, iou: float | None = None
     ) -> list[Detections]:
         """Inspect each frame, in order. Reading, preprocessing and inference overlap."""
-        overrides = self._checked_overrides(conf, iou)
+        predict = functools.partial(self.predict, bulk=True, **self._checked_overrides(conf, iou))
         if is_one_frame(frames):
             raise FrameError("predict_batch takes a list or other iterable of frames. For one frame, call predict.")
         if not isinstance(frames, Sequence | np.ndarray):
             # A camera's iterator fills the same buffer again as soon as it is asked for the next frame.
             frames = (f if isinstance(f, str | os.PathLike) else self.read(f).copy() for f in frames)
-        return list(ordered_map(lambda frame: self._predict(frame, overrides, Stopwatch(), True), frames, self.workers))
+        with self.lend() as inspector:
+            inspector.bulk_network()
+            return list(ordered_map(predict, frames, self.workers))
 
     def stream(
         self,
@@ -143,7 +147,7 @@ class Detector:
         smallest, largest = self.bundle.manifest.frame_sizes or (None, None)
         sizes = (
             None if camera_size is None else checked_size(camera_size, "camera_size"),
-            largest if smallest == largest and not (self.tiling or self.roi) else None,
+            largest if smallest == largest and not (self.settings.tile or self.settings.roi) else None,
         )
         results = open_stream(
             source,
@@ -151,9 +155,9 @@ class Detector:
                 live, on_drop, on_error, backlog, timeout, deadline, allow_still, harmless, *sizes
             ).validated(),
             read=self.read,
-            predict=lambda frame, bulk: self._predict(frame, overrides, Stopwatch(), bulk),
+            predict=lambda frame, bulk: self.predict(frame, bulk=bulk, **overrides),
             workers=self.workers,
-            closed=self._closed,
+            owner=self._inspectors,
         )
         self._streams[results] = overrides, self._recent
         return results
@@ -187,42 +191,38 @@ class Detector:
         The old bundle serves other threads while the new one is compiled and checked.
         """
         with self._reloading, contextlib.ExitStack() as unused:
+            self._inspectors.check_open()
             old = self._inspectors.current
             new = unused.enter_context(contextlib.closing(self._load(bundle, old)))
             for overrides, _ in self._running_streams():
-                new.criteria(overrides)
-            if old.network.has_bulk_graphs:
-                new.network.graphs(bulk=True)
+                new.call(overrides)
+            if old.has_bulk_network:
+                new.bulk_network()
             self._inspectors.replace(new)
-            self._describe(bundle)
-            if self._closed.is_set():
-                raise InferenceError(_CLOSED)
             unused.pop_all()
+            self._describe(bundle)
         logger.info("Switched from bundle %s to bundle %s.", old.bundle.id, new.bundle.id)
 
     def read(self, frame: FrameLike) -> Frame:
         """The frame, decoded and checked under this detector's `color` and `bit_depth`."""
-        return as_frame(frame, self.color, self.bit_depth)
+        return as_frame(frame, self.color, self.settings.bit_depth)
 
     def raw_outputs(self, frame: FrameLike) -> dict[str, Floats]:
         """The head's outputs for every cell, before any threshold. Of a tiled frame, those of its first tile."""
-        with self._inspectors.lend() as inspector:
-            return inspector.network.graphs().raw_outputs(*passes(self.read(frame), inspector.settings)[0])
+        with self.lend() as inspector:
+            return inspector.network.raw_outputs(*inspector.views.passes(self.read(frame))[0])
 
-    @property
-    def inspector(self) -> Inspector:
-        """For edgesdk's own checks: the bundle as it is loaded now."""
-        return self._inspectors.current
+    def lend(self) -> contextlib.AbstractContextManager[Inspector]:
+        """For edgesdk's own checks: the loaded bundle, which is neither freed nor replaced within the block."""
+        return self._inspectors.lend()
 
-    @property
-    def thresholds(self) -> Floats:
-        """The score that each class must exceed."""
-        return self.inspector.settings.thresholds
+    def usual_frames(self) -> set[Form]:
+        """The forms of the frames and chunks that it has been getting, which a new bundle must take too."""
+        return self._recent.usual().union(*(recent.usual() for _, recent in self._running_streams()))
 
     def close(self) -> None:
         """Stop streams, let running calls end, then free the back end's memory and threads."""
-        self._closed.set()
-        self.inspector.close()
+        self._inspectors.close()
 
     def __enter__(self) -> "Detector":
         return self
@@ -241,68 +241,58 @@ class Detector:
         )
 
     def _load(self, source: BundleSource | Bundle, serving: Inspector | None) -> Inspector:
-        if self._closed.is_set():
-            raise InferenceError(_CLOSED)
         options, bundle = self.options, source if isinstance(source, Bundle) else read_bundle(source)
-        settings = with_settings(bundle.manifest, **{name: options[name] for name in SETTINGS})
-        if checked("check_exposure", options["check_exposure"], bool | None) and settings.exposure is None:
+        settings = bundle.manifest.settings_with({name: options[name] for name in Settings.__struct_fields__})
+        if checked("check_exposure", options["check_exposure"], bool | None) and not bundle.manifest.exposure:
             raise OptionError("check_exposure needs a bundle that knows your frames. Convert again with --data.")
-        views = Views(settings, options["check_exposure"] is not False)
+        views = Views(bundle.manifest, settings, options["check_exposure"] is not False)
         if serving:
             check_takes_over(serving.views, views, self.usual_frames())
         precision = checked("precision", options["precision"] or None, Precision | None)
         threads = checked("threads", options["threads"], Count | None)
 
+        is_in_memory = not isinstance(source, str | os.PathLike | Bundle)
+        if checked("cache", options["cache"], bool | None) is None and is_in_memory:
+            options["cache"] = False  # a compiled model holds the weights, and those from memory may be secret
+        uses_cache = options["cache"] is not False
+
         def fastest_on_cpu() -> str | None:
-            choice = CpuChoice(bundle, precision, threads)
+            choice = CpuChoice(bundle, precision, threads, uses_cache)
             if serving:  # a timing would be spoilt by the frames that are being inspected
                 return choice.remembered() or serving.runtime.name
             return choice.remembered() if isinstance(source, Bundle) else choice.fastest()
 
-        is_in_memory = not isinstance(source, str | os.PathLike | Bundle)
-        if checked("cache", options["cache"], bool | None) is None and is_in_memory:
-            options["cache"] = False  # a compiled model holds the weights, and those from memory may be secret
-        with caching(options["cache"] is not False):
-            return load_on_first_able(
-                options["backend"],
-                options["device"],
-                threads,
-                lambda runtime: Inspector.load(runtime, bundle, views, precision),
-                fastest_on_cpu,
-            )
+        def load(runtime: Runtime) -> Inspector:
+            runtime.uses_cache = uses_cache
+            return Inspector.load(runtime, bundle, views, precision)
+
+        return load_on_first_able(options["backend"], options["device"], threads, load, fastest_on_cpu)
 
     def _describe(self, source: BundleSource | Bundle) -> None:
         """Sets the attributes that say what is in force."""
-        inspector = self.inspector
-        settings, runtime = inspector.settings, inspector.runtime
+        inspector = self._inspectors.current
+        runtime, call = inspector.runtime, inspector.call({})
         self._path = Path(source).absolute() if isinstance(source, str | os.PathLike) else None
-        self.bundle, self.bundle_id, self.names = inspector.bundle, inspector.bundle.id, settings.final_names
-        self.rules, self.bit_depth = settings.rules, settings.geometry.bit_depth
-        self.tiling, self.roi = settings.station.tiling, settings.station.roi
+        self.bundle, self.bundle_id = inspector.bundle, inspector.bundle.id
+        self.names, self.settings, self.rules = self.bundle.manifest.final_names, inspector.views.settings, call.rules
+        self.thresholds = call.final_thresholds.copy()
+        """The score that each class must exceed."""
         self.backend, self.device, self.precision = runtime.name, runtime.device, inspector.precision
         self.step_downs = tuple(runtime.step_downs)
         """What runs in a slower way than usual because the faster one failed on this GPU, and why."""
-        self.workers = inspector.network.workers
+        self.workers = inspector.workers
         """How many concurrent calls keep the device busy."""
-        logger.info("Running on %s %s (%s) in %s.", self.backend, runtime.version, self.device, self.precision)
+        level = logging.DEBUG if isinstance(source, Bundle) else logging.INFO  # edgesdk's own checks open many
+        logger.log(level, "Running on %s %s (%s) in %s.", self.backend, runtime.version, self.device, self.precision)
 
-    def usual_frames(self) -> set[Form]:
-        """The forms of the frames and chunks that it has been getting, which a new bundle must take too."""
-        return self._recent.usual().union(*(recent.usual() for _, recent in self._running_streams()))
-
-    def _running_streams(self) -> list[tuple[Overrides, RecentFrames]]:
+    def _running_streams(self) -> list[_Stream]:
         streams = (reference() for reference in self._streams.keyrefs())
         return [self._streams[stream] for stream in streams if stream and getattr(stream, "gi_frame", None)]
 
-    def _checked_overrides(self, conf: Conf | None, iou: float | None) -> Overrides:
-        self.inspector.criteria(overrides := Overrides(conf, iou))
+    def _checked_overrides(self, conf: Conf | None, iou: float | None) -> dict[str, Any]:
+        overrides = {"conf": conf, "iou": iou}
+        self.settings.merged(overrides, self.names)
         return overrides
-
-    def _predict(self, source: FrameLike, overrides: Overrides, stopwatch: Stopwatch, bulk: bool) -> Detections:
-        with self._inspectors.lend() as inspector:
-            criteria = inspector.criteria(overrides)
-            frame = self._recent.note(as_frame(source, self.color, inspector.settings.geometry.bit_depth))
-            return inspector.inspect(frame, criteria, stopwatch, bulk)
 
 
 def _reopen(reference: Path | Bundle, bundle_id: str, options: dict[str, Any]) -> Detector:

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args, get_origin
 
 import msgspec
 import numpy as np
@@ -13,6 +13,7 @@ from edgesdk.limits import MAX_FRAME_SIDE, MAX_INPUT_SIDE
 
 Positive = Annotated[float, Meta(gt=0)]
 Count = Annotated[int, Meta(ge=1)]
+Pixel = Annotated[int, Meta(ge=0)]
 Side = Annotated[int, Meta(ge=1, le=MAX_INPUT_SIDE)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 BitDepth = Annotated[int, Meta(ge=8, le=16)]
@@ -24,7 +25,8 @@ def checked(name: str, value: object, kind: Any) -> Any:
     try:
         return msgspec.convert(value.tolist() if isinstance(value, np.generic | np.ndarray) else value, kind)
     except msgspec.ValidationError as error:
-        choices = [repr(choice) for choice in getattr(kind, "__args__", ()) if isinstance(choice, str)]
+        bare = get_args(kind)[0] if get_origin(kind) is Annotated else kind
+        choices = [repr(choice) for choice in get_args(bare) if isinstance(choice, str)]
         reason = f"choose {', '.join(choices)}" if choices else str(error).replace("`", "").lower()
         raise OptionError(f"{name}={value!r} is not valid: {reason}.") from None
 

@@ -6,7 +6,6 @@ import functools
 import io
 import logging
 import os
-import threading
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
@@ -86,11 +85,7 @@ class Executable(ABC):
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self._idle: list[Slot] = []
-        self._borrowers: list[int] = []
-        self._process = os.getpid()
-        self._closed = False
-        self._is_freed = False
-        self._changed = threading.Condition()
+        self._process, self._is_freed = os.getpid(), False
         _executables.add(self)
 
     @abstractmethod
@@ -106,31 +101,17 @@ class Executable(ABC):
 
     @contextlib.contextmanager
     def slot(self) -> Iterator[Slot]:
-        slot, thread = None, threading.get_ident()
-        self._borrowers.append(thread)  # first, so that a signal handler that closes sees it
         try:
-            with self._changed:
-                if self._closed:
-                    raise InferenceError("This detector is closed. Open a new one.")
-                slot = self._idle.pop() if self._idle else None
-            if slot is None:
-                with reported_as(InferenceError, "The back end cannot take another request"):
-                    slot = self._new_slot()
+            slot = self._idle.pop()
+        except IndexError:
+            with reported_as(InferenceError, "The back end cannot take another request"):
+                slot = self._new_slot()
+        try:
             yield slot
         except BaseException:
-            # On a GPU its request may still be running, so nobody else may have it.
-            abandoned, slot = slot, None
-            if abandoned is not None:
-                abandoned.close()
+            slot.close()  # on a GPU its request may still be running, so nobody else may have it
             raise
-        finally:
-            with self._changed:
-                if slot is not None:
-                    self._idle.append(slot)
-                self._borrowers.remove(thread)
-                if self._closed:
-                    self._changed.notify_all()
-                    self._free_if_unused()
+        self._idle.append(slot)
 
     @contextlib.contextmanager
     def probed(self, pixels: int | None = None) -> Iterator[Outputs]:
@@ -144,18 +125,8 @@ class Executable(ABC):
             raise
 
     def close(self) -> None:
-        """Wait for the requests of other threads, then free everything.
-
-        A signal handler may call this in the middle of its own thread's request. The last request then frees it.
-        """
-        self._closed = True
-        if self._process == os.getpid() and threading.get_ident() not in self._borrowers:
-            with self._changed:
-                self._changed.wait_for(lambda: not self._borrowers)
-                self._free_if_unused()
-
-    def _free_if_unused(self) -> None:
-        if self._borrowers or self._is_freed or self._process != os.getpid():
+        """Free everything. No slot may be in use."""
+        if self._is_freed or self._process != os.getpid():
             return
         self._is_freed = True
         with contextlib.ExitStack() as cleanup:
@@ -176,6 +147,8 @@ class Runtime(ABC):
     """How many concurrent callers keep the device busy: by default one whose request runs and one who prepares."""
     is_partial: ClassVar[bool] = False
     """It runs only some graphs, so `auto` tries the next back end on a bundle that this one cannot load."""
+    uses_cache = True
+    """If not, what it loads is neither read from the disk nor written to it."""
     has_lazy_outputs = False
     """For a model with extra outputs, its slots give `LazyOutputs`, and that saves a copy."""
 
@@ -233,11 +206,14 @@ class Runtime(ABC):
                 f"{self.name} on {self.device} does not compute in {precision}; it offers {', '.join(self.precisions)}."
             )
 
+    def cache_entry(self, *key: object, label: str = "") -> CacheEntry:
+        return CacheEntry(*key, self.name, self.version, self.fingerprint(), label=label, is_on=self.uses_cache)
+
     def load(self, bundle: Bundle, name: str, precision: Precision) -> Executable:
         """One of the bundle's graphs, from the cache where possible, warmed up and checked on its probe."""
         graph = self._find_graph(bundle, name, precision)
         checksum = bundle.manifest.checksums[graph.model_file]
-        entry = CacheEntry(checksum, precision, self.name, self.version, self.device, self.fingerprint())
+        entry = self.cache_entry(checksum, precision, self.device)
         if executable := self._from_cache(bundle, graph, entry):
             return executable
         with entry.locked():

@@ -1,7 +1,6 @@
 """Compiled models on disk. The cache only saves time: whatever is wrong with it, the model is compiled afresh."""
 
 import contextlib
-import contextvars
 import functools
 import hashlib
 import io
@@ -20,17 +19,6 @@ logger = logging.getLogger(__name__)
 DEFAULT_LIMIT_MB = 4096
 _SUFFIX = ".compiled"
 _DIGEST_BYTES = hashlib.sha256().digest_size
-_is_on = contextvars.ContextVar("edgesdk cache", default=True)
-
-
-@contextlib.contextmanager
-def caching(is_on: bool) -> Iterator[None]:
-    """While it is off, what this thread loads is neither read from the disk nor written to it."""
-    token = _is_on.set(is_on and _is_on.get())
-    try:
-        yield
-    finally:
-        _is_on.reset(token)
 
 
 def cache_folder() -> Path | None:
@@ -84,8 +72,8 @@ def read_entry(path: Path, read_rest: Callable[[io.FileIO], bytes] = io.FileIO.r
 class CacheEntry:
     """One cached item, named by everything that it depends on. Items of one `label` can be listed."""
 
-    def __init__(self, *key: object, label: str = "") -> None:
-        self.is_on = _is_on.get()
+    def __init__(self, *key: object, label: str = "", is_on: bool = True) -> None:
+        self.is_on = is_on
         folder = cache_folder() if self.is_on else None
         self.path = folder and folder / (label + hashlib.sha256(repr(key).encode()).hexdigest()[:40] + _SUFFIX)
 

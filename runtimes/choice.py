@@ -30,13 +30,17 @@ _LIMITING_VARIABLES = ("EDGESDK_NATIVE_LEVEL", "ONEDNN_MAX_CPU_ISA")
 
 
 class CpuChoice:
-    def __init__(self, bundle: Bundle, precision: Precision | None, threads: int | None) -> None:
+    def __init__(
+        self, bundle: Bundle, precision: Precision | None, threads: int | None, uses_cache: bool = True
+    ) -> None:
         self._bundle, self._precision, self._threads = bundle, precision, threads
         specs = (importlib.util.find_spec(package) for package in _PACKAGES)
         installed = [(spec.name, _installed_at(spec.origin)) for spec in specs if spec and spec.origin]
         machine = processor(), usable_cores(), [os.environ.get(name) for name in _LIMITING_VARIABLES]
         wanted = precision or bundle.manifest.precision
-        self._entry = CacheEntry("choice", bundle.manifest.checksums, wanted, threads, machine, installed)
+        self._entry = CacheEntry(
+            "choice", bundle.manifest.checksums, wanted, threads, machine, installed, is_on=uses_cache
+        )
         self._has_rivals = len(installed) > 1
 
     def remembered(self) -> str | None:

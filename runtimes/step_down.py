@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from edgesdk.errors import BackendError, InferenceError, SelfCheckError
 from edgesdk.runtimes.base import Runtime
-from edgesdk.runtimes.cache import CacheEntry, cached_files, clear_cache, read_entry
+from edgesdk.runtimes.cache import cached_files, clear_cache, read_entry
 
 logger = logging.getLogger(__name__)
 
@@ -18,7 +18,7 @@ def or_step_down(
     runtime: Runtime, subject: object, change: str, first: Callable[[], Loaded], otherwise: Callable[[], Loaded]
 ) -> Loaded:
     """`subject` identifies what is loaded, and `change` says in a sentence what `otherwise` does."""
-    entry = CacheEntry(subject, change, runtime.name, runtime.version, runtime.fingerprint(), label=_LABEL)
+    entry = runtime.cache_entry(subject, change, label=_LABEL)
     known, steps_before = (entry.read() or b"").decode(), len(runtime.step_downs)
     if not (message := known):
         try:

@@ -5,6 +5,7 @@ import io
 import itertools
 import pickle
 import threading
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -16,6 +17,7 @@ from edgesdk import BundleError, Detector, ExposureError, InferenceError, Option
 from edgesdk.bundle import read_bundle
 from edgesdk.images.exposure import Exposure, measure_exposure
 from edgesdk.images.frame import as_frame
+from edgesdk.inference.network import Network
 from tests.support import COLOURS, patch_frame
 
 
@@ -41,7 +43,9 @@ def test_a_hundred_reloads_under_four_streams_lose_no_frame_and_leak_nothing(bac
         streams = [pool.submit(run_stream) for _ in range(4)]
         try:
             for bundle in [without_red, COLOURS] * (50 if backend == "native" else 5):
-                replaced.append(weakref.ref(detector.inspector.network))
+                with detector.lend() as inspector:
+                    replaced.append(weakref.ref(inspector.network))
+                del inspector
                 detector.reload(bundle)
         finally:
             done.set()
@@ -76,7 +80,7 @@ def test_one_odd_frame_does_not_stop_a_good_bundle(tmp_path, default_detector):
     default_detector.predict(patch_frame())
     default_detector.predict(patch_frame(size=(64, 48)))
     default_detector.reload(tmp_path / "new.edge")
-    assert default_detector.roi == (0, 0, 250, 190)
+    assert default_detector.settings.roi == (0, 0, 250, 190)
 
 
 def test_a_bundle_that_checks_less_is_refused_unless_the_check_is_off():
@@ -93,6 +97,33 @@ def test_a_bundle_that_checks_less_is_refused_unless_the_check_is_off():
                 detector.predict(patch_frame() // 8)
     with Detector(full, check_exposure=False) as detector:
         detector.reload(COLOURS)
+
+
+@pytest.mark.parametrize("tile", [False, True])
+def test_close_waits_for_all_of_a_running_call(monkeypatch, tile):
+    detector, started, honest = Detector(COLOURS, tile=tile), threading.Event(), Network.find
+    expected = detector.predict(patch_frame())
+
+    def slow(*arguments):
+        started.set()
+        time.sleep(0.02)
+        return honest(*arguments)
+
+    monkeypatch.setattr(Network, "find", slow)
+    with ThreadPoolExecutor(1) as pool:
+        call = pool.submit(detector.predict, patch_frame())
+        started.wait()
+        detector.close()
+        assert call.result() == expected
+
+
+def test_close_does_not_wait_for_a_strip_that_nobody_reads(default_detector):
+    parts = default_detector.strip(itertools.repeat(patch_frame()))
+    next(parts)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(default_detector.close).result(30)
+    with pytest.raises(InferenceError, match="closed"):
+        list(parts)
 
 
 def test_a_closed_detector_stays_closed(default_detector):

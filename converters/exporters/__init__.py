@@ -57,7 +57,7 @@ def export(
     if whole and to != "onnx":
         raise OptionError("--whole writes an ONNX model. Pass --to onnx.")
     target, source = TARGETS[to], read_bundle(bundle)
-    bundle_id, station = source.id, source.manifest.station
+    bundle_id, settings = source.id, source.manifest.settings
     # An export is the whole detector, which may lack a precision that the trunk has.
     source = source.with_manifest(graphs=tuple(graph for graph in source.manifest.graphs if graph.name != TRUNK))
     checked("precision", precision, Precision | None)
@@ -67,7 +67,7 @@ def export(
         _check_replaceable(first, Path(bundle))
         write_atomically(first, whole_model(source, precision or "fp32", bundle_id))
         return [first]
-    if station.tiling or station.roi:
+    if settings.tile or settings.roi:
         logger.warning("This bundle has tiles or a region. They are in the metadata, and your program must apply them.")
     models = {DETECTOR: first}
     if classifier := source.manifest.classifier:

@@ -32,7 +32,7 @@ class FrameGraph:
         self._new, self._constants = new, 0
 
     def placed(self, frame: ir.Value, manifest: Manifest, check_exposure: bool = True) -> PlacedFrame:
-        new, geometry, roi = self._new, manifest.geometry, manifest.station.roi
+        new, geometry, roi = self._new, manifest.geometry, manifest.settings.roi
         like = self.size_of(frame)
         faults = [self._is_swapped(like, manifest.camera_sizes)] if manifest.camera_sizes else []
         if roi:

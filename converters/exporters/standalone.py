@@ -20,7 +20,7 @@ from edgesdk.evaluation.agreement import decode_cells
 from edgesdk.inference.scale import seen_like
 from edgesdk.inference.second_stage import LOGITS, softmax
 from edgesdk.inference.top_cells import load_graph
-from edgesdk.inference.views import size_of, usual_size
+from edgesdk.inference.views import Views, size_of
 from edgesdk.runtimes import Executable, Runtime
 
 
@@ -54,11 +54,11 @@ def standalone(bundle: Bundle, name: str, precision: Precision, runtime: Runtime
             "finds": manifest.head.finds,
             "two_stage": manifest.classifier is not None,
         }
-        metadata |= msgspec.to_builtins(manifest.geometry) | msgspec.to_builtins(manifest.rules)
-        metadata |= msgspec.to_builtins(manifest.station) | {"bundle_id": bundle_id, "max_det": manifest.rules.max_det}
+        stated = msgspec.to_builtins(manifest.as_documented())
+        metadata |= stated["geometry"] | stated["station"] | stated["rules"] | {"bundle_id": bundle_id}
         metadata["thresholds"] = [round(conf, 6) for conf in bundle.first_stage().manifest.thresholds.tolist()]
-        if (roi := manifest.station.roi) and not manifest.station.tiling:
-            like = seen_like(usual_size(manifest), size_of(roi), manifest.data_sizes)
+        if (roi := manifest.settings.roi) and not manifest.settings.tile:
+            like = seen_like(Views(manifest).usual_size, size_of(roi), manifest.data_sizes)
             metadata["roi_scale"] = manifest.geometry.scales_for(like)
         del metadata["objectness_only"]  # the scores have it in them
     else:

@@ -11,7 +11,6 @@ from edgesdk._version import __version__
 from edgesdk.bundle import Bundle
 from edgesdk.bundle.manifest import DETECTOR, Manifest, Precision
 from edgesdk.bundle.probe import probe_pixels
-from edgesdk.bundle.settings import with_settings
 from edgesdk.converters.exporters.frame_graph import FrameGraph
 from edgesdk.converters.graph.builder import Builder
 from edgesdk.converters.graph.models import serialize, set_outputs
@@ -22,7 +21,7 @@ from edgesdk.detections import Detections
 from edgesdk.detector import Detector
 from edgesdk.errors import FrameError, OptionError, SelfCheckError
 from edgesdk.evaluation.agreement import BOX_TOLERANCE, SCORE_TOLERANCE, differing, matches
-from edgesdk.inference.views import usual_size
+from edgesdk.inference.views import Views
 from edgesdk.synthetic import steel_strip
 
 NOT_INSPECTED = -1
@@ -37,25 +36,25 @@ def whole_model(bundle: Bundle, precision: Precision, bundle_id: str) -> bytes:
     frames, manifest = list(_trial_frames(bundle.manifest)), bundle.manifest
     with Detector(bundle, backend="onnxruntime", precision=precision, check_exposure=False) as detector:
         lowest = detector.predict(frames[0], conf=0).confidence[:_CHECKED_BOXES].min(initial=1)
-    sensitive = Bundle(with_settings(manifest, conf=min(0.9 * float(lowest), manifest.rules.conf)), bundle.files)
+    sensitive = bundle.with_settings(conf=min(0.9 * float(lowest), manifest.rules.conf))
     for each, check_exposure in ((sensitive, False), (bundle, True)):
         model = _build(each, precision, check_exposure)
         checking = None if check_exposure else False
         with Detector(each, backend="onnxruntime", precision=precision, check_exposure=checking) as detector:
             _check_against_predict(model, detector, frames)
     model.metadata_props.update(edgesdk=__version__, bundle_id=bundle_id, precision=precision, input="uint8 BGR, HWC")
-    model.metadata_props.update(names=json.dumps(manifest.names), pixel_size=json.dumps(manifest.station.pixel_size))
+    model.metadata_props.update(names=json.dumps(manifest.names), pixel_size=json.dumps(manifest.settings.pixel_size))
     return serialize(model)
 
 
 def _check_possible(manifest: Manifest) -> None:
     obstacles = {
-        "tiles": manifest.station.tiling,
+        "tiles": manifest.settings.tile,
         "a second stage": manifest.classifier,
         manifest.head.finds: manifest.head.finds != "boxes",
         f"the NMS {manifest.rules.nms!r}": manifest.rules.nms not in ("greedy", "none"),
         "an antialiased resize": manifest.geometry.antialias,
-        f"frames of {manifest.geometry.bit_depth} bits": (manifest.geometry.bit_depth or 8) > 8,
+        f"frames of {manifest.settings.bit_depth} bits": (manifest.settings.bit_depth or 8) > 8,
     }
     if held := [name for name, is_there in obstacles.items() if is_there]:
         raise OptionError(
@@ -82,7 +81,7 @@ def _build(bundle: Bundle, precision: Precision, check_exposure: bool) -> ir.Mod
     boxes, scores, class_ids, truncated = _kept(new, boxes, scores, manifest)
     origin, gain, limit = (new.Tile(new.Cast(pair, to=_FLOAT), [2]) for pair in placed[1:4])
     boxes = new.Min(new.Max(new.Div(new.Sub(boxes, origin), gain), 0.0), limit)
-    if roi := manifest.station.roi:
+    if roi := manifest.settings.roi:
         boxes = new.Add(boxes, np.array(roi[:2] * 2, float))
 
     # Infinity times 0 is NaN too.
@@ -129,7 +128,7 @@ def _kept(new: Builder, boxes: ir.Value, scores: ir.Value, manifest: Manifest) -
 
 def _trial_frames(manifest: Manifest) -> Iterator[NDArray[np.uint8]]:
     """Of the bundle's own size first; then larger, smaller and of other shapes; then with faults."""
-    width, height = usual_size(manifest)
+    width, height = Views(manifest).usual_size
     for across, down in ((1, 1), (1.37, 1.31), (0.61, 0.59), (0.4, 1.2), (height / width, width / height), (0.1, 0.1)):
         size = max(round(width * across), 32), max(round(height * down), 32)
         size = size if (across, down) != (1, 1) else (width, height)

@@ -29,7 +29,7 @@ def choose_imgsz(facts: Facts, imgsz: int | None) -> int:
     return int(checked("imgsz", imgsz, Side))
 
 
-def fit_geometry(imgsz: int, stride: int, seen: Sequence[tuple[Size, Size]], bit_depth: int | None) -> Geometry:
+def fit_geometry(imgsz: int, stride: int, seen: Sequence[tuple[Size, Size]]) -> Geometry:
     """The smallest input that holds each picture at the source's scale, as the frameworks' own letterboxes choose it.
 
     Each is the size of a frame or region, and that of the frame whose scale it gets. With none, it is a square.
@@ -41,4 +41,4 @@ def fit_geometry(imgsz: int, stride: int, seen: Sequence[tuple[Size, Size]], bit
 
     imgsz = round_up(imgsz)
     width, height = (max((size[axis] * (imgsz / max(like)) for size, like in seen), default=imgsz) for axis in (0, 1))
-    return Geometry(round_up(width), round_up(height), imgsz, bit_depth=bit_depth)
+    return Geometry(round_up(width), round_up(height), imgsz)

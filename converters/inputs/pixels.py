@@ -13,9 +13,9 @@ from edgesdk.bundle.manifest import Geometry, Manifest, PixelFormat
 from edgesdk.converters.graph.builder import Builder
 from edgesdk.converters.graph.models import tidy
 from edgesdk.converters.graph.nodes import dims
-from edgesdk.images.frame import Frame, FrameLike, as_frame
+from edgesdk.images.frame import Frame, as_frame
 from edgesdk.inference.letterbox import Placement, place, write_frame
-from edgesdk.inference.views import passes
+from edgesdk.inference.views import Views
 
 INPUT = "pixels"
 _PLAIN = PixelFormat()
@@ -29,16 +29,15 @@ def placed_pixels(frame: Frame, placement: Placement, geometry: Geometry) -> NDA
     return pixels
 
 
-def letterboxed(source: FrameLike, geometry: Geometry) -> tuple[NDArray[np.uint8], Placement]:
+def letterboxed(frame: Frame, geometry: Geometry) -> tuple[NDArray[np.uint8], Placement]:
     """The detector's input for a frame, as the device would make it, and where the frame lies in it."""
-    frame = as_frame(source, bit_depth=geometry.bit_depth)
     placement = place(frame.size, geometry)
     return placed_pixels(frame, placement, geometry), placement
 
 
 def frame_pixels(file: Path, manifest: Manifest) -> NDArray[np.uint8]:
     """The detector's input for a file, under the bundle's settings. Of its tiles, one is picked by the file's name."""
-    every = passes(as_frame(file, bit_depth=manifest.geometry.bit_depth), manifest)
+    every = Views(manifest).passes(as_frame(file, bit_depth=manifest.settings.bit_depth))
     return placed_pixels(*every[zlib.crc32(os.fsencode(file.name)) % len(every)], manifest.geometry)
 
 

@@ -2,10 +2,7 @@
 
 from typing import Any
 
-from msgspec.structs import replace
-
 from edgesdk.bundle import Bundle
-from edgesdk.bundle.settings import with_settings
 from edgesdk.datasets import LabelledSet
 from edgesdk.detector import Detector
 from edgesdk.errors import OptionError
@@ -22,5 +19,4 @@ def with_recall(bundle: Bundle, labelled: LabelledSet | None, recall: float, **i
     """Chosen in FP32. With the `Detector` options of an INT8 graph, they are only lowered as far as that needs."""
     with Detector(bundle, **int8_options or {"device": "CPU", "precision": "fp32"}) as detector:
         thresholds = thresholds_for_recall(detector, require_labels(labelled), recall, only_lower=bool(int8_options))
-    manifest = with_settings(bundle.manifest, conf=thresholds)
-    return Bundle(replace(manifest, station=replace(manifest.station, recall_target=recall)), bundle.files)
+    return bundle.with_settings(conf=thresholds).with_manifest(recall_target=recall)

@@ -89,7 +89,7 @@ def with_exposure(bundle: Bundle, files: Sequence[Path], notes: list[str]) -> Bu
     def pictures() -> Iterator[tuple[Frame, float]]:
         for file in spread(files, _SURVEYED_FRAMES):
             try:
-                region, view = views.admit(as_frame(file, bit_depth=manifest.geometry.bit_depth))
+                region, view = views.admit(as_frame(file, bit_depth=manifest.settings.bit_depth))
             except FrameError as error:
                 raise FrameError(str(error) if str(file) in str(error) else f"{file}: {error}") from None
             figures = measure(region, view.scale)

@@ -27,7 +27,7 @@ def add_int8(
     bundle: Bundle, splits: Splits, budget: Budget, findings: Findings, for_recall: LabelledSet | None = None
 ) -> Bundle:
     """Each target is gated on its own. A second stage stays in float, and the gate judges the boxes without it."""
-    _check_alike(splits, bundle.manifest.geometry.bit_depth)
+    _check_alike(splits, bundle.manifest.settings.bit_depth)
     search = Search(bundle, splits, budget, for_recall)
     gates: list[Gate] = []
     failures: list[str] = []

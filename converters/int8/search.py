@@ -143,7 +143,7 @@ class Search:
 
     def _reaching_recall(self, bundle: Bundle, target: Target) -> Bundle:
         """Thresholds that just reach the target in float may miss it in INT8."""
-        if not (recall := bundle.manifest.station.recall_target):
+        if not (recall := bundle.manifest.recall_target):
             return bundle
         return with_recall(bundle, self._for_recall, recall, backend=_backend(bundle, target, "int8"), precision="int8")
 
@@ -154,7 +154,7 @@ class Search:
         difference, and only as far as chance does not explain it.
         """
         expected = self._to_agree_with
-        candidate = candidate.with_manifest(rules=self._bundle.manifest.rules, station=self._bundle.manifest.station)
+        candidate = candidate.with_manifest(settings=self._bundle.manifest.settings)
         every, working = self._results(candidate, target, "int8", expected.labelled.samples)
         if not (boxes := int(expected.boxes[0].sum())):
             return ""

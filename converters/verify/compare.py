@@ -64,7 +64,7 @@ def verify_bundle(
     # An NMS-free source gives no more than its own number of boxes to compare with.
     most = min(bundle.manifest.rules.max_det, layout.best_rows or sys.maxsize)
     frames = verification_frames(files, bundle.manifest)
-    bundle = bundle.bare().with_manifest(rules=override_rules(bundle.manifest.rules, max_det=most))
+    bundle = bundle.bare().with_settings(max_det=most)
     with ExitStack() as stack:
         opened = on_each_cpu_backend(
             lambda name: Detector(bundle, backend=name, precision="fp32", check_exposure=False), notes
@@ -119,14 +119,14 @@ def _makes_hard_choices(bundle: Bundle) -> bool:
 
 def verification_frames(files: Sequence[Path], manifest: Manifest) -> Iterator[tuple[str, Frame]]:
     """Of a frame that is tiled, or has a region, only what the network gets in one pass."""
-    geometry, station = manifest.geometry, manifest.station
+    geometry, settings = manifest.geometry, manifest.settings
     generated = probe_pixels((3, geometry.height, geometry.width)).transpose(1, 2, 0)
     yield "the generated frame", as_frame(generated, "rgb")
     for file in files:
-        if station.tiling or station.roi or geometry.imgsz != max(geometry.size):
+        if settings.tile or settings.roi or geometry.imgsz != max(geometry.size):
             yield file.name, as_frame(frame_pixels(file, manifest)[0].transpose(1, 2, 0), "rgb")
         else:
-            yield file.name, as_frame(file, bit_depth=geometry.bit_depth)
+            yield file.name, as_frame(file, bit_depth=manifest.settings.bit_depth)
 
 
 def _cell_fault(off: Deviation, manifest: Manifest) -> str:
@@ -161,9 +161,9 @@ def source_results(
     results, step = Results([], []), logged_progress("Running the source model for the report", len(images))
     for image in images:
         file, sample = (image.image, image) if isinstance(image, Sample) else (image, None)
-        frame = as_frame(file, bit_depth=geometry.bit_depth)
+        frame = as_frame(file, bit_depth=manifest.settings.bit_depth)
         region, view = views.admit(frame)
-        placement = place(region.size, geometry) if view.grid else view.looks[0][1]
+        placement = view.placement or place(region.size, geometry)
         pixels = placed_pixels(region, placement, geometry)
         outputs = trained.run(source_tensor(pixels, trained.facts.channels, manifest.pixels))
         every, working = (

@@ -24,6 +24,7 @@ from edgesdk.errors import VerificationError
 from edgesdk.evaluation import evaluate, evaluate_detector
 from edgesdk.evaluation.scores import MAP_CONF, POOR_RECALL
 from edgesdk.heads.rules import override_rules
+from edgesdk.images.frame import as_frame
 
 logger = logging.getLogger(__name__)
 
@@ -64,7 +65,7 @@ def check_input(whole: ir.Model, layout: DecodedLayout, manifest: Manifest, labe
     def map50(given: _Input, frames: int) -> float:
         some, results = _some(labelled, frames), []
         for sample in some.samples:
-            pixels, placement = letterboxed(sample.image, given[0])
+            pixels, placement = letterboxed(as_frame(sample.image, bit_depth=manifest.settings.bit_depth), given[0])
             outputs = [np.nan_to_num(each) for each in run(source_tensor(pixels, channels, given[1])).values()]
             with np.errstate(all="ignore"):
                 results.append(layout.detections(outputs, placement, manifest, rules))

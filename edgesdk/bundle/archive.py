@@ -10,12 +10,12 @@ import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import msgspec
 
 from edgesdk.bundle.earlier_formats import brought_up_to_date
-from edgesdk.bundle.manifest import DETECTOR, FORMAT_VERSION, TRUNK, Graph, Manifest, Precision, Station
+from edgesdk.bundle.manifest import DETECTOR, FORMAT_VERSION, TRUNK, Graph, Manifest, Precision
 from edgesdk.bundle.shared_weights import Insertion, StoredGraph, checksum_of, share_weights
 from edgesdk.errors import BundleError, reported_as
 from edgesdk.heads.grid import GridHead
@@ -50,16 +50,17 @@ class Bundle:
         """Without a classifier. The detector then has the lowest of its thresholds."""
         if self.manifest.classifier is None:
             return self
-        return self.with_manifest(
-            classifier=None, station=msgspec.structs.replace(self.manifest.station, thresholds=None)
-        )
+        return self.with_manifest(classifier=None).with_settings(conf=self.manifest.rules.conf)
+
+    def with_settings(self, **given: Any) -> "Bundle":
+        """A setting that is None stays as it is."""
+        return self.with_manifest(settings=self.manifest.settings_with(given))
 
     def bare(self) -> "Bundle":
         """The network alone, for comparisons: it shows all of a frame of any size in one pass, filling its input."""
         geometry = self.manifest.geometry
-        return self.with_manifest(
+        return self.with_settings(tile=False, roi="all").with_manifest(
             geometry=msgspec.structs.replace(geometry, imgsz=max(geometry.size)),
-            station=Station(),
             data_sizes=None,
             frame_sizes=((1, 1), (MAX_FRAME_SIDE, MAX_FRAME_SIDE)),
             camera_sizes=None,
@@ -166,9 +167,9 @@ def read_bundle(source: BundleSource) -> Bundle:
     """From a path, from bytes or from a binary file."""
     origin = _path_or_content(source)
     with _opened(origin) as archive:
-        text = _read_manifest(archive, _IN_MEMORY if isinstance(origin, bytes) else origin)
-        manifest = brought_up_to_date(msgspec.json.decode(text, type=Manifest))
-        storage = msgspec.json.decode(text, type=_Storage)
+        text = _read_member(archive, MANIFEST)
+        stated = _checked_manifest(archive, text, _IN_MEMORY if isinstance(origin, bytes) else origin)
+        manifest, storage = msgspec.convert(stated, Manifest), msgspec.convert(stated, _Storage)
         bundle = Bundle(
             manifest, _Members(origin, archive, manifest.checksums, storage.stored_graphs), checksum_of(text)
         )
@@ -205,7 +206,7 @@ def _opened(origin: Path | bytes) -> Iterator[zipfile.ZipFile]:
         with file, zipfile.ZipFile(file) as archive:
             _check_sizes(archive, path, file.seek(0, os.SEEK_END))
             yield archive
-    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, OSError, RuntimeError, ValueError) as error:
+    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, OSError, RuntimeError, TypeError, ValueError) as error:
         raise BundleError(f"{path} is damaged, altered or not a bundle: {error}. Copy or convert it again.") from error
 
 
@@ -253,15 +254,16 @@ class _Storage(msgspec.Struct):
     stored_graphs: dict[str, StoredGraph] = {}
 
 
-def _read_manifest(archive: zipfile.ZipFile, path: Path | str) -> bytes:
-    version = msgspec.json.decode(_read_member(archive, MANIFEST), type=_Versioned).format_version
+def _checked_manifest(archive: zipfile.ZipFile, text: bytes, path: Path | str) -> dict[str, Any]:
+    version = msgspec.json.decode(text, type=_Versioned).format_version
     if version > FORMAT_VERSION:
         raise BundleError(
             f"{path} has bundle format {version}, newer than the {FORMAT_VERSION} that this edgesdk reads. "
             "Upgrade edgesdk."
         )
-    checksum = _read_member(archive, MANIFEST_CHECKSUM).decode()
-    return _read_checked(archive, MANIFEST, checksum)
+    _check(MANIFEST, [text], _read_member(archive, MANIFEST_CHECKSUM).decode())
+    stated: dict[str, Any] = msgspec.json.decode(text)
+    return stated if version == FORMAT_VERSION else brought_up_to_date(stated)
 
 
 def _check_consistency(bundle: Bundle) -> None:
@@ -275,7 +277,7 @@ def _check_consistency(bundle: Bundle) -> None:
         raise ValueError("it has no FP32 detector of the size that its manifest states")
     if len(manifest.names) != head.num_classes:
         raise ValueError("its class names do not fit its head")
-    if manifest.station.thresholds and len(manifest.station.thresholds) != len(manifest.final_names):
+    if isinstance(conf := manifest.settings.conf, tuple) and len(conf) != len(manifest.final_names):
         raise ValueError("its thresholds do not fit its classes")
     if classifier := manifest.classifier:
         for batch in {1, *classifier.batches}:

@@ -1,16 +1,19 @@
 """What a bundle says about itself. `docs/bundle.md` describes the format."""
 
-from typing import Annotated, Literal
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
 
-import numpy as np
 from msgspec import Meta, Struct, field
+from msgspec.structs import asdict
 
 from edgesdk.bundle.findings import Findings
+from edgesdk.bundle.settings import Settings
+from edgesdk.errors import OptionError
 from edgesdk.heads import AnyHead
 from edgesdk.heads.rules import Rules
 from edgesdk.images.exposure import Exposure
 from edgesdk.images.frame import Color
-from edgesdk.options import BitDepth, Count, Positive, Share, Side
+from edgesdk.options import Count, Positive, Share, Side
 from edgesdk.system.arrays import Floats, Size
 
 FORMAT_VERSION = 3
@@ -78,7 +81,6 @@ class Geometry(Struct, frozen=True):
     imgsz: Side
     """The long side to which the source model scales a frame."""
     pad_value: Annotated[int, Meta(ge=0, le=255)] = 114
-    bit_depth: BitDepth | None = None
     resize: Resize = "letterbox"
     antialias: bool = False
 
@@ -147,35 +149,7 @@ class Classifier(Struct, frozen=True, kw_only=True):
         return f"classifier{batch}"
 
 
-Overlap = Annotated[float, Meta(ge=0, le=0.75)]
-Scale = Annotated[float, Meta(ge=0.01, le=16)]
-Pixel = Annotated[int, Meta(ge=0)]
-Millimetres = Annotated[float, Meta(gt=0, le=1e6)]
 Recall = Annotated[float, Meta(gt=0, le=1)]
-
-
-class Tiling(Struct, frozen=True):
-    overlap: Overlap = 0.2
-    """The least share of a tile's side that its neighbour sees too."""
-    scale: Scale = 1.0
-    """Pixels of the network's input for each pixel of the frame."""
-    whole: bool = False
-    """Also look at the whole frame, shrunk, for large defects."""
-
-
-class Station(Struct, frozen=True):
-    """The settings that belong to the place where a model runs. NMS is in `Rules`, and the bit depth in `Geometry`."""
-
-    thresholds: tuple[Share, ...] | None = None
-    """By class, where they differ. `Rules.conf` is then the lowest."""
-    recall_target: Recall | None = None
-    """The recall of each class for which the thresholds were chosen."""
-    tiling: Tiling | None = None
-    max_det: Count | None = None
-    """For a tiled frame. `Rules.max_det` is for one input of the network."""
-    roi: tuple[Pixel, Pixel, Pixel, Pixel] | None = None
-    pixel_size: tuple[Millimetres, Millimetres] | None = None
-    """Along x and along y."""
 
 
 class Cost(Struct, frozen=True):
@@ -192,8 +166,10 @@ class Manifest(Struct, frozen=True, kw_only=True):
     """For people: the graphs hold its arithmetic."""
     head: AnyHead
     sparse: tuple[SparseLevel, ...] = ()
-    rules: Rules
-    station: Station = Station()
+    model_rules: Rules = field(name="rules")
+    """Those of the model's framework."""
+    settings: Settings = Settings()
+    recall_target: Recall | None = None
     classifier: Classifier | None = None
     exposure: Exposure | None = None
     """The range of the frames that the conversion was given."""
@@ -223,4 +199,28 @@ class Manifest(Struct, frozen=True, kw_only=True):
     @property
     def thresholds(self) -> Floats:
         """For each of `final_names`."""
-        return np.full(len(self.final_names), self.station.thresholds or self.rules.conf, np.float32)
+        return self.settings.thresholds(len(self.final_names))
+
+    @property
+    def rules(self) -> Rules:
+        """Those in force."""
+        return self.settings.applied_to(self.model_rules)
+
+    def settings_with(self, given: Mapping[str, Any]) -> Settings:
+        settings = self.settings.merged(given, self.final_names)
+        if settings.nms == "merge" and self.head.finds == "oriented boxes":
+            raise OptionError("nms='merge' cannot average oriented boxes, whose angles differ. Choose another NMS.")
+        return settings
+
+    def as_documented(self) -> dict[str, Any]:
+        """What is in force, under the keys that the JSON of the commands and the metadata of an export have."""
+        settings = self.settings
+        tiling = {"overlap": settings.tile_overlap, "scale": settings.tile_scale, "whole": settings.tile_whole}
+        station = {
+            "thresholds": settings.conf if isinstance(settings.conf, tuple) else None,
+            "recall_target": self.recall_target,
+            "tiling": tiling if settings.tile else None,
+            **{name: getattr(settings, name) for name in ("max_det", "roi", "pixel_size")},
+        }
+        geometry = asdict(self.geometry) | {"bit_depth": settings.bit_depth}
+        return {"geometry": geometry, "rules": asdict(self.rules), "station": station}

@@ -1,93 +1,125 @@
-"""The settings that a bundle can store, and that a caller of `Detector` can override."""
+"""The settings that a bundle stores, and that `Detector`, `convert`, `configure` and their commands take.
+
+A field here becomes an option of all of them. `Detector` also spells it out, so that editors show it.
+"""
 
 import re
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Annotated, Any
 
 import numpy as np
+from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from edgesdk.bundle.manifest import Manifest, Millimetres, Overlap, Pixel, Scale, Tiling
 from edgesdk.errors import OptionError
-from edgesdk.heads.rules import Conf, NmsKind, class_thresholds, override_rules
-from edgesdk.options import BitDepth, checked
-from edgesdk.system.arrays import Window
+from edgesdk.heads.rules import NmsKind, Rules
+from edgesdk.options import BitDepth, Count, Pixel, Share, checked
+from edgesdk.system.arrays import Floats, Window
 
+Conf = float | Sequence[float] | Mapping[str, float]
+"""One threshold, one for each class in order, or some by class name."""
 Roi = Sequence[int] | str
 """Left, top, right and bottom; or "all"."""
 PixelSize = float | Sequence[float] | str
 """In millimetres: one number, or one for x and one for y."""
-SETTINGS = (
-    "conf",
-    "iou",
-    "nms",
-    "agnostic",
-    "max_det",
-    "bit_depth",
-    "roi",
-    "pixel_size",
-    "tile",
-    "tile_overlap",
-    "tile_scale",
-    "tile_whole",
-)
+_Millimetres = Annotated[float, Meta(gt=0, le=1e6)]
+_TILE_OPTIONS = ("tile_overlap", "tile_scale", "tile_whole")
 
 
-def with_settings(
-    manifest: Manifest,
-    *,
-    conf: Conf | None = None,
-    iou: float | None = None,
-    nms: NmsKind | None = None,
-    agnostic: bool | None = None,
-    max_det: int | None = None,
-    bit_depth: int | None = None,
-    roi: Roi | None = None,
-    pixel_size: PixelSize | None = None,
-    **tile_options: Any,
-) -> Manifest:
-    """A setting that is None stays as it is."""
-    station, geometry = manifest.station, manifest.geometry
-    rules = override_rules(manifest.rules, iou=iou, nms=nms, agnostic=agnostic, max_det=max_det)
-    if rules.nms == "merge" and manifest.head.finds == "oriented boxes":
-        raise OptionError("nms='merge' cannot average oriented boxes, whose angles differ. Choose another kind of NMS.")
-    if conf is not None:
-        thresholds = tuple(
-            float(str(each)) for each in class_thresholds(conf, manifest.final_names, manifest.thresholds)
-        )
-        if not np.array_equal(np.array(thresholds, np.float32), manifest.thresholds):
-            station = replace(station, recall_target=None)  # it was the reason for the earlier ones
-        rules = replace(rules, conf=min(thresholds))
-        station = replace(station, thresholds=thresholds if len(set(thresholds)) > 1 else None)
-    station = replace(
-        station,
-        tiling=checked_tiling(station.tiling, **tile_options),
-        max_det=station.max_det if max_det is None else rules.max_det,
-        roi=station.roi if roi is None else checked_roi(roi),
-        pixel_size=station.pixel_size if pixel_size is None else checked_pixel_size(pixel_size),
-    )
-    if bit_depth is not None:
-        geometry = replace(geometry, bit_depth=checked("bit_depth", bit_depth, BitDepth))
-    return replace(manifest, rules=rules, station=station, geometry=geometry)
+def _about(description: str, **bounds: Any) -> Meta:
+    return Meta(description=description, **bounds)
 
 
-def checked_tiling(
-    stored: Tiling | None,
-    tile: bool | None = None,
-    tile_overlap: float | None = None,
-    tile_scale: float | None = None,
-    tile_whole: bool | None = None,
-) -> Tiling | None:
-    if not (stored if tile is None else checked("tile", tile, bool)):
-        if tile_overlap is not None or tile_scale is not None or tile_whole:
-            raise OptionError("tile_overlap, tile_scale and tile_whole work only with tile=True (--tile).")
-        return None
-    given = {"overlap": (tile_overlap, Overlap), "scale": (tile_scale, Scale), "whole": (tile_whole, bool)}
-    changes = {name: checked(f"tile_{name}", value, kind) for name, (value, kind) in given.items() if value is not None}
-    return replace(stored or Tiling(), **changes)
+class Settings(Struct, frozen=True, kw_only=True):
+    conf: Annotated[
+        Share | tuple[Share, ...], _about("The score that a box must exceed, or some by class: pit=0.2,dent=0.4.")
+    ] = 0.25
+    iou: Annotated[Share, _about("The IoU above which NMS treats two boxes as one.")] = 0.45
+    nms: Annotated[NmsKind, _about("The kind of NMS.")] = "greedy"
+    agnostic: Annotated[bool, _about("Whether boxes of different classes suppress each other.")] = False
+    max_det: Annotated[Count | None, _about("The most boxes for a frame. A result that is cut says so.")] = None
+    """Without it, the model's own limit holds for each pass of the network."""
+    tile: Annotated[bool, _about("Cover each frame with overlapping tiles, and do not shrink it.")] = False
+    tile_overlap: Annotated[
+        float, _about("The share of a tile that its neighbour sees too. Default: 0.2.", ge=0, le=0.75)
+    ] = 0.2
+    tile_scale: Annotated[
+        float, _about("Resize tiles by this, to the scale of training. Default: 1.", ge=0.01, le=16)
+    ] = 1.0
+    tile_whole: Annotated[bool, _about("Also look at the whole frame, for large defects.")] = False
+    roi: Annotated[Window | None, _about('Inspect only this region of each frame, or "all".')] = None
+    bit_depth: Annotated[BitDepth | None, _about("The bits that 16-bit frames hold, such as 10, 12 or 16.")] = None
+    pixel_size: Annotated[
+        tuple[_Millimetres, _Millimetres] | None, _about("The millimetres of a pixel, or of its width and its height.")
+    ] = None
+
+    @classmethod
+    def of(cls, rules: Rules) -> "Settings":
+        """Those of a model's own framework."""
+        return cls(conf=rules.conf, iou=rules.iou, nms=rules.nms, agnostic=rules.agnostic)
+
+    def applied_to(self, rules: Rules) -> Rules:
+        lowest = min(self.conf) if isinstance(self.conf, tuple) else self.conf
+        most = self.max_det or rules.max_det
+        return replace(rules, conf=lowest, iou=self.iou, nms=self.nms, agnostic=self.agnostic, max_det=most)
+
+    def thresholds(self, classes: int) -> Floats:
+        return np.full(classes, self.conf, np.float32)
+
+    def merged(self, given: Mapping[str, Any], names: Sequence[str]) -> "Settings":
+        """With each given value that is not None in place of its own. `names` are the model's classes."""
+        changes = checked_settings(given)
+        if "conf" in changes:
+            changes["conf"] = by_class("conf", changes["conf"], names, self.conf, Share)
+        new = replace(self, **changes)
+        if not new.tile:
+            if any(changes.get(name, False) is not False for name in _TILE_OPTIONS):
+                raise OptionError("tile_overlap, tile_scale and tile_whole work only with tile=True (--tile).")
+            new = replace(new, **{name: getattr(_DEFAULTS, name) for name in _TILE_OPTIONS})
+        # Without NMS, `agnostic` still says which boxes of two tiles are joined.
+        if new.nms == "none" and ("iou" in changes or (changes.get("agnostic") and not new.tile)):
+            raise OptionError("iou and agnostic have no effect without NMS. Leave them out, or pass --nms greedy too.")
+        return new
+
+    def finds_the_same_as(self, other: "Settings") -> bool:
+        """Whether the two differ in nothing that decides which defects are found."""
+        return replace(self, pixel_size=other.pixel_size) == other
 
 
-def checked_roi(roi: Roi) -> Window | None:
+_DEFAULTS = Settings()
+
+
+def checked_settings(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that are not None, as they are stored. Values by class wait for the model's classes."""
+    if unknown := given.keys() - Settings.__annotations__.keys():
+        known = ", ".join(Settings.__struct_fields__)
+        raise OptionError(f"A bundle cannot store {', '.join(sorted(unknown))}. It can store {known}.")
+    return {
+        name: _READERS[name](value) if name in _READERS else checked(name, value, Settings.__annotations__[name])
+        for name, value in given.items()
+        if value is not None
+    }
+
+
+def by_class(name: str, given: Any, names: Sequence[str], before: Any, kind: Any) -> Any:
+    """From one value, one for each class, or some by name: a tuple with one for each, or one if they are all equal."""
+    if isinstance(given, Mapping):
+        if unknown := [each for each in given if each not in names]:
+            raise OptionError(f"{name} names the class {unknown[0]!r}, but the classes are {', '.join(names)}.")
+        given = [given.get(each, own) for each, own in zip(names, np.broadcast_to(before, len(names)), strict=True)]
+    elif not np.ndim(given):
+        given = [given] * len(names)
+    elif len(given) != len(names):
+        raise OptionError(f"{name} has {len(given)} values for {len(names)} classes.")
+    values = tuple(float(str(np.float32(checked(name, each, kind)))) for each in given)  # the scores are float32
+    return values if len(set(values)) > 1 else values[0]
+
+
+def _read_conf(conf: Conf) -> Conf:
+    return conf if isinstance(conf, Mapping) or np.ndim(conf) else checked("conf", conf, Share)
+
+
+def _read_roi(roi: Roi) -> Window | None:
     if isinstance(roi, str) and roi == "all":
         return None
     window: Window = checked("roi", np.asarray(roi), tuple[Pixel, Pixel, Pixel, Pixel])
@@ -96,14 +128,14 @@ def checked_roi(roi: Roi) -> Window | None:
     return window
 
 
-def checked_pixel_size(size: PixelSize) -> tuple[float, float]:
+def _read_pixel_size(size: PixelSize) -> object:
     try:
-        sides: Any = np.array(re.split("[xX\u00d7*]", size) if isinstance(size, str) else size, float).reshape(-1)
+        sides = np.array(re.split("[xX\u00d7*]", size) if isinstance(size, str) else size, float).reshape(-1)
     except (TypeError, ValueError):
         raise OptionError(
             f"pixel_size={size!r} is not valid. Give millimetres with a decimal point and no unit: 0.1, or 0.1x0.25."
         ) from None
-    pair: tuple[float, float] = checked(
-        "pixel_size", np.tile(sides, 2 if len(sides) == 1 else 1), tuple[Millimetres, Millimetres]
-    )
-    return pair
+    return checked("pixel_size", np.tile(sides, 2 if len(sides) == 1 else 1), tuple[_Millimetres, _Millimetres])
+
+
+_READERS: dict[str, Callable[[Any], object]] = {"conf": _read_conf, "roi": _read_roi, "pixel_size": _read_pixel_size}

@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Iterator
 
 from edgesdk.bundle.findings import Accuracy, Findings, Gate, HalfPrecision, Rewrite, some_of
-from edgesdk.bundle.manifest import DETECTOR, Cost, Geometry, Manifest, PixelFormat, Station
+from edgesdk.bundle.manifest import DETECTOR, Cost, Geometry, Manifest, PixelFormat
+from edgesdk.bundle.settings import Settings
 
 _LISTED_CLASSES = 10
 _GAINS = {
@@ -44,7 +45,7 @@ def describe_accuracy(accuracy: Accuracy) -> str:
 def summary_rows(manifest: Manifest, int8_speedup: float | None = None) -> list[tuple[str, str]]:
     """What a user needs to know of a conversion, on one screen."""
     geometry, names, report = manifest.geometry, manifest.final_names, manifest.report
-    depth = f", from {geometry.bit_depth} bits" if geometry.bit_depth else ""
+    depth = f", from {manifest.settings.bit_depth} bits" if manifest.settings.bit_depth else ""
     listed = some_of(names, _LISTED_CLASSES)
     rows = [
         ("Model", f"{manifest.family} family, which finds {manifest.head.finds}; {len(names)} classes: {listed}"),
@@ -99,27 +100,31 @@ def setting_rows(manifest: Manifest) -> list[tuple[str, str]]:
     across = ", across classes" if rules.agnostic else ""
     nms = "none" if rules.nms == "none" else f"{rules.nms}, at IoU {rules.iou:g}{across}"
     return [
-        ("Thresholds", describe_thresholds(manifest)),
+        ("Thresholds", describe_thresholds(manifest, manifest.settings)),
         ("NMS", f"{nms}; at most {rules.max_det} boxes"),
-        *_station_rows(manifest.station),
+        *_station_rows(manifest.settings),
         *(("INT8", _describe_drop(gate)) for gate in manifest.report.int8),
     ]
 
 
-def describe_thresholds(manifest: Manifest) -> str:
-    station, pairs = manifest.station, zip(manifest.final_names, manifest.thresholds.tolist(), strict=True)
-    text = ", ".join(f"{name} {conf:g}" for name, conf in pairs) if station.thresholds else f"{manifest.rules.conf:g}"
-    return f"{text}; chosen for a recall of {station.recall_target:g}" if station.recall_target else text
+def describe_thresholds(manifest: Manifest, settings: Settings) -> str:
+    if isinstance(settings.conf, tuple):
+        text = ", ".join(f"{name} {conf:g}" for name, conf in zip(manifest.final_names, settings.conf, strict=True))
+    else:
+        text = f"{settings.conf:g}"
+    if manifest.recall_target and settings.conf == manifest.settings.conf:
+        return f"{text}; chosen for a recall of {manifest.recall_target:g}"
+    return text
 
 
-def _station_rows(station: Station) -> Iterator[tuple[str, str]]:
-    if tiling := station.tiling:
-        whole = ", and the whole frame" if tiling.whole else ""
-        yield "Tiles", f"scale {tiling.scale:g}, overlap {tiling.overlap:g}{whole}"
-    if station.roi:
-        yield "Region", "left {}, top {}, right {}, bottom {}".format(*station.roi)
-    if station.pixel_size:
-        yield "Pixel size", "{:g} x {:g} mm".format(*station.pixel_size)
+def _station_rows(settings: Settings) -> Iterator[tuple[str, str]]:
+    if settings.tile:
+        whole = ", and the whole frame" if settings.tile_whole else ""
+        yield "Tiles", f"scale {settings.tile_scale:g}, overlap {settings.tile_overlap:g}{whole}"
+    if settings.roi:
+        yield "Region", "left {}, top {}, right {}, bottom {}".format(*settings.roi)
+    if settings.pixel_size:
+        yield "Pixel size", "{:g} x {:g} mm".format(*settings.pixel_size)
 
 
 def _describe_half(half: HalfPrecision) -> str:

@@ -53,7 +53,15 @@ class _Commands(click.Group):
 
 
 class _StandardError(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self._last: dict[str, str] = {}
+
     def emit(self, record: logging.LogRecord) -> None:
+        # A command may open several detectors, each of which says where it runs.
+        if record.levelno == logging.INFO and self._last.get(record.name) == record.getMessage():
+            return
+        self._last[record.name] = record.getMessage()
         # Looked up each time, because progress bars redirect it.
         print(self.format(record), file=sys.stderr)
 

@@ -7,7 +7,7 @@ import edgesdk
 from edgesdk.bundle import read_bundle
 from edgesdk.bundle.summary import setting_rows
 from edgesdk.cli.options import PATH, bundle_argument, json_option, recall_option, setting_options
-from edgesdk.cli.output import print_json, print_table, without_start_messages
+from edgesdk.cli.output import print_json, print_table
 
 
 @click.command("configure")
@@ -29,10 +29,9 @@ def command(bundle: Path, output: Path, as_json: bool, **options: Any) -> None:
     Example:
       edgesdk configure steel.edge -o line3.edge --recall 0.95 --data data.yaml
     """
-    with without_start_messages():
-        manifest, bundle_id = edgesdk.configure(bundle, output, **options), read_bundle(output).id
+    manifest, bundle_id = edgesdk.configure(bundle, output, **options), read_bundle(output).id
     if as_json:
-        stored = {"rules": manifest.rules, "station": manifest.station, "int8": manifest.report.int8}
+        stored = {**manifest.as_documented(), "int8": manifest.report.int8}
         print_json({"bundle_id": bundle_id, **stored})
     else:
         print_table([("Wrote", f"{output}, id {bundle_id}"), *setting_rows(manifest)])

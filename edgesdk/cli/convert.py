@@ -7,7 +7,7 @@ import edgesdk
 from edgesdk.bundle.manifest import CropResize, Family, Precision, Resize
 from edgesdk.bundle.summary import bundle_rows, summary_rows
 from edgesdk.cli.options import PATH, json_option, recall_option, report_option, setting_options
-from edgesdk.cli.output import command_line, print_json, print_table, without_start_messages
+from edgesdk.cli.output import command_line, print_json, print_table
 from edgesdk.images.frame import Color
 
 
@@ -53,8 +53,7 @@ def command(model: Path, output: Path, details: bool, as_json: bool, **options: 
     Example:
       edgesdk convert best.pt -o steel.edge --data data.yaml
     """
-    with without_start_messages():
-        report = edgesdk.convert(model, output, **options)
+    report = edgesdk.convert(model, output, **options)
     if as_json:
         print_json(report)
         return

@@ -45,7 +45,7 @@ def command(
         results = inspect_images(detector, labelled.samples, step)
     result = evaluate(results.every, labelled, conf=detector.thresholds, working=results.working)
     suggestions = suggest_thresholds(results.every, labelled, recall) if recall else []
-    target = recall or detector.bundle.manifest.station.recall_target
+    target = recall or detector.bundle.manifest.recall_target
     if report:
         from edgesdk.reports.commands import write_evaluation_page
 
@@ -74,7 +74,7 @@ def command(
     )
     rows = [
         ("Images", f"{result.images} ({labelled.split or 'the whole set'})"),
-        ("Thresholds", describe_thresholds(detector.inspector.settings)),
+        ("Thresholds", describe_thresholds(detector.bundle.manifest, detector.settings)),
         ("Matching", f"{result.compared}, at IoU 0.5"),
         ("Any class", named),
         (

@@ -22,7 +22,7 @@ def command(bundle: Path, as_json: bool) -> None:
     opened = read_bundle(bundle)
     held = opened.manifest
     if as_json:
-        print_json({"bundle_id": opened.id, **msgspec.to_builtins(held)})
+        print_json({"bundle_id": opened.id, **msgspec.to_builtins(held), **held.as_documented()})
         return
     tools = ", ".join(f"{tool} {version}" for tool, version in held.tools.items())
     print_table([("Bundle id", opened.id), *bundle_rows(held), ("Made with", tools)])

@@ -3,12 +3,13 @@
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, TypeVar, cast, get_args
 
 import click
+from msgspec import inspect
 
 from edgesdk.bundle.manifest import Precision
-from edgesdk.heads.rules import NmsKind
+from edgesdk.bundle.settings import Settings
 from edgesdk.options import checked_report
 from edgesdk.runtimes import BACKENDS
 
@@ -55,24 +56,27 @@ class _Region(click.ParamType):  # type: ignore[type-arg,unused-ignore]
 bundle_argument = click.argument("bundle", type=PATH)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
-setting_options = _together(
-    click.option("--conf", type=_Conf(), help="The score that a box must exceed, or some by class: pit=0.2,dent=0.4."),
-    click.option("--iou", type=float, help="The IoU above which NMS treats two boxes as one."),
-    click.option("--nms", type=click.Choice(get_args(NmsKind)), help="The kind of NMS."),
-    click.option(
-        "--agnostic/--per-class", default=None, help="Whether boxes of different classes suppress each other."
-    ),
-    click.option("--max-det", type=int, help="The most boxes for a frame. A result that is cut says so."),
-    click.option(
-        "--tile/--no-tile", default=None, help="Cover each frame with overlapping tiles, and do not shrink it."
-    ),
-    click.option("--tile-overlap", type=float, help="The share of a tile that its neighbour sees too. Default: 0.2."),
-    click.option("--tile-scale", type=float, help="Resize tiles by this, to the scale of training. Default: 1."),
-    click.option("--tile-whole/--no-tile-whole", default=None, help="Also look at the whole frame, for large defects."),
-    click.option("--roi", type=_Region(), help='Inspect only this region of each frame, or "all".'),
-    click.option("--bit-depth", type=int, help="The bits that 16-bit frames hold, such as 10, 12 or 16."),
-    click.option("--pixel-size", metavar="MM[xMM]", help="The millimetres of a pixel, or of its width and its height."),
-)
+# Those that are typed in a way of their own. Any other option follows from its field.
+_TYPED: dict[str, dict[str, Any]] = {
+    "conf": {"type": _Conf()},
+    "roi": {"type": _Region()},
+    "pixel_size": {"metavar": "MM[xMM]"},
+}
+
+
+def _setting_option(field: inspect.Field) -> Callable[[Command], Command]:
+    assert isinstance(field.type, inspect.Metadata)
+    flag, kind, about = field.name.replace("_", "-"), field.type.type, field.type.extra_json_schema or {}
+    kind = kind.types[0] if isinstance(kind, inspect.UnionType) else kind
+    if isinstance(kind, inspect.BoolType):
+        off = "per-class" if flag == "agnostic" else f"no-{flag}"
+        return click.option(f"--{flag}/--{off}", default=None, help=about["description"])
+    plain: object = int if isinstance(kind, inspect.IntType) else float
+    typed = {"type": click.Choice(kind.values) if isinstance(kind, inspect.LiteralType) else plain}
+    return click.option(f"--{flag}", help=about["description"], **_TYPED.get(field.name, typed))
+
+
+setting_options = _together(*map(_setting_option, cast(inspect.StructType, inspect.type_info(Settings)).fields))
 """What a bundle can store."""
 recall_option = click.option(
     "--recall",

@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import logging
 import shlex
 import subprocess
 import sys
@@ -51,15 +50,3 @@ def progress(description: str, total: int | None) -> Iterator[Callable[[], None]
     with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=sys.stdout.isatty()) as bar:
         task = bar.add_task(description, total=total)
         yield lambda: bar.advance(task)
-
-
-@contextlib.contextmanager
-def without_start_messages() -> Iterator[None]:
-    """For a command that opens many detectors, each of which would log its back end."""
-    logger = logging.getLogger("edgesdk.detector")
-    level = logger.level
-    logger.setLevel(logging.WARNING)
-    try:
-        yield
-    finally:
-        logger.setLevel(level)

@@ -21,7 +21,7 @@ from edgesdk.detector import Detector
 from edgesdk.errors import BackendError, SelfCheckError
 from edgesdk.evaluation.doctor import describe_machine
 from edgesdk.images.frame import Frame, FrameLike, as_frame
-from edgesdk.inference.views import usual_size
+from edgesdk.inference.views import Views
 from edgesdk.options import Count, Positive, checked
 from edgesdk.runtimes import open_runtime
 from edgesdk.system.arrays import Size
@@ -167,7 +167,7 @@ def warn_if_int8_is_slower(speedup: float, other: Precision) -> None:
 
 
 def _generated_frame(detector: Detector, size: Size | None = None) -> Frame:
-    size = size or usual_size(detector.inspector.settings)
+    size = size or Views(detector.bundle.manifest, detector.settings).usual_size
     return as_frame(probe_pixels((3, size[1], size[0])).transpose(1, 2, 0).copy())
 
 

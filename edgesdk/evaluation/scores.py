@@ -108,7 +108,7 @@ def inspect_images(
     lowest = min(MAP_CONF, float(detector.thresholds.min()))
     # Merging and joining use whichever boxes pass the threshold, so a lower one moves the survivors. With
     # thresholds by class, a cell may be reported under its second best class.
-    twice = detector.rules.nms == "merge" or detector.tiling is not None or np.ptp(detector.thresholds) > 0
+    twice = detector.rules.nms == "merge" or detector.settings.tile or np.ptp(detector.thresholds) > 0
 
     least_conf = float(detector.thresholds.min())
 

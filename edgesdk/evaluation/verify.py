@@ -24,7 +24,7 @@ from edgesdk.evaluation.agreement import (
 )
 from edgesdk.heads.base import CANDIDATE_COLUMNS
 from edgesdk.images.frame import Frame, FrameLike
-from edgesdk.inference.views import passes
+from edgesdk.inference.inspector import Inspector
 from edgesdk.runtimes import installed_cpu_backends
 from edgesdk.system.arrays import Floats
 
@@ -92,30 +92,30 @@ def count_changes(pairs: Iterable[tuple[Detections, Detections]], thresholds: Fl
     return Changes(boxes, lost, invented)
 
 
-def _compare_passes(reference: Detector, detector: Detector, frame: Frame) -> Iterator[tuple[Deviation, int]]:
+def _compare_passes(reference: Inspector, inspector: Inspector, frame: Frame) -> Iterator[tuple[Deviation, int]]:
     """For each tile and each set-up that may run it, the error of its cells.
 
     In FP32, also how many of the boxes that `predict` works with differ from those cells.
     """
-    head, rules = detector.bundle.manifest.head, detector.rules
-    whole, conf = reference.inspector.network.graphs(), float(detector.thresholds.min())
-    ends = np.cumsum(head.cell_counts(detector.bundle.manifest.geometry.size))
-    for view in passes(frame, detector.inspector.settings):
-        wanted = whole.raw_outputs(*view)
+    manifest, call = inspector.bundle.manifest, inspector.call({})
+    head, rules, conf = manifest.head, call.rules, call.rules.conf
+    ends = np.cumsum(head.cell_counts(manifest.geometry.size))
+    for view in inspector.views.passes(frame):
+        wanted = reference.network.raw_outputs(*view)
         expected = decode_cells(wanted, head, rules)
         # Boxes are computed only for the cells that pass, so some of each level must pass, even on a clean part.
         best = (np.sort(scores)[-_FEW_CELLS:][0] for scores in np.split(expected.scores.max(axis=1), ends[:-1]))
         lowered = {min(conf, float(score) * (1 - 3 * _TIE)) for score in best}
-        for graphs in dict.fromkeys(detector.inspector.network.graphs(bulk) for bulk in (False, True)):
-            outputs = graphs.raw_outputs(*view)
+        for network in dict.fromkeys((inspector.network, inspector.bulk_network())):
+            outputs = network.raw_outputs(*view)
             actual, different = paired_cells(wanted, outputs, head, rules)[1], 0
-            for threshold in {conf, *lowered} if detector.precision == "fp32" else ():
+            for threshold in {conf, *lowered} if inspector.precision == "fp32" else ():
                 thresholds = np.full(head.num_classes, threshold, np.float32)
-                found = graphs.candidates(*view, rules, thresholds)
+                found = network.candidates(*view, call._replace(thresholds=thresholds))
                 different += _count_unmatched(head.decode(outputs, rules, thresholds), found, threshold)
             # The box of an empty cell means nothing, and may drift freely. An empty query may be another one.
             passing = (expected.scores > conf).any(axis=1, keepdims=True)
-            if detector.precision != "fp32" or not head.keeps_order:
+            if inspector.precision != "fp32" or not head.keeps_order:
                 actual = actual._replace(boxes=np.where(passing, actual.boxes, expected.boxes))
             if not head.keeps_order:
                 actual = actual._replace(scores=np.where(passing, actual.scores, expected.scores))
@@ -138,9 +138,9 @@ def _count_unmatched(first: Floats, second: Floats, threshold: float) -> int:
 def check_device(detector: Detector, frames: Iterable[FrameLike]) -> DeviceCheck:
     manifest, thresholds = detector.bundle.manifest, detector.thresholds
     deviations, different, pairs, bulk_pairs = [], 0, [], []
-    with open_reference(detector) as reference:
+    with open_reference(detector) as reference, reference.lend() as whole, detector.lend() as own:
         for frame in map(detector.read, frames):
-            for off, count in _compare_passes(reference, detector, frame):
+            for off, count in _compare_passes(whole, own, frame):
                 deviations.append(off)
                 different += count
             wanted = reference.predict(frame)

@@ -1,19 +1,14 @@
 """The thresholds and the NMS that turn scores into detections."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Literal
 
 import msgspec
-import numpy as np
 from msgspec import Struct
 
 from edgesdk.errors import OptionError
 from edgesdk.options import Count, Share, checked
-from edgesdk.system.arrays import Floats
 
 NmsKind = Literal["greedy", "fast", "soft-linear", "soft-gaussian", "merge", "none"]
-Conf = float | Sequence[float] | Mapping[str, float]
-"""One threshold, one for each class in order, or some by class name."""
 
 
 class Rules(Struct, frozen=True):
@@ -41,19 +36,3 @@ def override_rules(rules: Rules, **options: object) -> Rules:
         name: checked(name, value, Rules.__annotations__[name]) for name, value in options.items() if value is not None
     }
     return msgspec.structs.replace(rules, **given)
-
-
-def class_thresholds(conf: Conf, names: Sequence[str], default: Floats | float) -> Floats:
-    if isinstance(conf, Mapping):
-        thresholds = np.full(len(names), default, np.float32)
-        for name, threshold in conf.items():
-            if name not in names:
-                raise OptionError(f"conf names the class {name!r}, but the classes are {', '.join(names)}.")
-            thresholds[[known == name for known in names]] = checked(f"conf[{name!r}]", threshold, Share)
-        return thresholds
-    if not np.ndim(conf):
-        return np.array([checked("conf", conf, Share)] * len(names), np.float32)
-    each = checked("conf", conf, list[Any])
-    if len(each) != len(names):
-        raise OptionError(f"conf has {len(each)} thresholds for {len(names)} classes.")
-    return np.array([checked("conf", threshold, Share) for threshold in each], np.float32)

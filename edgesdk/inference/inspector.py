@@ -2,107 +2,116 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable
-from typing import Any, NamedTuple
+import logging
+import os
+import threading
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 
 from edgesdk.bundle import Bundle
 from edgesdk.bundle.manifest import DETECTOR, Precision
+from edgesdk.bundle.settings import Settings
 from edgesdk.detections import Detections, moved
-from edgesdk.heads.rules import Conf, Rules, class_thresholds, override_rules
+from edgesdk.errors import BundleError
 from edgesdk.images.frame import Frame
-from edgesdk.inference.network import Network
+from edgesdk.inference.network import Call, Network
 from edgesdk.inference.second_stage import SecondStage
 from edgesdk.inference.tiling.tiler import find_in_tiles
 from edgesdk.inference.views import Views
 from edgesdk.runtimes import Runtime
 from edgesdk.runtimes.step_down import or_step_down
-from edgesdk.system.arrays import Floats
 from edgesdk.system.stopwatch import Stopwatch
 
-
-class Overrides(NamedTuple):
-    """What one call changes."""
-
-    conf: Conf | None = None
-    iou: float | None = None
-
-
-class Criteria(NamedTuple):
-    rules: Rules
-    thresholds: Floats
-    first_stage_thresholds: Floats
-    """A box's class, and so its threshold, may be known only after a classifier. These are then all the lowest."""
+logger = logging.getLogger(__name__)
 
 
 class Inspector:
     def __init__(self, runtime: Runtime, bundle: Bundle, views: Views, precision: Precision) -> None:
-        self.views, settings = views, views.manifest
-        self.bundle, self.settings, self.runtime, self.precision = bundle, settings, runtime, precision
-        self._names = np.array(settings.final_names)
-        self._stamp: dict[str, Any] = {"pixel_size": settings.station.pixel_size, "bundle_id": bundle.id}
-        self._criteria = self._criteria_of(settings.rules, settings.thresholds)
+        self.runtime, self.bundle, self.views, self.precision = runtime, bundle, views, precision
+        self._bulk_runtime, self._process, self._compiling = runtime.for_throughput(), os.getpid(), threading.Lock()
+        self.workers, self._names = self._bulk_runtime.workers, np.array(bundle.manifest.final_names)
+        self._stamp: dict[str, Any] = {"pixel_size": views.settings.pixel_size, "bundle_id": bundle.id}
+        self._usual_call = self._call_under(views.settings)
         runtime.check_precision(precision)  # before a classifier, which is never INT8, is loaded for nothing
-        with contextlib.ExitStack() as opened:
+        self._opened = contextlib.ExitStack()
+        with contextlib.ExitStack() as unless_loaded:
+            unless_loaded.callback(self.close)
             self._second_stage = None
-            if settings.classifier:
-                self._second_stage = SecondStage(runtime, bundle, settings.classifier, precision)
-                opened.callback(self._second_stage.close)
-            self.network = opened.enter_context(contextlib.closing(Network(runtime, bundle, precision)))
-            if views.tiles:
-                self.network.graphs(bulk=True)  # now, so that the first frame does not wait for a compilation
-            self.close = opened.pop_all().close
+            if classifier := bundle.manifest.classifier:
+                self._second_stage = SecondStage(runtime, bundle, classifier, precision, self._opened)
+            self.network = Network(runtime, bundle, precision, self._opened)
+            """Set up for the least delay."""
+            self._bulk_network = self.network if self._bulk_runtime is runtime else None
+            if views.settings.tile:
+                self.bulk_network()  # now, so that the first frame does not wait for a compilation
+            unless_loaded.pop_all()
 
     @classmethod
     def load(cls, runtime: Runtime, bundle: Bundle, views: Views, precision: Precision | None) -> "Inspector":
         """On a GPU, a default precision that fails gives way to the next higher one. One that was named never does."""
-        if precision:
-            return cls(runtime, bundle, views, precision)
-        default = runtime.default_precision(bundle, DETECTOR)
+        first = precision or runtime.default_precision(bundle, DETECTOR)
         order: tuple[Precision, ...] = ("int8", "fp16", "fp32")
-        higher = order[order.index(default) + 1 :] * (runtime.device != "CPU")
+        higher = () if precision or runtime.device == "CPU" else order[order.index(first) + 1 :]
         held = [each for each in higher if each in runtime.precisions and runtime.main_graph(bundle, each)]
-        return _first_that_loads(lambda each: cls(runtime, bundle, views, each), runtime, bundle, default, *held)
+        return _first_that_loads(lambda each: cls(runtime, bundle, views, each), runtime, bundle, first, *held)
 
-    def criteria(self, overrides: Overrides) -> Criteria:
-        (rules, thresholds, _), (conf, iou) = self._criteria, overrides
-        if conf is None and iou is None:
-            return self._criteria
-        return self._criteria_of(
-            rules if iou is None else override_rules(rules, iou=iou),
-            thresholds if conf is None else class_thresholds(conf, self.settings.final_names, thresholds),
-        )
+    @property
+    def has_bulk_network(self) -> bool:
+        return self._bulk_network is not None
 
-    def inspect(self, frame: Frame, criteria: Criteria, stopwatch: Stopwatch, bulk: bool) -> Detections:
-        (region, view), (rules, _, thresholds) = self.views.admit(frame), criteria
-        if self.views.tiles and view.grid:
-            most = self.settings.station.max_det
-            found = find_in_tiles(
-                self.network, self.views.tiles, view.grid, view.looks, region, rules, thresholds, most, stopwatch
-            )
+    def bulk_network(self) -> Network:
+        """For `workers` concurrent callers who care when the last frame is done. It is compiled on first use."""
+        if self._process != os.getpid():  # a fork leaves the threads of the streams behind
+            return self.network
+        with self._compiling:
+            try:
+                if self._bulk_network is None:
+                    self._bulk_network = Network(self._bulk_runtime, self.bundle, self.precision, self._opened)
+            except BundleError as error:
+                logger.warning("Going on without the set-up for throughput: the bundle has changed. %s", str(error))
+                self._bulk_network = self.network
+            return self._bulk_network
+
+    def call(self, overrides: Mapping[str, Any], stopwatch: Stopwatch | None = None) -> Call:
+        """`overrides` are the settings that one call changes."""
+        call = self._usual_call
+        if any(value is not None for value in overrides.values()):
+            call = self._call_under(self.views.settings.merged(overrides, self.bundle.manifest.final_names))
+        return Call(call.rules, call.thresholds, call.final_thresholds, stopwatch or Stopwatch())
+
+    def inspect(self, frame: Frame, call: Call, bulk: bool) -> Detections:
+        region, view = self.views.admit(frame)
+        if view.placement:
+            found = (self.bulk_network() if bulk else self.network).find(region, view.placement, call)
         else:
-            found = self.network.graphs(bulk).find(region, view.looks[0][1], rules, thresholds, stopwatch)
+            found = find_in_tiles(self.bulk_network(), self.views.tiles, region, call)
         if region is not frame:
             found = moved(found, *view.region[:2], frame.size)
-        stopwatch.lap("postprocess")
-        return self.finished(frame, found, criteria, stopwatch)
+        return self.finished(frame, found, call)
 
-    def finished(self, frame: Frame, found: Detections, criteria: Criteria, stopwatch: Stopwatch) -> Detections:
+    def finished(self, frame: Frame, found: Detections, call: Call) -> Detections:
         """The first stage's result, named by any classifier, and with what the caller needs to know of the bundle."""
         if self._second_stage:
-            probabilities = self._second_stage.probabilities(frame, found.xyxy, stopwatch)
+            call.stopwatch.lap("postprocess")
+            probabilities = self._second_stage.probabilities(frame, found.xyxy, call.stopwatch)
             class_id = probabilities.argmax(axis=1).astype(np.int64)
             found = dataclasses.replace(
                 found, class_id=class_id, class_name=self._names[class_id], class_confidence=probabilities.max(axis=1)
-            )[found.confidence > criteria.thresholds[class_id]]
+            )[found.confidence > call.final_thresholds[class_id]]
         found = Detections(**vars(found) | self._stamp)
-        stopwatch.lap("postprocess")
+        call.stopwatch.lap("postprocess")
         return found
 
-    def _criteria_of(self, rules: Rules, thresholds: Floats) -> Criteria:
-        lowest = np.full(self.settings.head.num_classes, thresholds.min())
-        return Criteria(rules, thresholds, lowest if self.settings.classifier else thresholds)
+    def close(self) -> None:
+        self._opened.close()
+
+    def _call_under(self, settings: Settings) -> Call:
+        manifest = self.bundle.manifest
+        rules, final = settings.applied_to(manifest.model_rules), settings.thresholds(len(self._names))
+        first = np.full(len(manifest.names), final.min()) if manifest.classifier else final
+        return Call(rules, first, final, Stopwatch())
 
 
 def _first_that_loads(

@@ -1,11 +1,8 @@
 """The detector's network on a back end: from a placed frame to its detections."""
 
 import contextlib
-import contextvars
-import logging
-import os
-import threading
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +11,6 @@ from edgesdk import _imaging
 from edgesdk.bundle import Bundle
 from edgesdk.bundle.manifest import DETECTOR, TRUNK, Precision
 from edgesdk.detections import Detections
-from edgesdk.errors import BundleError, InferenceError
 from edgesdk.heads.base import Head
 from edgesdk.heads.grid import GridHead
 from edgesdk.heads.rules import Rules
@@ -29,8 +25,6 @@ from edgesdk.runtimes.base import LazyOutputs, check_finite
 from edgesdk.system.arrays import Floats, Size
 from edgesdk.system.stopwatch import Stopwatch
 
-logger = logging.getLogger(__name__)
-
 
 def decode(outputs: Outputs, head: Head, size: Size, rules: Rules, thresholds: Floats) -> Floats:
     """The candidates in a whole detector's outputs. Its top cells serve in their place where they can."""
@@ -42,59 +36,63 @@ def decode(outputs: Outputs, head: Head, size: Size, rules: Rules, thresholds: F
     return head.decode(outputs, rules, thresholds)
 
 
-class _Graphs:
+class Call(NamedTuple):
+    """What one call is judged by, and where its time goes."""
+
+    rules: Rules
+    thresholds: Floats
+    """For the network's classes. Before a classifier, which decides a box's class, they are all the lowest."""
+    final_thresholds: Floats
+    stopwatch: Stopwatch
+
+
+class Network:
     """The whole detector, or its trunk and the branches that run on demand."""
 
-    def __init__(self, runtime: Runtime, bundle: Bundle, precision: Precision) -> None:
+    def __init__(self, runtime: Runtime, bundle: Bundle, precision: Precision, opened: contextlib.ExitStack) -> None:
+        """`opened` gets its graphs, to close them."""
         self._manifest = manifest = bundle.manifest
+        self.workers, self._names = runtime.workers, np.array(manifest.names)
         is_sparse = (main := runtime.main_graph(bundle, precision)) is not None and main.name == TRUNK
         self._features = {sparse.features for sparse in manifest.sparse}
-        head, self._branches = manifest.head, {}
+        self._branches: dict[str, SparseBranch] = {}
         self._spare_buffers: list[dict[str, Floats]] = []
-        self._names = np.array(manifest.names)
-        with contextlib.ExitStack() as opened:
 
-            def load(name: str, precision: Precision = "fp32") -> Executable:
-                return opened.enter_context(contextlib.closing(load_graph(runtime, bundle, name, precision)))
+        def load(name: str, precision: Precision = "fp32") -> Executable:
+            return opened.enter_context(contextlib.closing(load_graph(runtime, bundle, name, precision)))
 
-            if is_sparse and isinstance(head, GridHead):
-                branches = (SparseBranch(head, sparse, load) for sparse in manifest.sparse)
-                self._branches = {branch.output: branch for branch in branches}
-            # Loaded last, so closed first: that waits for the calls that still need the branches.
-            self._main = load(TRUNK if is_sparse else DETECTOR, precision)
-            self.close = opened.pop_all().close
+        if is_sparse and isinstance(manifest.head, GridHead):
+            branches = (SparseBranch(manifest.head, sparse, load) for sparse in manifest.sparse)
+            self._branches = {branch.output: branch for branch in branches}
+        self._main = load(TRUNK if is_sparse else DETECTOR, precision)
 
-    def find(
-        self, frame: Frame, placement: Placement, rules: Rules, thresholds: Floats, stopwatch: Stopwatch
-    ) -> Detections:
-        with self._run(frame, placement, stopwatch) as outputs:
+    def find(self, frame: Frame, placement: Placement, call: Call) -> Detections:
+        with self._run(frame, placement, call.stopwatch) as outputs:
             buffers = self._take_buffers()
 
             def prototypes_for(windows: NDArray[np.int64]) -> Floats:
                 if PROTOTYPES not in self._branches:
                     check_finite({PROTOTYPES: outputs[PROTOTYPES]})
                     return np.asarray(outputs[PROTOTYPES][0])
-                stopwatch.lap("postprocess")
+                call.stopwatch.lap("postprocess")
                 prototypes = self._branches[PROTOTYPES].for_windows(outputs, windows, buffers[PROTOTYPES])
-                stopwatch.lap("inference")
+                call.stopwatch.lap("inference")
                 return np.asarray(prototypes[0])
 
-            candidates = self._decode(outputs, rules, thresholds, buffers, stopwatch)
+            candidates = self._decode(outputs, call, buffers)
             found = to_detections(
-                candidates, self._manifest.head, placement, self._names, rules, thresholds, prototypes_for
+                candidates, self._manifest.head, placement, self._names, call.rules, call.thresholds, prototypes_for
             )
             self._spare_buffers.append(buffers)
             return found
 
-    def candidates(self, frame: Frame, placement: Placement, rules: Rules, thresholds: Floats) -> Floats:
+    def candidates(self, frame: Frame, placement: Placement, call: Call) -> Floats:
         """What `find` hands to NMS."""
-        with self._run(frame, placement, Stopwatch()) as outputs:
-            return self._decode(outputs, rules, thresholds, self._take_buffers(), Stopwatch())
+        with self._run(frame, placement, call.stopwatch) as outputs:
+            return self._decode(outputs, call, self._take_buffers())
 
-    def _decode(
-        self, outputs: Outputs, rules: Rules, thresholds: Floats, buffers: dict[str, Floats], stopwatch: Stopwatch
-    ) -> Floats:
-        head = self._manifest.head
+    def _decode(self, outputs: Outputs, call: Call, buffers: dict[str, Floats]) -> Floats:
+        head, (rules, thresholds, _, stopwatch) = self._manifest.head, call
         if not (self._branches and isinstance(head, GridHead)):
             return decode(outputs, head, self._manifest.geometry.size, rules, thresholds)
         # Features count only through the scores and boxes that are computed from them, which are checked.
@@ -134,48 +132,3 @@ class _Graphs:
             outputs = slot.run()
             stopwatch.lap("inference")
             yield outputs
-
-
-class Network:
-    """Holds the graphs compiled for latency and, from the first bulk job on, for throughput."""
-
-    def __init__(self, runtime: Runtime, bundle: Bundle, precision: Precision) -> None:
-        self._bundle, self._precision = bundle, precision
-        self._bulk_runtime = runtime.for_throughput()
-        self.workers = self._bulk_runtime.workers
-        self._single = _Graphs(runtime, bundle, precision)
-        self._bulk = self._single if self._bulk_runtime is runtime else None
-        self._closed = False
-        self._lock = threading.RLock()  # a signal handler may close it while this thread compiles
-        self._process = os.getpid()
-        self._context = contextvars.copy_context()  # which says whether to cache
-
-    @property
-    def has_bulk_graphs(self) -> bool:
-        return self._bulk is not None
-
-    def graphs(self, bulk: bool = False) -> _Graphs:
-        """`bulk` is for `workers` concurrent callers who care when the last frame is done, and not the first."""
-        if not bulk or self._process != os.getpid():  # a fork leaves the threads of the streams behind
-            return self._single
-        with self._lock:
-            if self._closed:
-                raise InferenceError("This detector is closed. Open a new one.")
-            try:
-                self._bulk = self._bulk or self._context.copy().run(
-                    _Graphs, self._bulk_runtime, self._bundle, self._precision
-                )
-            except BundleError as error:
-                logger.warning("Going on without the set-up for throughput: the bundle has changed. %s", str(error))
-                self._bulk = self._single
-            if self._closed:
-                self._bulk.close()
-            return self._bulk
-
-    def close(self) -> None:
-        self._closed = True
-        self._single.close()
-        with self._lock if self._process == os.getpid() else contextlib.nullcontext():
-            bulk = self._bulk
-        if bulk:
-            bulk.close()

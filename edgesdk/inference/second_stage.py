@@ -35,18 +35,17 @@ def softmax(logits: Floats) -> Floats:
 
 
 class SecondStage:
-    def __init__(self, runtime: Runtime, bundle: Bundle, rules: Classifier, precision: Precision) -> None:
+    def __init__(
+        self, runtime: Runtime, bundle: Bundle, rules: Classifier, precision: Precision, opened: contextlib.ExitStack
+    ) -> None:
+        """`opened` gets its graphs, to close them."""
         self._rules = rules
         # INT8 is gated on the detector's boxes, so it is not applied to the classifier.
         precision = runtime.default_precision(bundle, rules.graph_name(1)) if precision == "int8" else precision
-        with contextlib.ExitStack() as opened:
-            self._networks = {
-                batch: opened.enter_context(
-                    contextlib.closing(runtime.load(bundle, rules.graph_name(batch), precision))
-                )
-                for batch in rules.batches
-            }
-            self._opened = opened.pop_all()
+        self._networks = {
+            batch: opened.enter_context(contextlib.closing(runtime.load(bundle, rules.graph_name(batch), precision)))
+            for batch in rules.batches
+        }
 
     def probabilities(self, frame: Frame, boxes: Floats, stopwatch: Stopwatch) -> Floats:
         """A row for each box, a column for each class."""
@@ -64,6 +63,3 @@ class SecondStage:
                 logits[done : done + batch] = outputs[LOGITS]
             done += batch
         return softmax(logits)
-
-    def close(self) -> None:
-        self._opened.close()

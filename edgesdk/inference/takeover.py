@@ -46,7 +46,7 @@ def check_takes_over(old: Views, new: Views, forms: set[Form]) -> None:
             "`edgesdk configure --data`, or open the detector with check_exposure=False (--no-check-exposure)."
         )
     # Without a stored depth, each deep frame has stated its own.
-    loses_depth = old.manifest.geometry.bit_depth and not new.manifest.geometry.bit_depth
+    loses_depth = old.settings.bit_depth and not new.settings.bit_depth
     for form in (form for form in forms if not _refusal(old, form)):
         reason = "They have 16-bit samples, and it has no bit_depth." if form.is_deep and loses_depth else ""
         if reason := reason or _refusal(new, form):

@@ -2,14 +2,16 @@
 
 from typing import NamedTuple
 
-from edgesdk.bundle.manifest import Manifest, Tiling
+from msgspec.structs import replace
+
+from edgesdk.bundle.manifest import Manifest
+from edgesdk.bundle.settings import Settings
 from edgesdk.errors import FrameError
 from edgesdk.images.exposure import Limit, check_picture, limits_for
 from edgesdk.images.frame import Frame
 from edgesdk.inference.letterbox import Placement, place
 from edgesdk.inference.scale import check_not_swapped, check_scale, seen_like
-from edgesdk.inference.tiling.grid import Grid
-from edgesdk.inference.tiling.plan import Look, TilePlan
+from edgesdk.inference.tiling.plan import TilePlan
 from edgesdk.system.arrays import Size, Window
 
 
@@ -20,23 +22,22 @@ class View(NamedTuple):
     scale: float
     """The one at which the picture is checked."""
     limits: list[Limit]
-    looks: list[Look]
-    """Each pass of the network, within the region."""
-    grid: Grid | None = None
+    placement: Placement | None = None
+    """The one pass of the network over the region. Tiles have a plan of their own."""
 
 
 class Views:
-    def __init__(self, manifest: Manifest, check_exposure: bool = True) -> None:
-        self.manifest, self.checks_exposure = manifest, check_exposure
-        tiling = manifest.station.tiling
-        self.tiles = TilePlan(tiling, manifest.geometry) if tiling else None
-        self.strip_tiles = self.tiles or _tiles_as_converted(manifest)
+    def __init__(self, manifest: Manifest, settings: Settings | None = None, check_exposure: bool = True) -> None:
+        """By default the settings are the stored ones."""
+        self.manifest, self.settings, self.checks_exposure = manifest, settings or manifest.settings, check_exposure
+        self.tiles = TilePlan(self.settings, manifest.geometry) if self.settings.tile else self._tiles_as_converted()
+        """A strip is tiled even if frames are not."""
         self._known: dict[tuple[Size, bool], View] = {}
 
     def admit(self, frame: Frame, is_chunk: bool = False) -> tuple[Frame, View]:
         """The region to inspect, and how. Raises if the model cannot judge it."""
         view = self.of(frame.size, is_chunk)
-        region = frame.crop(*view.region) if self.manifest.station.roi else frame
+        region = frame.crop(*view.region) if self.settings.roi else frame
         if is_chunk:  # its tiles come later, when it is too late to leave it out
             region.check_depth()
         if self.checks_exposure:
@@ -58,60 +59,58 @@ class Views:
         return {fault for fault, basis in able.items() if basis and self.checks_exposure}
 
     def _of_frame(self, size: Size) -> View:
-        manifest, roi = self.manifest, self.manifest.station.roi
+        manifest, roi = self.manifest, self.settings.roi
         check_not_swapped(size, manifest)
         if roi and (roi[2] > size[0] or roi[3] > size[1]):
             raise FrameError(f"roi={roi} reaches beyond this {size[0]}x{size[1]} frame. Correct it (--roi).")
         region = roi or (0, 0, *size)
-        if self.tiles:
-            grid, looks = self.tiles.covering(size_of(region))
-            return self._view(region, self._checked_at(self.tiles), looks, grid)
+        if self.settings.tile:
+            return self._view(region, self._scale_of_tiles())
         like = seen_like(size, size_of(region), manifest.data_sizes) if roi else size
         check_scale(like, manifest)
         placement = place(size_of(region), manifest.geometry, like)
-        return self._view(region, manifest.geometry.imgsz / max(like), [((0, 0, *placement.frame), placement)])
+        return self._view(region, manifest.geometry.imgsz / max(like), placement)
 
     def _of_chunk(self, size: Size) -> View:
-        roi = self.manifest.station.roi
+        roi = self.settings.roi
         left, _, right, _ = roi or (0, 0, *size)
         if right > size[0]:
             raise FrameError(f"roi={roi} reaches beyond this strip of {size[0]} columns. Correct it (--roi).")
-        return self._view((left, 0, right, size[1]), self._checked_at(self.strip_tiles), [])
+        return self._view((left, 0, right, size[1]), self._scale_of_tiles())
 
-    def _checked_at(self, tiles: TilePlan) -> float:
+    def _scale_of_tiles(self) -> float:
         """A good frame looks softer from nearer, so it is never checked at a larger scale than the known ones."""
-        known = self.manifest.exposure
-        return min(tiles.tiling.scale, known.detail.scale) if known and known.detail else tiles.tiling.scale
+        known, scale = self.manifest.exposure, self.tiles.settings.tile_scale
+        return min(scale, known.detail.scale) if known and known.detail else scale
 
-    def _view(self, region: Window, scale: float, looks: list[Look], grid: Grid | None = None) -> View:
+    def _view(self, region: Window, scale: float, placement: Placement | None = None) -> View:
         width, height = size_of(region)
-        return View(region, scale, limits_for(self.manifest.exposure, width * scale, height * scale), looks, grid)
+        return View(region, scale, limits_for(self.manifest.exposure, width * scale, height * scale), placement)
+
+    def _tiles_as_converted(self) -> TilePlan:
+        """For a strip with no tiles of its own: at the scale at which `predict` sees the bundle's frames."""
+        manifest, roi = self.manifest, self.settings.roi
+        if manifest.frame_sizes is None:
+            return TilePlan(self.settings, manifest.geometry)
+        like = manifest.frame_sizes[1]
+        across, down = manifest.geometry.scales_for(seen_like(like, size_of(roi), manifest.data_sizes) if roi else like)
+        return TilePlan(replace(self.settings, tile_scale=across), manifest.geometry, down / across)
+
+    def passes(self, frame: Frame) -> list[tuple[Frame, Placement]]:
+        """What the network sees of a frame, in each of its passes. The picture is not checked."""
+        view = self.of(frame.size)
+        region = frame.crop(*view.region)
+        if view.placement:
+            return [(region, view.placement)]
+        return [(region.crop(*window), placement) for window, placement in self.tiles.covering(region.size)[1]]
+
+    @property
+    def usual_size(self) -> Size:
+        """That of a frame which the bundle takes."""
+        manifest, (_, _, right, bottom) = self.manifest, self.settings.roi or (0, 0, 0, 0)
+        width, height = (manifest.camera_sizes or manifest.frame_sizes or (manifest.geometry.size,))[-1]
+        return max(width, right), max(height, bottom)
 
 
 def size_of(window: Window) -> Size:
     return window[2] - window[0], window[3] - window[1]
-
-
-def passes(frame: Frame, manifest: Manifest) -> list[tuple[Frame, Placement]]:
-    """What the network sees of a frame, in each of its passes. The picture is not checked."""
-    region, view = Views(manifest, check_exposure=False).admit(frame)
-    return [(region.crop(*window), placement) for window, placement in view.looks]
-
-
-def usual_size(manifest: Manifest) -> Size:
-    """That of a frame which the bundle takes."""
-    width, height = (manifest.camera_sizes or manifest.frame_sizes or (manifest.geometry.size,))[-1]
-    _, _, right, bottom = manifest.station.roi or (0, 0, 0, 0)
-    return max(width, right), max(height, bottom)
-
-
-def _tiles_as_converted(manifest: Manifest) -> TilePlan:
-    """For a strip with no tiles of its own: at the scale at which `predict` sees the bundle's frames."""
-    geometry, roi = manifest.geometry, manifest.station.roi
-    if manifest.frame_sizes is None:
-        return TilePlan(Tiling(), geometry)
-    like = manifest.frame_sizes[1]
-    if roi:
-        like = seen_like(like, size_of(roi), manifest.data_sizes)
-    across, down = geometry.scales_for(like)
-    return TilePlan(Tiling(scale=across), geometry, down / across)

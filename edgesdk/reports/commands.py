@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from edgesdk.bundle import Bundle, read_bundle
-from edgesdk.bundle.settings import SETTINGS
+from edgesdk.bundle.settings import Settings
 from edgesdk.bundle.summary import describe_accuracy, describe_input, describe_thresholds
 from edgesdk.datasets import LabelledSet, Sample
 from edgesdk.detector import Detector
@@ -50,7 +50,7 @@ def write_conversion_page(
     images: Sequence[Path | Sample] = labelled.samples if labelled else files
     with Detector(bundle.first_stage()) as detector:
         # The source model has neither tiles nor a region.
-        results = {} if detector.tiling or detector.roi else {"source model": source(images)}
+        results = {} if detector.settings.tile or detector.settings.roi else {"source model": source(images)}
         results[f"bundle in {detector.precision.upper()}"] = _inspected(detector, images)
         comparison = _compare(detector, results, files, labelled)
     box_error = max(check.box_error for check in findings.verification)
@@ -72,7 +72,7 @@ def write_conversion_page(
         lines.append("The figures by class are the first stage's. For both stages, run edgesdk eval with --report.")
     if not files:
         lines.append("No frames were given, so only a generated one was compared.")
-    if target := manifest.station.recall_target:
+    if target := manifest.recall_target:
         lines.insert(
             0, f"At the stored thresholds, every class reaches the recall target of {target:g} on the whole set."
         )
@@ -123,7 +123,8 @@ def write_changes_page(
     identity = [
         (
             f"{which} bundle",
-            f"{file.name}, id {side.bundle_id}. Thresholds: {describe_thresholds(detector.inspector.settings)}. "
+            f"{file.name}, id {side.bundle_id}. "
+            f"Thresholds: {describe_thresholds(detector.bundle.manifest, detector.settings)}. "
             f"{side.median_ms:g} ms a frame, in {side.precision.upper()} on {side.backend}.",
         )
         for which, (file, detector), side in zip(("Old", "New"), bundles, (changes.old, changes.new), strict=True)
@@ -131,8 +132,8 @@ def write_changes_page(
     pairs = [
         (
             frame,
-            picture_of(frame.sample, names, (frame.old, None), old.bit_depth),
-            picture_of(frame.sample, names, (None, frame.new), new.bit_depth),
+            picture_of(frame.sample, names, (frame.old, None), old.settings.bit_depth),
+            picture_of(frame.sample, names, (None, frame.new), new.settings.bit_depth),
         )
         for frame in frames
     ]
@@ -182,7 +183,7 @@ def _compare(
 ) -> Comparison:
     reference, margin = next(iter(results.values())).every, SCORE_MARGIN[detector.precision]
     truth = labelled or pseudo_labels(files, reference, detector.names, detector.thresholds, margin)
-    return Comparison(truth, labelled is not None, results, detector.thresholds, detector.bit_depth)
+    return Comparison(truth, labelled is not None, results, detector.thresholds, detector.settings.bit_depth)
 
 
 def _timed(bundle: Path, files: Sequence[Path], options: Mapping[str, Any]) -> list[Benchmark]:
@@ -196,13 +197,17 @@ def _inspected(detector: Detector, images: Sequence[Path | Sample]) -> Results:
 
 
 def _identity(file: Path, detector: Detector, data: object, comparison: Comparison) -> list[tuple[str, str]]:
-    settings, stored, labelled = detector.inspector.settings, detector.bundle.manifest, comparison.labelled
+    settings, stored, labelled = detector.settings, detector.bundle.manifest, comparison.labelled
     rows = [
         ("Bundle", f"{file.name}, id {read_bundle(file).id}, in {detector.precision.upper()} on {detector.backend}"),
-        ("Thresholds", describe_thresholds(settings)),
+        ("Thresholds", describe_thresholds(stored, settings)),
     ]
-    if (settings.rules, settings.station) != (stored.rules, stored.station):
-        given = ", ".join(f"{name}={detector.options[name]}" for name in SETTINGS if detector.options[name] is not None)
+    if settings != stored.settings:
+        given = ", ".join(
+            f"{name}={detector.options[name]}"
+            for name in Settings.__struct_fields__
+            if detector.options[name] is not None
+        )
         rows.append(
             ("Not stored", f"The bundle does not hold these settings: {given}. Store them with edgesdk configure.")
         )

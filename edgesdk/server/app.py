@@ -62,7 +62,7 @@ def create_app(
     def inspect(query: Query, body: bytes, start: float) -> Response:
         frame = None
         try:
-            frame = query.frame(body, limits, detector.bit_depth)
+            frame = query.frame(body, limits, detector.settings.bit_depth)
             # Alone, a frame gets all cores. Among others, each gets its share.
             found = detector.predict(frame, bulk=inspecting > 1)
         except Exception as error:

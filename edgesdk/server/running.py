@@ -41,7 +41,7 @@ def serve(
     problems: dict[str, str] = {}
     with contextlib.ExitStack() as opened:
         detector = opened.enter_context(Detector(bundle, **options))
-        detector.inspector.network.graphs(bulk=True)  # now, so that no request waits for a compilation
+        detector.predict_batch([])  # compiles for throughput now, so that no request waits for that
         listener, activity = opened.enter_context(_listening(host, port)), Activity(detector)
         pool = opened.enter_context(ThreadPoolExecutor(detector.workers, "edgesdk"))
         config = uvicorn.Config(

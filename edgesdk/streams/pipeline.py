@@ -7,11 +7,13 @@ import time
 from collections import deque
 from collections.abc import Callable, Generator
 from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
 
-from edgesdk.errors import InferenceError, SourceError
+from edgesdk.errors import SourceError
 from edgesdk.streams.capture import POLL_SECONDS
 from edgesdk.streams.feeds import Arrival, Feed
 from edgesdk.streams.results import StreamResult
+from edgesdk.system.handover import Handover
 
 # How long a stream that ends waits for its reader. A caller's iterable that is blocked cannot be woken.
 _READER_SECONDS = 2
@@ -21,10 +23,10 @@ class Pipeline:
     """A thread of its own reads the feed, so that a result never waits for the frame after it."""
 
     def __init__(
-        self, inspect: Callable[[Arrival], StreamResult], workers: int, backlog: int | None, closed: threading.Event
+        self, inspect: Callable[[Arrival], StreamResult], workers: int, backlog: int | None, owner: Handover[Any]
     ) -> None:
         """With a `backlog`, the feed is live: beyond that many waiting frames, the oldest is dropped."""
-        self._inspect, self._backlog, self._closed = inspect, backlog, closed
+        self._inspect, self._backlog, self._owner = inspect, backlog, owner
         # What is in flight ages while the caller works, so a live feed gets no more than overlap needs.
         self._room = 2 if backlog else 2 * workers
         self._pool = ThreadPoolExecutor(workers, "edgesdk")
@@ -36,7 +38,7 @@ class Pipeline:
         self._last_arrival = math.inf
 
     def stopped(self) -> bool:
-        return self._ending or self._closed.is_set()
+        return self._ending or self._owner.is_closed
 
     def run(self, feed: Feed, deadline: float | None = None) -> Generator[StreamResult, None, None]:
         """The feed's own error comes after the results of the frames before it."""
@@ -62,13 +64,13 @@ class Pipeline:
 
     def _await_frame(self, deadline: float) -> bool:
         with self._changed:
-            while not self._closed.is_set():
+            while True:
+                self._owner.check_open()
                 if self._in_flight or self._exhausted:
                     return bool(self._in_flight)
                 if time.monotonic() - self._last_arrival > deadline:
                     raise SourceError(f"The source gave no frame within the deadline of {deadline:g} s.")
                 self._changed.wait(POLL_SECONDS)
-        raise InferenceError("This detector is closed. Open a new one.")
 
     def _read(self, feed: Feed) -> None:
         try:
@@ -100,5 +102,6 @@ class Pipeline:
 
     def _dispatch(self) -> None:
         while self._waiting and len(self._in_flight) < self._room:
-            self._in_flight.append(self._pool.submit(self._inspect, self._waiting.popleft()))
+            with self._owner.lend():  # a signal handler must not wait here for tiles, which need the pools' lock
+                self._in_flight.append(self._pool.submit(self._inspect, self._waiting.popleft()))
             self._changed.notify_all()

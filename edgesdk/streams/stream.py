@@ -2,10 +2,10 @@
 
 import contextlib
 import os
-import threading
 import time
 from collections.abc import Callable, Iterable, Sized
 from pathlib import Path
+from typing import Any
 
 from edgesdk.detections import Detections
 from edgesdk.errors import DroppedFrameError, FrameError, InferenceError, OptionError, SourceError
@@ -17,6 +17,7 @@ from edgesdk.streams.addresses import Address, address_of
 from edgesdk.streams.options import StreamOptions
 from edgesdk.streams.pipeline import Pipeline
 from edgesdk.streams.results import Results, Source, StreamResult, Tagged, is_one_frame
+from edgesdk.system.handover import Handover
 
 
 def open_stream(
@@ -26,7 +27,7 @@ def open_stream(
     read: Callable[[FrameLike], Frame],
     predict: Callable[[Frame, bool], Detections],
     workers: int,
-    closed: threading.Event,
+    owner: Handover[Any],
 ) -> Results:
     """Checks the source now, and starts to read it when the first result is asked for. `predict` takes `bulk`."""
     origin, live = _resolved(source, options.live)
@@ -50,7 +51,7 @@ def open_stream(
         facts = (arrival.index, arrival.dropped, arrival.gap, arrival.tag, arrival.source, arrival.fps, arrival.page)
         return StreamResult(*facts, frame, outcome, seconds=time.perf_counter() - start)
 
-    pipeline = Pipeline(inspect, workers, options.backlog if live else None, closed)
+    pipeline = Pipeline(inspect, workers, options.backlog if live else None, owner)
     if isinstance(origin, Address):
         results = pipeline.run((feeds.from_camera if live else feeds.from_recording)(origin, options, pipeline.stopped))
     else:

@@ -23,7 +23,6 @@ from edgesdk.bundle.manifest import Graph, Precision
 from edgesdk.bundle.probe import probe_input
 from edgesdk.errors import BackendError, OptionError, SelfCheckError, UnsupportedGraphError
 from edgesdk.runtimes.base import PROFILED_RUNS, Executable, Outputs, Runtime, Slot
-from edgesdk.runtimes.cache import CacheEntry
 from edgesdk.runtimes.native.program import FLOAT_BYTES, InstructionSet, Program, aligned_floats
 from edgesdk.system.machine import physical_cores, usable_cores
 
@@ -132,7 +131,7 @@ class NativeRuntime(Runtime):
         if program := self._programs.get(checksum):
             return self._checked(bundle, self._executable(graph, program))
         # Finding out takes as long as reading the graph, which a warm start on another back end never does.
-        refusal = CacheEntry(checksum, "refusal", self.name, self.version, self.fingerprint())
+        refusal = self.cache_entry(checksum, "refusal")
         if reason := refusal.read():
             raise UnsupportedGraphError(reason.decode())
         try:

@@ -1,7 +1,6 @@
 """From an ONNX model to a serialised engine."""
 
 import concurrent.futures
-import contextvars
 import logging
 import time
 from contextlib import AbstractContextManager
@@ -28,18 +27,18 @@ class Target(Protocol):
     def setting_up(self) -> AbstractContextManager[None]: ...
 
 
-def build_engine(library: Library, gpu: Target, model: bytes) -> bytes:
+def build_engine(library: Library, gpu: Target, model: bytes, uses_cache: bool = True) -> bytes:
     logger.info("Building an engine with TensorRT %s for %s. This can take minutes.", library.version, gpu.name)
     progress, start = Progress(), time.monotonic()
 
     def build() -> bytes:
         with gpu.setting_up():
-            return _build(library, gpu, model, progress)
+            return _build(library, gpu, model, progress, uses_cache)
 
     # In a thread of its own, so that this one can report, and take Ctrl-C.
     with concurrent.futures.ThreadPoolExecutor(1, "edgesdk-tensorrt") as worker:
         try:
-            building = worker.submit(contextvars.copy_context().run, build)  # which says whether to cache
+            building = worker.submit(build)
             while concurrent.futures.wait([building], REPORT_EVERY_SECONDS).not_done:
                 logger.info("Building for %.0f s now. %s", time.monotonic() - start, progress.step)
         finally:
@@ -47,7 +46,7 @@ def build_engine(library: Library, gpu: Target, model: bytes) -> bytes:
     return building.result()
 
 
-def _build(library: Library, gpu: Target, model: bytes, progress: Progress) -> bytes:
+def _build(library: Library, gpu: Target, model: bytes, progress: Progress, uses_cache: bool) -> bytes:
     trt = library.trt
     builder = library.create(trt.Builder)
     network = library.create_network(builder)
@@ -61,7 +60,7 @@ def _build(library: Library, gpu: Target, model: bytes, progress: Progress) -> b
     # The default is all of the GPU's memory, which on a Jetson is all of the system's.
     config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, gpu.memory_bytes // 4)
     library.configure(config, network, gpu.capability, progress)
-    entry = CacheEntry("kernel timings", library.version, gpu.identity)
+    entry = CacheEntry("kernel timings", library.version, gpu.identity, is_on=uses_cache)
     timings = None if library.is_rtx else _attach_timings(config, entry.read() or b"")
     engine = bytes(library.require(builder.build_serialized_network(network, config), "The build failed"))
     if timings is not None:

@@ -17,7 +17,7 @@ _NUMPY_TYPES = {"UINT8": "uint8", "INT32": "int32", "FLOAT": "float32"}
 class Engine:
     """A TensorRT object is destroyed with its last reference, so each has just one, which `close` drops."""
 
-    def __init__(self, library: Library, gpu: Gpu, plan: bytes) -> None:
+    def __init__(self, library: Library, gpu: Gpu, plan: bytes, uses_cache: bool = True) -> None:
         self.library = library
         self._held: dict[str, Any] = {}
         self._unsaved_kernels: CacheEntry | None = None
@@ -28,7 +28,7 @@ class Engine:
             self._hold(cleanup, "engine", self._held["runtime"].deserialize_cuda_engine(plan))
             self.layouts = dict(map(self._describe, range(self._held["engine"].num_io_tensors)))
             if library.is_rtx:
-                self._share_kernels(cleanup, CacheEntry("kernels", hashlib.sha256(plan).digest()))
+                self._share_kernels(cleanup, CacheEntry("kernels", hashlib.sha256(plan).digest(), is_on=uses_cache))
 
     def close(self) -> None:
         self._resources.free()

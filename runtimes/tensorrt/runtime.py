@@ -50,11 +50,14 @@ class TensorRtRuntime(Runtime):
         return self.gpu.identity, _BUILD_REVISION
 
     def compile(self, graph: Graph, model: bytes) -> Executable:
-        plan = build_engine(self.library, self.gpu, model)
-        return TensorRtExecutable(graph, self.gpu, Engine(self.library, self.gpu, plan), self._captures, plan)
+        plan = build_engine(self.library, self.gpu, model, self.uses_cache)
+        return TensorRtExecutable(graph, self.gpu, self._engine(plan), self._captures, plan)
 
     def restore(self, graph: Graph, compiled: bytes) -> Executable:
-        return TensorRtExecutable(graph, self.gpu, Engine(self.library, self.gpu, compiled), self._captures)
+        return TensorRtExecutable(graph, self.gpu, self._engine(compiled), self._captures)
+
+    def _engine(self, plan: bytes) -> Engine:
+        return Engine(self.library, self.gpu, plan, self.uses_cache)
 
     def load(self, bundle: Bundle, name: str, precision: Precision) -> Executable:
         executable = super().load(bundle, name, precision)

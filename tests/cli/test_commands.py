@@ -12,7 +12,7 @@ from edgesdk import Detector
 from edgesdk.cli import COMMANDS
 from edgesdk.evaluation.doctor import check_backends
 from edgesdk.images import read_image, write_image
-from edgesdk.inference.network import _Graphs
+from edgesdk.inference.network import Network
 from tests.support import COLOURS, patch_frame, run_cli
 
 
@@ -92,13 +92,13 @@ def test_verify_passes_and_fails(frames, monkeypatch):
     assert (check["passed"], check["frames"], check["lost"]) == (True, 3, 0)
     assert check["boxes"] > 0
 
-    honest, calls = _Graphs.raw_outputs, iter(range(99))
+    honest, calls = Network.raw_outputs, iter(range(99))
 
     def drifting(*given):
         drift = 0.02 * (next(calls) % 2)
         return {name: output + np.float32(drift) for name, output in honest(*given).items()}
 
-    monkeypatch.setattr(_Graphs, "raw_outputs", drifting)
+    monkeypatch.setattr(Network, "raw_outputs", drifting)
     assert "FAILED" in run_cli("verify", COLOURS, frames, status=1).stdout
 
 
@@ -134,7 +134,7 @@ def test_processes_that_start_at_once_agree(frames, cache):
 
 def test_predicting_on_arrays_imports_nothing_heavy():
     script = (
-        "import sys, numpy, edgesdk; edgesdk.Detector(sys.argv[1]).predict(99 * numpy.eye(96, dtype='u1'));"
+        "import sys, numpy, edgesdk; edgesdk.Detector(sys.argv[1]).predict(99 * numpy.eye(96, 128, dtype='u1'));"
         "print(*sorted({'torch', 'onnx', 'cv2', 'openvino_telemetry', 'yaml'} & sys.modules.keys()))"
     )
     result = subprocess.run([sys.executable, "-c", script, COLOURS], capture_output=True, text=True, check=True)

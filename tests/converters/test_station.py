@@ -10,8 +10,7 @@ import pytest
 
 import edgesdk
 from edgesdk import Detector, OptionError, VerificationError, configure, demo
-from edgesdk.bundle import Bundle, read_bundle
-from edgesdk.bundle.settings import with_settings
+from edgesdk.bundle import read_bundle
 from edgesdk.datasets import load_labelled_set
 from edgesdk.evaluation import evaluate_detector
 from edgesdk.images import read_image, write_image
@@ -46,7 +45,11 @@ def test_stored_settings_are_what_runs_and_can_be_overridden(tmp_path):
         assert (found, found.truncated, "red" in found.class_name) == (given.predict(frame), True, False)
         assert found.bundle_id == stored.bundle_id != given.bundle_id
     with Detector(tmp_path / "m.edge", tile=False, roi="all", conf={"green": 0.5}) as changed:
-        assert (changed.tiling, changed.roi, changed.thresholds.tolist()) == (None, None, [1, 0.5, 0.25])
+        assert (changed.settings.tile, changed.settings.roi, changed.thresholds.tolist()) == (
+            False,
+            None,
+            [1, 0.5, 0.25],
+        )
     shown = run_cli("info", tmp_path / "m.edge").stdout
     assert all(
         words in shown for words in (found.bundle_id, "red 1, green 0.25", "overlap 0.3", "0.1 x 0.4 mm", "right 250")
@@ -77,7 +80,7 @@ def test_new_thresholds_remove_the_recall_that_was_measured_at_the_old_ones(data
 
 def test_the_reported_recall_is_at_the_thresholds_that_int8_ends_with(data, tmp_path, monkeypatch):
     def lower_thresholds(bundle, *_):
-        return Bundle(with_settings(bundle.manifest, conf=0.1), bundle.files)
+        return bundle.with_settings(conf=0.1)
 
     monkeypatch.setattr("edgesdk.converters.pipeline.add_int8", lower_thresholds)
     report = edgesdk.convert(demo.ONNX_MODEL, tmp_path / "m.edge", data=data, recall=0.5, precision="int8")
@@ -123,7 +126,7 @@ def test_int8_is_gated_at_the_stored_thresholds_and_reaches_the_target(data, tmp
         assert min(recalls(bundle, data, **running)) >= 0.8
     changed = configure(bundle, bundle, conf={NAMES[0]: 0.2}, data=data)
     assert [(gate.thresholds[0], gate.max_drop) for gate in changed.report.int8] == [(0.2, 0.1)] * 2
-    assert changed.station.recall_target is None
+    assert changed.recall_target is None
 
 
 @pytest.mark.slow

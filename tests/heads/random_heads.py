@@ -6,6 +6,7 @@ import onnx
 import onnx_ir as ir
 
 from edgesdk.bundle.manifest import Cost, Geometry, Manifest
+from edgesdk.bundle.settings import Settings
 from edgesdk.converters.graph.builder import Builder
 from edgesdk.heads.anchor_based import AnchorBased
 from edgesdk.heads.anchor_free import AnchorFree
@@ -46,7 +47,8 @@ def manifest_of(head, rules=None):
         names=tuple(map(str, range(head.num_classes))),
         geometry=Geometry(WIDTH, HEIGHT, WIDTH),
         head=head,
-        rules=rules or Rules(),
+        model_rules=rules or Rules(),
+        settings=Settings.of(rules or Rules()),
         graphs=(),
         source_cost=Cost(0, 0),
         cost=Cost(0, 0),

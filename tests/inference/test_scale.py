@@ -9,11 +9,10 @@ from msgspec.structs import replace
 import edgesdk
 from edgesdk import Detector, FrameError, demo
 from edgesdk.bundle import read_bundle
-from edgesdk.bundle.settings import with_settings
 from edgesdk.datasets import load_labelled_set
 from edgesdk.images import write_image
 from edgesdk.images.frame import as_frame
-from edgesdk.inference.views import passes
+from edgesdk.inference.views import Views
 from edgesdk.shapes.boxes import pairwise_iou
 from edgesdk.synthetic import steel_strip
 from tests.support import COLOURS, patch_frame, plain_frame, shared, trained_on
@@ -50,7 +49,8 @@ def test_a_region_is_seen_at_the_scale_of_its_frame(resize, left, top, width, he
     manifest = replace(manifest, geometry=replace(manifest.geometry, resize=resize))
     frame = as_frame(plain_frame((256, 200) if resize == "stretch" else (256, 192)))
     ((_, whole),), ((_, part),) = (
-        passes(frame, with_settings(manifest, roi=roi)) for roi in (None, (left, top, left + width, top + height))
+        Views(manifest, manifest.settings_with({"roi": roi})).passes(frame)
+        for roi in (None, (left, top, left + width, top + height))
     )
     assert np.divide(part.exact_size, part.frame) == pytest.approx(np.divide(whole.exact_size, whole.frame))
 

@@ -41,7 +41,7 @@ def perfect(monkeypatch):
         columns = np.float32(levels) / 256, np.zeros(len(levels), np.int64), np.full(len(levels), "red")
         return Detections(boxes, *columns, frame.size, mask_crops=as_column(masks))
 
-    monkeypatch.setattr(network._Graphs, "find", find)
+    monkeypatch.setattr(network.Network, "find", find)
     with Detector(COLOURS, tile=True, bit_depth=12, check_exposure=False) as detector:
         yield detector
 

@@ -1,13 +1,14 @@
 """From the chunks of a strip to its parts. A lost chunk, another width or another bundle ends a stretch."""
 
 import contextlib
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
 from edgesdk.errors import FrameError, InferenceError
 from edgesdk.images.frame import Frame, FrameLike
-from edgesdk.inference.inspector import Inspector, Overrides
+from edgesdk.inference.inspector import Inspector
 from edgesdk.inference.strip.parts import LostRows, StripPart
 from edgesdk.inference.strip.stretch import Stretch
 from edgesdk.options import Count, checked
@@ -20,21 +21,20 @@ def inspect_strip(
     chunks: Iterable[Chunk],
     inspectors: Handover[Inspector],
     read: Callable[[FrameLike], Frame],
-    overrides: Overrides,
+    overrides: Mapping[str, Any],
     first_row: int,
     max_length: int | None,
 ) -> Generator[StripPart, None, None]:
     row, usual_rows = first_row, 0
     stretch: Stretch | None = None
-    inspector: Inspector | None = None
-    with contextlib.ExitStack() as lent:
+    with contextlib.ExitStack() as kept:
 
         def end_stretch(goes_on: bool) -> Iterator[StripPart]:
             nonlocal stretch
             ended, stretch = stretch, None
             if ended:
-                yield from _losing_nothing(ended, ended.finish(goes_on))
-            lent.close()
+                yield from _computed(inspectors, ended, ended.finish(goes_on))
+            kept.close()
 
         source = iter(chunks)
         while True:
@@ -48,7 +48,7 @@ def inspect_strip(
             if isinstance(chunk, np.ndarray) and chunk.ndim > 1 and not len(chunk):
                 continue  # the line stood still
             frame, rows, error = _read(chunk, read, inspectors.current, usual_rows)
-            if stretch and (frame is None or inspector is not inspectors.current or not stretch.takes(frame)):
+            if stretch and (frame is None or stretch.inspector is not inspectors.current or not stretch.takes(frame)):
                 yield from end_stretch(goes_on=True)
             if frame is None:
                 length = rows or "an unknown number of"
@@ -56,19 +56,27 @@ def inspect_strip(
                 yield StripPart(row, rows, inspectors.current.bundle.id, None, reason)
             else:
                 if stretch is None:
-                    inspector = lent.enter_context(inspectors.lend())
-                    stretch = Stretch(inspector, inspector.criteria(overrides), row, frame.size, max_length)
-                yield from _losing_nothing(stretch, stretch.add(frame))
+                    inspector = kept.enter_context(inspectors.keep())
+                    stretch = Stretch(inspector, inspector.call(overrides), row, frame.size, max_length)
+                yield from _computed(inspectors, stretch, stretch.add(frame))
                 usual_rows = rows
             row += rows
         yield from end_stretch(goes_on=False)
 
 
-def _losing_nothing(stretch: Stretch, parts: Iterator[StripPart]) -> Iterator[StripPart]:
+def _computed(inspectors: Handover[Inspector], stretch: Stretch, parts: Iterator[StripPart]) -> Iterator[StripPart]:
+    """`close` waits while a part is computed, but not while the caller has it. If the network fails, none is lost."""
     try:
-        yield from parts
+        while True:
+            with inspectors.lend():
+                part = next(parts, None)
+            if part is None:
+                return
+            yield part
     except InferenceError:
-        yield from stretch.give_up()
+        with inspectors.lend():
+            seen = list(stretch.give_up())
+        yield from seen
         raise
 
 

@@ -10,14 +10,14 @@ import numpy as np
 
 from edgesdk.detections import concatenated, moved
 from edgesdk.images.frame import Frame
-from edgesdk.inference.inspector import Criteria, Inspector
+from edgesdk.inference.inspector import Inspector
+from edgesdk.inference.network import Call
 from edgesdk.inference.strip.parts import StripPart
 from edgesdk.inference.tiling.grid import Grid, Span, longest_step
 from edgesdk.inference.tiling.pieces import Pieces, cut_to_rows
 from edgesdk.inference.tiling.seams import Groups, Mask
 from edgesdk.inference.tiling.tiler import inspect_tiles
 from edgesdk.system.arrays import Size
-from edgesdk.system.stopwatch import Stopwatch
 
 _USUAL_LENGTH_IN_TILES = 8
 # Of a tile's height: rows that are kept above a defect, for the margin of its crop.
@@ -25,16 +25,14 @@ _SPARE_SHARE = 0.25
 
 
 class Stretch:
-    def __init__(
-        self, inspector: Inspector, criteria: Criteria, first_row: int, size: Size, max_length: int | None
-    ) -> None:
+    def __init__(self, inspector: Inspector, call: Call, first_row: int, size: Size, max_length: int | None) -> None:
         """`size` is that of its first chunk."""
-        self._inspector, self._criteria = inspector, criteria
-        self._plan = plan = inspector.views.strip_tiles
+        self.inspector, self._call = inspector, call
+        self._plan = plan = inspector.views.tiles
         left, _, right, _ = inspector.views.of(size, is_chunk=True).region
-        spans = Grid.covering((right - left, 1), plan.tile, plan.tiling.overlap).columns
+        spans = Grid.covering((right - left, 1), plan.tile, plan.settings.tile_overlap).columns
         self._columns = [(left + start, left + end) for start, end in spans]
-        self._height, self._step = plan.tile[1], longest_step(plan.tile[1], plan.tiling.overlap)
+        self._height, self._step = plan.tile[1], longest_step(plan.tile[1], plan.settings.tile_overlap)
         self._max_length = max_length or _USUAL_LENGTH_IN_TILES * self._height
         self._origin = self._next_top = self._end = first_row
         """The first row that is held, that of the next tiles, and the row after the last."""
@@ -81,9 +79,7 @@ class Stretch:
         pieces, height = self._with_new_tiles(frame, new_rows), frame.size[1]
         self._next_top += self._step * len(new_rows)
         ahead = [] if is_last else [(self._next_top, self._next_top + self._height)]
-        groups = pieces.grouped(
-            self._grid([*self._tile_rows, *ahead]), self._plan.margin, self._criteria.rules.agnostic
-        )
+        groups = pieces.grouped(self._grid([*self._tile_rows, *ahead]), self._plan.margin, self._call.rules.agnostic)
 
         boundary, bottoms = self._next_top - self._origin, pieces.found.xyxy[:, 3]
         meets_next = (bottoms > boundary - self._plan.margin) & (not is_last)
@@ -102,9 +98,7 @@ class Stretch:
             rest = Pieces(both[np.argsort(tiles, kind="stable")], np.sort(tiles))
 
         found = concatenated(results)
-        found = self._inspector.finished(
-            frame, found[np.argsort(-found.confidence, kind="stable")], self._criteria, Stopwatch()
-        )
+        found = self.inspector.finished(frame, found[np.argsort(-found.confidence, kind="stable")], self._call)
         part = StripPart(self._origin, height, found.bundle_id, frame, found)
         self._keep_only(rest)
         return part
@@ -112,8 +106,8 @@ class Stretch:
     def _with_new_tiles(self, frame: Frame, new_rows: list[Span]) -> Pieces:
         parts = [self._open._replace(found=moved(self._open.found, 0, 0, frame.size))] if self._open is not None else []
         if new_rows:
-            looks, (rules, _, thresholds) = self._plan.looks(self._grid(new_rows)), self._criteria
-            new = Pieces.of(inspect_tiles(self._inspector.network, frame, looks, rules, thresholds, Stopwatch()))
+            looks = self._plan.looks(self._grid(new_rows))
+            new = Pieces.of(inspect_tiles(self.inspector.bulk_network(), frame, looks, self._call))
             parts.append(new._replace(tile=new.tile + len(self._tile_rows) * len(self._columns)))
             self._tile_rows += new_rows
         return Pieces(concatenated([part.found for part in parts]), np.concatenate([part.tile for part in parts]))

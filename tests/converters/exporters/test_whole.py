@@ -12,12 +12,11 @@ from msgspec.structs import replace
 import edgesdk
 from edgesdk import Detector, FrameError, OptionError, SelfCheckError, configure, demo
 from edgesdk.bundle import read_bundle, write_bundle
-from edgesdk.bundle.settings import with_settings
 from edgesdk.images import list_images, read_image
 from edgesdk.images.exposure import measure, measure_exposure
 from edgesdk.images.frame import as_frame
 from edgesdk.inference.letterbox import write_frame
-from edgesdk.inference.views import passes
+from edgesdk.inference.views import Views
 from edgesdk.synthetic import steel_strip
 from tests.support import COLOURS, MAGENTA, patch_frame, plain_frame, run_cli, shared, trained_on
 
@@ -60,7 +59,7 @@ def assert_same(run, bundle, frames):
     ],
 )
 def test_the_graph_makes_the_very_pixels_that_the_c_does(resize, known, roi):
-    manifest, new = with_settings((trained_on(known) if known else read_bundle(COLOURS)).manifest, roi=roi), Builder("")
+    manifest, new = (trained_on(known) if known else read_bundle(COLOURS)).with_settings(roi=roi).manifest, Builder("")
     manifest = replace(manifest, camera_sizes=manifest.frame_sizes)
     manifest = replace(manifest, geometry=replace(manifest.geometry, resize=resize))
     frame = ir.val("frame", ir.DataType.UINT8, ("height", "width", 3))
@@ -76,7 +75,7 @@ def test_the_graph_makes_the_very_pixels_that_the_c_does(resize, known, roi):
         pixels = np.random.default_rng(width).integers(0, 256, (height, width, 3), np.uint8)
         ours, *faults = run(pixels).values()
         try:
-            ((seen, placement),) = passes(as_frame(pixels), manifest)
+            ((seen, placement),) = Views(manifest).passes(as_frame(pixels))
         except FrameError:
             assert any(fault.any() for fault in faults)
             return
