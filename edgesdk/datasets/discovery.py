@@ -7,9 +7,10 @@ from functools import partial
 from pathlib import Path
 
 from edgesdk.datasets.coco import coco_files, read_coco, read_coco_folder
+from edgesdk.datasets.folders import FolderSet
 from edgesdk.datasets.labelme import is_labelme, read_labelme
 from edgesdk.datasets.samples import LabelledSet
-from edgesdk.datasets.sources import MissingSplitError, read_bytes
+from edgesdk.datasets.sources import MissingSplitError, read_bytes, spellings
 from edgesdk.datasets.voc import read_voc
 from edgesdk.datasets.yolo import read_yolo
 from edgesdk.errors import DatasetError
@@ -20,32 +21,60 @@ logger = logging.getLogger(__name__)
 
 YAML_SUFFIXES = (".yaml", ".yml")
 
+Reader = Callable[[str], LabelledSet]
+"""Reads one split."""
+
 
 def load_labelled_set(data: str | os.PathLike[str], split: str = "val") -> LabelledSet:
-    """Read one split of a set, given its folder, its `data.yaml` or a COCO file. A set with no splits is read whole."""
-    reader = _reader_for(Path(data))
-    if reader is None:
-        raise DatasetError(
-            f"{data} is not a labelled set. Give a YOLO data.yaml, a COCO JSON file, or a VOC or LabelMe folder."
-        )
-    labelled = reader(split)
-    if not labelled.samples:
-        raise DatasetError(f"Found no images for {data} ({labelled.split or 'all of it'}). Check the paths in the set.")
-    if backgrounds := sum(not sample.labels for sample in labelled.samples):
-        logger.info("%d of %d images have no boxes and count as background.", backgrounds, len(labelled.samples))
-    return labelled
+    """Read one split of a set, given its folder, its `data.yaml`, or its COCO or CVAT file.
+
+    A set with no splits is read whole. One that has no `val` split gives its `test` split for it.
+    """
+    reader = reader_of(data)
+    try:
+        return _read(reader, data, split)
+    except MissingSplitError as error:
+        if split != "val" or set(error.present).isdisjoint(spellings("test")):
+            raise
+    logger.info("%s has no val split, so its test split is read.", data)
+    return _read(reader, data, "test")
 
 
 def load_if_labelled(data: str | os.PathLike[str], split: str = "val") -> LabelledSet | None:
-    """None for a plain folder. A set that lacks `split` gives the first one that it has."""
-    if _reader_for(Path(data)) is None:
+    """None for a plain folder. A set that lacks `split` gives the first one that it has, which spares `test`."""
+    if (reader := _reader_for(Path(data))) is None:
         return None
     try:
-        return load_labelled_set(data, split)
+        return _read(reader, data, split)
     except MissingSplitError as error:
         if not error.present:
             raise
-        return load_labelled_set(data, error.present[0])
+        return _read(reader, data, error.present[0])
+
+
+def reader_of(data: str | os.PathLike[str]) -> Reader:
+    if reader := _reader_for(Path(data)):
+        return reader
+    raise DatasetError(
+        f"{data} is not a labelled set. Give a set in YOLO, COCO, VOC, LabelMe or CVAT form, images with masks, "
+        "or a folder that has a folder `good` beside folders of bad parts."
+    )
+
+
+def _read(reader: Reader, data: object, split: str) -> LabelledSet:
+    labelled = reader(split)
+    if not labelled.samples:
+        raise DatasetError(f"Found no images for {data} ({labelled.split or 'all of it'}). Check the paths in the set.")
+    if backgrounds := sum(not sample.is_bad for sample in labelled.samples):
+        logger.info("%d of %d images have no boxes and count as background.", backgrounds, len(labelled.samples))
+    if crowds := sum(label.crowd for sample in labelled.samples for label in sample.labels):
+        logger.warning(
+            "%d of %d labels are crowd regions (iscrowd), which are neither scored nor trained on. "
+            "If each is one defect, set iscrowd to 0.",
+            crowds,
+            sum(len(sample.labels) for sample in labelled.samples),
+        )
+    return labelled
 
 
 def list_frames(data: str | os.PathLike[str], split: str = "val") -> list[Path]:
@@ -57,7 +86,7 @@ def list_frames(data: str | os.PathLike[str], split: str = "val") -> list[Path]:
     raise DatasetError(f"Found no images in {data}. Give a folder of frames or a labelled set.")
 
 
-def _reader_for(path: Path) -> Callable[[str], LabelledSet] | None:
+def _reader_for(path: Path) -> Reader | None:
     if not path.exists():
         raise DatasetError(f"{path} does not exist. Give a folder of frames or a labelled set.")
     if not path.is_dir():
@@ -80,4 +109,5 @@ def _reader_for(path: Path) -> Callable[[str], LabelledSet] | None:
         return partial(read_voc, path)
     if any(map(is_labelme, visible_files(path, (".json",)))):
         return partial(read_labelme, path)
-    return None
+    folders = FolderSet(path)
+    return folders.read if folders.is_labelled else None

@@ -1,54 +1,66 @@
 """Sets with a label file for each image. The two are paired by stem, since the name inside is often wrong."""
 
+import logging
 import os
 from collections import defaultdict
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from pathlib import Path
 
+from edgesdk.datasets.folder_names import place_of
+from edgesdk.datasets.mask_pairing import without_masks
 from edgesdk.datasets.samples import LabelledSet, Sample, report_missing_images
 from edgesdk.datasets.sources import SPLIT_SPELLINGS, MissingSplitError, read_lines, spellings
 from edgesdk.errors import DatasetError
 from edgesdk.images import list_images
 from edgesdk.system.files import visible_files
 
+logger = logging.getLogger(__name__)
+
 
 def pair_with_images(
     folder: Path, documents: Collection[Path], read: Callable[[Path, Path], Sample], names: list[str], split: str
 ) -> LabelledSet:
     """`read` takes an image and its label file."""
-    images = list_images(folder) or list_images(folder.absolute().parent)
+    images = without_masks(list_images(folder), folder)
+    images = images or without_masks(list_images(folder.absolute().parent), folder.absolute().parent)
     by_stem = defaultdict(list)
     for image in images:
-        if not image.parent.name.startswith("Segmentation"):  # VOC's masks share their images' stems
-            by_stem[image.stem].append(image)
+        by_stem[image.stem].append(image)
     report_missing_images([path for path in documents if path.stem not in by_stem])
     labelled = {
         (image := _nearest(by_stem[path.stem], path)): read(image, path) for path in documents if path.stem in by_stem
     }
     image_folders = {image.parent for image in labelled}
     samples = [labelled.get(image) or Sample(image) for image in images if image.parent in image_folders]
-    return _select_split(LabelledSet(names, samples), folder, split)
+    return select_split(LabelledSet(names, samples), folder, split)
 
 
-def _select_split(whole: LabelledSet, folder: Path, split: str) -> LabelledSet:
-    """By the lists in `ImageSets/Main`, or else by folders named after splits."""
+def select_split(whole: LabelledSet, folder: Path, split: str) -> LabelledSet:
+    """By the lists in `ImageSets`, or else by folders named after splits."""
     known = [word for words in SPLIT_SPELLINGS.values() for word in words]
     members: dict[str, list[Sample]] = defaultdict(list)
-    for listing in visible_files(folder / "ImageSets" / "Main", (".txt",)):
+    lists = (visible_files(folder / "ImageSets" / task, (".txt",)) for task in ("Main", "Segmentation"))
+    for listing in next(filter(None, lists), []):
         if listing.stem in (*known, "trainval", split):
             stems = set(read_lines(listing))
             members[listing.stem] = [s for s in whole.samples if not stems.isdisjoint((s.image.stem, s.image.name))]
     if not members:
+        splits = {each: place_of(each, folder).split for each in {sample.image.parent for sample in whole.samples}}
+        outside = []
         for sample in whole.samples:
-            inner = sample.image.relative_to(folder).parts if sample.image.is_relative_to(folder) else ()
-            for word in {part.lower() for part in inner}.intersection(known):
-                members[word].append(sample)
+            if name := splits[sample.image.parent]:
+                members[name].append(sample)
+            else:
+                outside.append(sample.image)
+        if members and outside:
+            logger.warning("Skipping images that are in no split's folder: %d, such as %s.", len(outside), outside[0])
     if not members:
         return whole
     for word in spellings(split):
         if word in members:
-            return LabelledSet(whole.names, members[word], split)
-    raise MissingSplitError(folder, split, sorted(members))
+            return replace(whole, samples=members[word], split=split)
+    raise MissingSplitError(folder, split, sorted(members, key=lambda word: (word not in spellings("train"), word)))
 
 
 def _nearest(images: list[Path], document: Path) -> Path:

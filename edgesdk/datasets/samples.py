@@ -105,6 +105,8 @@ class LabelledSet:
     """The split that was read, or None where the set has none and all of it was read."""
     has_classes: bool = True
     """False where the labels say only where a defect is, and not of which class it is."""
+    named_by_folders: bool = False
+    """Whether the classes are only the names of folders. A model that has none of them is scored without classes."""
 
     @property
     def has_boxes(self) -> bool:
@@ -118,7 +120,11 @@ class LabelledSet:
         """The same set with a model's class ids. Names match exactly, or else apart from case, spaces, `-` and `_`."""
         used = {label.class_id for sample in self.samples for label in sample.labels}
         new_ids = {class_id: index_of(self.names[class_id], names) for class_id in sorted(used)}
-        if unknown := [self.names[class_id] for class_id, new_id in new_ids.items() if new_id < 0]:
+        unknown = [self.names[class_id] for class_id, new_id in new_ids.items() if new_id < 0]
+        if self.named_by_folders and all(index_of(name, names) < 0 for name in self.names):
+            logger.warning("The model has none of the classes %s, so classes are disregarded.", ", ".join(self.names))
+            return replace(as_one_class(self, names), has_classes=False, named_by_folders=False)
+        if unknown:
             raise DatasetError(
                 f"The model has no class {', '.join(map(repr, unknown))}. The set's classes are {self.names} and the "
                 f"model's are {list(names)}. Rename them so that they agree."
@@ -127,7 +133,7 @@ class LabelledSet:
             replace(sample, labels=tuple(label._replace(class_id=new_ids[label.class_id]) for label in sample.labels))
             for sample in self.samples
         ]
-        return LabelledSet(list(names), samples, self.split)
+        return replace(self, names=list(names), samples=samples)
 
 
 def as_one_class(labelled: LabelledSet, names: Sequence[str]) -> LabelledSet:
@@ -135,7 +141,7 @@ def as_one_class(labelled: LabelledSet, names: Sequence[str]) -> LabelledSet:
         replace(sample, labels=tuple(label._replace(class_id=0) for label in sample.labels))
         for sample in labelled.samples
     ]
-    return LabelledSet(list(names), samples)
+    return replace(labelled, names=list(names), samples=samples)
 
 
 def index_of(name: str, names: Sequence[str]) -> int:

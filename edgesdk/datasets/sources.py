@@ -35,6 +35,18 @@ def read_lines(path: Path) -> list[str]:
         raise DatasetError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from error
 
 
+def read_class_names(path: Path) -> list[str]:
+    """One name a line. The number of its line is its class, so an empty line between two names is ambiguous."""
+    names = read_lines(path)
+    while names and not names[-1]:
+        names.pop()
+    if not names or "" in names:
+        raise DatasetError(f"{path} must have one class name on each line, with no empty line before the last name.")
+    if len(set(names)) < len(names):
+        raise DatasetError(f"{path} has a name twice in {names}. Give each class its own.")
+    return names
+
+
 def portable(path: object) -> Path:
     """A path from a label file, which may have been written on Windows."""
     return Path(str(path).replace("\\", "/"))

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from edgesdk.datasets.mask_pairing import without_masks
 from edgesdk.datasets.samples import Label, LabelledSet, Sample, checked_labels, report_missing_images
 from edgesdk.datasets.sources import SPLIT_SPELLINGS, MissingSplitError, portable, read_bytes, read_lines, spellings
 from edgesdk.errors import DatasetError, MissingExtraError
@@ -26,7 +27,10 @@ def read_yolo(description: Path, split: str) -> LabelledSet:
     samples, orphans = [], []
     for entry in _paths(entries):
         source = _locate(entry, description, settings)
-        images = list_images(source) if source.is_dir() else _listed_images(source, description.absolute().parent)
+        if source.is_dir():
+            images = without_masks(list_images(source), source)
+        else:
+            images = _listed_images(source, description.absolute().parent)
         label_files = [_label_file(image) for image in images]
         for image, label_file in zip(images, label_files, strict=True):
             labels = checked_labels(_read_labels(label_file, len(names))) if label_file.is_file() else ()

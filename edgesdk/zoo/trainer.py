@@ -15,6 +15,7 @@ import torch
 
 from edgesdk.bundle.manifest import Geometry
 from edgesdk.datasets import LabelledSet, load_labelled_set
+from edgesdk.datasets.discovery import reader_of
 from edgesdk.datasets.samples import as_one_class
 from edgesdk.datasets.sources import MissingSplitError
 from edgesdk.errors import DatasetError, FrameError, OptionError
@@ -87,7 +88,10 @@ def train(
         raise OptionError(f"The output must be a file whose name ends in .safetensors, not {output}.")
     labelled = load_labelled_set(data, "train")
     if not labelled.has_boxes:
-        raise DatasetError(f"The training images of {data} have no boxes. Check that their label files are in place.")
+        raise DatasetError(
+            f"The training images of {data} have no boxes, and a detector learns from boxes or masks. Check that their "
+            "label files are in place. If only another split has them, deal the set out again with `edgesdk split`."
+        )
     validation = _validation_set(data, labelled)
 
     torch.manual_seed(options.seed)
@@ -154,7 +158,8 @@ def _untrained(name: str, labelled: LabelledSet, options: TrainingOptions) -> tu
 def _validation_set(data: str | os.PathLike[str], training: LabelledSet) -> LabelledSet | None:
     """A fault in it must not stop a training, which does not need it."""
     try:
-        validation = load_labelled_set(data, "val").in_order_of(training.names) if training.split else None
+        # Not `load_labelled_set`, which would take the test split in its place.
+        validation = reader_of(data)("val").in_order_of(training.names) if training.split else None
         for sample in validation.samples if validation else ():
             _ = sample.boxes  # reads the image and checks its labels now, and not after hours
         return validation if validation and validation.has_boxes else None
@@ -166,7 +171,7 @@ def _validation_set(data: str | os.PathLike[str], training: LabelledSet) -> Labe
 
 
 def _some(labelled: LabelledSet, count: int = _SCORED_IMAGES) -> LabelledSet:
-    some = LabelledSet(labelled.names, labelled.samples[:: math.ceil(len(labelled.samples) / count)])
+    some = replace(labelled, samples=labelled.samples[:: math.ceil(len(labelled.samples) / count)])
     return some if some.has_boxes else labelled
 
 
