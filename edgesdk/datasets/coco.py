@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import msgspec
 
+from edgesdk.datasets.outlines import box_around, rectangle
 from edgesdk.datasets.samples import Label, LabelledSet, Polygon, Sample, checked_labels, report_missing_images
 from edgesdk.datasets.sources import SPLIT_SPELLINGS, MissingSplitError, portable, read_bytes, spellings
 from edgesdk.errors import DatasetError
@@ -17,12 +18,15 @@ from edgesdk.shapes.masks import MaskCrop
 from edgesdk.shapes.run_lengths import from_run_lengths
 from edgesdk.system.files import visible_files
 
+_Degrees = Annotated[float, msgspec.Meta(ge=-720, le=720)]
+
 
 class _Image(msgspec.Struct):
     id: int | str
     file_name: str
     width: float | None = None
     height: float | None = None
+    marked_bad: bool = False
 
 
 class _RunLengths(msgspec.Struct):
@@ -36,6 +40,26 @@ class _Annotation(msgspec.Struct):
     bbox: tuple[float, float, float, float]
     iscrowd: bool | float | None = False
     segmentation: list[list[float] | float] | _RunLengths | None = None
+    attributes: Any = None
+    """CVAT's."""
+
+    def rotation(self, place: str) -> float | None:
+        """In degrees, clockwise about the centre of `bbox`."""
+        given = self.attributes.get("rotation") if isinstance(self.attributes, dict) else None
+        try:
+            return msgspec.convert(given, _Degrees | None, strict=False)  # type: ignore[no-any-return]
+        except msgspec.ValidationError:
+            raise DatasetError(f"{place}: the rotation {given!r} is not a number of degrees.") from None
+
+    def label(self, class_id: int, place: str, is_oriented: bool) -> Label:
+        x, y, width, height = self.bbox
+        box, outline, rotation = (x, y, x + width, y + height), self.outline(place), self.rotation(place)
+        if is_oriented and rotation is not None and not outline and width > 0 and height > 0:
+            outline = (rectangle(box, rotation),)
+            box = box_around(outline)
+        # CVAT sets iscrowd on all that is painted with its brush, only to say that the outline is a mask.
+        is_painted = isinstance(outline, MaskCrop) and isinstance(self.attributes, dict)
+        return Label(class_id, box, bool(self.iscrowd) and not is_painted, outline)
 
     def outline(self, place: str) -> tuple[Polygon, ...] | MaskCrop:
         given = self.segmentation
@@ -55,17 +79,31 @@ class _Category(msgspec.Struct):
     name: Annotated[str, msgspec.Meta(pattern=r"\S")]
 
 
+class _Facts(msgspec.Struct):
+    """What `edgesdk split` keeps of a set that was not in COCO form."""
+
+    has_classes: bool = True
+    named_by_folders: bool = False
+
+
 class _Document(msgspec.Struct):
     images: list[_Image]
     categories: list[_Category]
     annotations: list[_Annotation]
+    edgesdk: _Facts = msgspec.field(default_factory=_Facts)
 
 
 def coco_files(folder: Path) -> list[Path]:
     """The JSON files in a folder, or one level down, that hold COCO's categories."""
     folders = [folder, *sorted(path for path in folder.iterdir() if path.is_dir() and not path.name.startswith("."))]
     files = [path for inner in folders for path in visible_files(inner, (".json",), recursive=False)]
-    return [path for path in files if "keypoints" not in path.name and b'"categories"' in read_bytes(path)]
+    return [path for path in files if "keypoints" not in path.name and _is_coco(path)]
+
+
+def _is_coco(path: Path) -> bool:
+    """Label Studio's `notes.json` has categories and nothing else."""
+    content = read_bytes(path).replace(b"\0", b"")  # which UTF-16 has between the letters
+    return b'"categories"' in content and (b'"images"' in content or b'"annotations"' in content)
 
 
 def read_coco_folder(folder: Path, files: list[Path], split: str) -> LabelledSet:
@@ -95,13 +133,14 @@ def read_coco(path: Path, split: str | None = None) -> LabelledSet:
         raise DatasetError(f"{path} gives two images the same id, so their boxes cannot be told apart. Renumber them.")
 
     labels = defaultdict(list)
+    # CVAT gives every upright box a rotation of 0.
+    is_oriented = any(annotation.rotation(str(path)) for annotation in document.annotations)
     for index, annotation in enumerate(document.annotations):
         place = f"{path}, annotations[{index}]"
         if annotation.category_id not in class_ids:
             raise DatasetError(f"{place}: category {annotation.category_id} is not among {sorted(class_ids)}.")
-        x, y, width, height = annotation.bbox
-        label = Label(class_ids[annotation.category_id], (x, y, x + width, y + height), bool(annotation.iscrowd))
-        labels[str(annotation.image_id)].append((place, label._replace(outline=annotation.outline(place))))
+        label = annotation.label(class_ids[annotation.category_id], place, is_oriented)
+        labels[str(annotation.image_id)].append((place, label))
 
     folder = _image_folder(path, document.images)
     samples, missing = [], []
@@ -109,11 +148,11 @@ def read_coco(path: Path, split: str | None = None) -> LabelledSet:
         own = checked_labels(labels.pop(str(image.id), []))
         if file := _image_file(folder, image):
             size = (round(image.width), round(image.height)) if image.width and image.height else None
-            samples.append(Sample(file, own, declared_size=size))
+            samples.append(Sample(file, own, declared_size=size, marked_bad=image.marked_bad))
         else:
             missing.append(image.file_name)
     report_missing_images([*missing, *(f"image id {image_id} in {path}" for image_id in labels)])
-    return LabelledSet(names, samples, split)
+    return LabelledSet(names, samples, split, document.edgesdk.has_classes, document.edgesdk.named_by_folders)
 
 
 def _image_file(folder: Path, image: _Image) -> Path | None:

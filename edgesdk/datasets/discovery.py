@@ -2,17 +2,19 @@
 
 import logging
 import os
+import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 from edgesdk.datasets.coco import coco_files, read_coco, read_coco_folder
+from edgesdk.datasets.cvat import cvat_files, is_cvat, read_cvat
 from edgesdk.datasets.folders import FolderSet
 from edgesdk.datasets.labelme import is_labelme, read_labelme
 from edgesdk.datasets.samples import LabelledSet
 from edgesdk.datasets.sources import MissingSplitError, read_bytes, spellings
 from edgesdk.datasets.voc import read_voc
-from edgesdk.datasets.yolo import read_yolo
+from edgesdk.datasets.yolo import find_class_list, read_yolo, read_yolo_folder
 from edgesdk.errors import DatasetError
 from edgesdk.images import list_images
 from edgesdk.system.files import visible_files
@@ -32,12 +34,12 @@ def load_labelled_set(data: str | os.PathLike[str], split: str = "val") -> Label
     """
     reader = reader_of(data)
     try:
-        return _read(reader, data, split)
+        return read_split(reader, data, split)
     except MissingSplitError as error:
         if split != "val" or set(error.present).isdisjoint(spellings("test")):
             raise
     logger.info("%s has no val split, so its test split is read.", data)
-    return _read(reader, data, "test")
+    return read_split(reader, data, "test")
 
 
 def load_if_labelled(data: str | os.PathLike[str], split: str = "val") -> LabelledSet | None:
@@ -45,11 +47,11 @@ def load_if_labelled(data: str | os.PathLike[str], split: str = "val") -> Labell
     if (reader := _reader_for(Path(data))) is None:
         return None
     try:
-        return _read(reader, data, split)
+        return read_split(reader, data, split)
     except MissingSplitError as error:
         if not error.present:
             raise
-        return _read(reader, data, error.present[0])
+        return read_split(reader, data, error.present[0])
 
 
 def reader_of(data: str | os.PathLike[str]) -> Reader:
@@ -61,7 +63,7 @@ def reader_of(data: str | os.PathLike[str]) -> Reader:
     )
 
 
-def _read(reader: Reader, data: object, split: str) -> LabelledSet:
+def read_split(reader: Reader, data: object, split: str) -> LabelledSet:
     labelled = reader(split)
     if not labelled.samples:
         raise DatasetError(f"Found no images for {data} ({labelled.split or 'all of it'}). Check the paths in the set.")
@@ -89,25 +91,43 @@ def list_frames(data: str | os.PathLike[str], split: str = "val") -> list[Path]:
 def _reader_for(path: Path) -> Reader | None:
     if not path.exists():
         raise DatasetError(f"{path} does not exist. Give a folder of frames or a labelled set.")
-    if not path.is_dir():
-        if path.suffix.lower() == ".json":
-            return lambda _split: read_coco(path)
-        return partial(read_yolo, path) if path.suffix.lower() in YAML_SUFFIXES else None
+    return _folder_reader(path) if path.is_dir() else _file_reader(path)
 
-    descriptions = [
-        file for file in visible_files(path, YAML_SUFFIXES, recursive=False) if b"names" in read_bytes(file)
-    ]
-    if path / "data.yaml" in visible_files(path, YAML_SUFFIXES, recursive=False):
-        return partial(read_yolo, path / "data.yaml")
-    if len(descriptions) > 1:
-        raise DatasetError(f"{path} holds both {descriptions[0].name} and {descriptions[1].name}. Name one of them.")
-    if descriptions:
-        return partial(read_yolo, descriptions[0])
-    if files := coco_files(path):
-        return partial(read_coco_folder, path, files)
-    if any(b"<annotation" in read_bytes(file) for file in visible_files(path, (".xml",))):
-        return partial(read_voc, path)
-    if any(map(is_labelme, visible_files(path, (".json",)))):
-        return partial(read_labelme, path)
-    folders = FolderSet(path)
+
+def _file_reader(path: Path) -> Reader | None:
+    if path.suffix.lower() == ".json":
+        return lambda _split: read_coco(path)
+    if path.suffix.lower() == ".xml" and is_cvat(path):
+        return partial(read_cvat, path.parent, [path])
+    return partial(read_yolo, path) if path.suffix.lower() in YAML_SUFFIXES else None
+
+
+def _folder_reader(folder: Path) -> Reader | None:
+    if description := _description_in(folder):
+        return partial(read_yolo, description)
+    if files := coco_files(folder):
+        return partial(read_coco_folder, folder, files)
+    if any(re.search(rb"<annotation[\s>/]", read_bytes(file)) for file in visible_files(folder, (".xml",))):
+        return partial(read_voc, folder)
+    if files := cvat_files(folder):
+        return partial(read_cvat, folder, files)
+    if any(map(is_labelme, visible_files(folder, (".json",)))):
+        return partial(read_labelme, folder)
+    # One level down, in a folder with no images, it describes the images around it.
+    below = [file for file in sorted(folder.glob("[!.]*/data.yaml")) if not list_images(file.parent)]
+    if len(below) == 1:
+        return partial(read_yolo, below[0])
+    if class_list := find_class_list(folder):
+        return partial(read_yolo_folder, folder, class_list)
+    folders = FolderSet(folder)
     return folders.read if folders.is_labelled else None
+
+
+def _description_in(folder: Path) -> Path | None:
+    files = visible_files(folder, YAML_SUFFIXES, recursive=False)
+    if folder / "data.yaml" in files:
+        return folder / "data.yaml"
+    descriptions = [file for file in files if b"names" in read_bytes(file)]
+    if len(descriptions) > 1:
+        raise DatasetError(f"{folder} holds both {descriptions[0].name} and {descriptions[1].name}. Name one of them.")
+    return descriptions[0] if descriptions else None

@@ -13,6 +13,7 @@ _MASK_WORDS = frozenset(
 )
 _EMPTY_WORDS = frozenset(
     {"image", "images", "img", "imgs", "jpegimages", "frames", "data", "dir", "ground", "set", "parts", "samples"}
+    | {"obj"}
 )
 _GOOD = frozenset(
     {"good", "ok", "okay", "normal", "pass", "passed", "free", "defectfree", "nodefect", "nodefects", "nondefective"}
@@ -37,12 +38,12 @@ class Place(NamedTuple):
 
     @property
     def says_bad(self) -> bool:
-        return any(_plain(name) in _BAD for name in self.kind)
+        return any(map(means_bad, self.kind))
 
     @property
     def class_name(self) -> str | None:
         """Of a bad part. `crack` is a class, and `bad` is none."""
-        return None if not self.kind or _plain(self.kind[-1]) in _BAD else self.kind[-1]
+        return None if not self.kind or means_bad(self.kind[-1]) else self.kind[-1]
 
 
 def place_of(folder: Path, root: Path) -> Place:
@@ -57,6 +58,14 @@ def place_of(folder: Path, root: Path) -> Place:
         elif not is_for_masks:
             kind.append(name)
     return Place(split, tuple(kind), mask_folder)
+
+
+def split_named(name: str) -> str | None:
+    return place_of(Path(name), Path()).split
+
+
+def means_bad(name: str) -> bool:
+    return _plain(name) in _BAD
 
 
 def _words(name: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""Sets with no label files: masks say where the defects are, and folders say which parts are good. MVTec AD has both."""
+"""Sets with no label files, such as MVTec AD: masks say where the defects are, and folders which parts are good."""
 
 import logging
 from collections import defaultdict

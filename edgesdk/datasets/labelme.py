@@ -9,8 +9,9 @@ from typing import Annotated
 
 import msgspec
 
+from edgesdk.datasets.outlines import box_around, ellipse
 from edgesdk.datasets.pairing import pair_with_images
-from edgesdk.datasets.samples import Label, LabelledSet, Sample, checked_labels
+from edgesdk.datasets.samples import Label, LabelledSet, Polygon, Sample, checked_labels
 from edgesdk.datasets.sources import read_bytes
 from edgesdk.errors import DatasetError
 from edgesdk.images.files import IMAGE_SUFFIXES
@@ -27,14 +28,14 @@ class _Shape(msgspec.Struct):
     shape_type: str | None = None
     group_id: int | str | None = None
 
-    def outline(self) -> list[_Point]:
+    def outline(self) -> Polygon:
         (x, y), (far_x, far_y) = self.points[0], self.points[-1]
         if self.shape_type == "rectangle" and len(self.points) == 2:
-            return [(x, y), (far_x, y), (far_x, far_y), (x, far_y)]
-        if self.shape_type != "circle":
-            return self.points
-        radius, angles = math.dist((x, y), (far_x, far_y)), (step * math.pi / 16 for step in range(32))
-        return [(x + radius * math.cos(angle), y + radius * math.sin(angle)) for angle in angles]
+            return x, y, far_x, y, far_x, far_y, x, far_y
+        if self.shape_type == "circle":
+            radius = math.dist((x, y), (far_x, far_y))
+            return ellipse((x - radius, y - radius, x + radius, y + radius))
+        return tuple(itertools.chain(*self.points))
 
 
 class _Document(msgspec.Struct, rename="camel"):
@@ -77,10 +78,9 @@ def _sample(image: Path, path: Path, document: _Document, names: list[str]) -> S
             objects[place, shape.label.strip()].append(shape)
     labels = []
     for (place, name), shapes in objects.items():
-        polygons = tuple(tuple(itertools.chain(*shape.outline())) for shape in shapes)
-        across, down = ([value for polygon in polygons for value in polygon[axis::2]] for axis in (0, 1))
+        polygons = tuple(shape.outline() for shape in shapes)
         is_outlined = any(shape.shape_type in (None, "polygon", "circle", "rotation") for shape in shapes)
-        box = min(across), min(down), max(across), max(down)
+        box = box_around(polygons)
         labels.append((f"{path}, {place}", Label(names.index(name), box, outline=polygons if is_outlined else ())))
     width, height = document.image_width, document.image_height
     return Sample(image, checked_labels(labels), declared_size=(width, height) if width and height else None)

@@ -3,9 +3,10 @@
 import logging
 import os
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 from edgesdk.datasets.folder_names import place_of
 from edgesdk.datasets.mask_pairing import without_masks
@@ -16,6 +17,8 @@ from edgesdk.images import list_images
 from edgesdk.system.files import visible_files
 
 logger = logging.getLogger(__name__)
+
+Item = TypeVar("Item")
 
 
 def pair_with_images(
@@ -39,7 +42,7 @@ def pair_with_images(
 def select_split(whole: LabelledSet, folder: Path, split: str) -> LabelledSet:
     """By the lists in `ImageSets`, or else by folders named after splits."""
     known = [word for words in SPLIT_SPELLINGS.values() for word in words]
-    members: dict[str, list[Sample]] = defaultdict(list)
+    members: dict[str | None, list[Sample]] = defaultdict(list)
     lists = (visible_files(folder / "ImageSets" / task, (".txt",)) for task in ("Main", "Segmentation"))
     for listing in next(filter(None, lists), []):
         if listing.stem in (*known, "trainval", split):
@@ -47,20 +50,23 @@ def select_split(whole: LabelledSet, folder: Path, split: str) -> LabelledSet:
             members[listing.stem] = [s for s in whole.samples if not stems.isdisjoint((s.image.stem, s.image.name))]
     if not members:
         splits = {each: place_of(each, folder).split for each in {sample.image.parent for sample in whole.samples}}
-        outside = []
         for sample in whole.samples:
-            if name := splits[sample.image.parent]:
-                members[name].append(sample)
-            else:
-                outside.append(sample.image)
-        if members and outside:
-            logger.warning("Skipping images that are in no split's folder: %d, such as %s.", len(outside), outside[0])
-    if not members:
-        return whole
+            members[splits[sample.image.parent]].append(sample)
+    samples, name = choose_split(members, folder, split)
+    return replace(whole, samples=samples, split=name)
+
+
+def choose_split(members: Mapping[str | None, list[Item]], source: Path, split: str) -> tuple[list[Item], str | None]:
+    """`members` has the images of no split under None. If all are there, they are given, and the name is None."""
+    present = sorted(filter(None, members), key=lambda word: (word not in spellings("train"), word))
+    if not present:
+        return members.get(None, []), None
     for word in spellings(split):
         if word in members:
-            return replace(whole, samples=members[word], split=split)
-    raise MissingSplitError(folder, split, sorted(members, key=lambda word: (word not in spellings("train"), word)))
+            if None in members:
+                logger.warning("Skipping %d images of %s that belong to no split.", len(members[None]), source)
+            return members[word], split
+    raise MissingSplitError(source, split, present)
 
 
 def _nearest(images: list[Path], document: Path) -> Path:

@@ -1,6 +1,7 @@
 """What the readers share: reading a file, and the names that splits go by."""
 
 from pathlib import Path
+from xml.etree import ElementTree
 
 from edgesdk.errors import DatasetError
 
@@ -33,6 +34,15 @@ def read_lines(path: Path) -> list[str]:
         return [line.strip() for line in read_bytes(path).decode("utf-8-sig").splitlines()]
     except UnicodeDecodeError as error:
         raise DatasetError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from error
+
+
+def read_xml(path: Path) -> ElementTree.Element:
+    """An empty file is a VOC file with no objects, as some tools leave it."""
+    content = read_bytes(path).lstrip() or b"<annotation/>"
+    try:
+        return ElementTree.fromstring(content)
+    except (ElementTree.ParseError, ValueError, LookupError) as error:
+        raise DatasetError(f"{path} is not valid XML in UTF-8: {error}.") from error
 
 
 def read_class_names(path: Path) -> list[str]:

@@ -5,27 +5,19 @@ from xml.etree import ElementTree
 
 from edgesdk.datasets.pairing import pair_with_images
 from edgesdk.datasets.samples import Label, LabelledSet, Sample, checked_labels
-from edgesdk.datasets.sources import read_bytes
+from edgesdk.datasets.sources import read_xml
 from edgesdk.errors import DatasetError
 from edgesdk.system.files import visible_files
 
 
 def read_voc(folder: Path, split: str) -> LabelledSet:
-    documents = {path: _parse(path) for path in visible_files(folder, (".xml",))}
+    documents = {path: read_xml(path) for path in visible_files(folder, (".xml",))}
     documents = {path: root for path, root in documents.items() if root.tag == "annotation"}
     # From every split, so that they all number the classes alike.
     names = sorted({_class_name(item, path) for path, root in documents.items() for item in root.findall("object")})
     return pair_with_images(
         folder, documents, lambda image, path: _sample(image, path, documents[path], names), names, split
     )
-
-
-def _parse(path: Path) -> ElementTree.Element:
-    content = read_bytes(path).lstrip() or b"<annotation/>"
-    try:
-        return ElementTree.fromstring(content)
-    except (ElementTree.ParseError, ValueError, LookupError) as error:
-        raise DatasetError(f"{path} is not valid XML in UTF-8: {error}.") from error
 
 
 def _class_name(item: ElementTree.Element, path: Path) -> str:

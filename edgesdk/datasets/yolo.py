@@ -1,19 +1,33 @@
 """YOLO sets: a `data.yaml`, and a text file of normalised boxes or polygons for each image."""
 
 import os
+import re
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from edgesdk.datasets.mask_pairing import without_masks
+from edgesdk.datasets.outlines import box_around
+from edgesdk.datasets.pairing import select_split
 from edgesdk.datasets.samples import Label, LabelledSet, Sample, checked_labels, report_missing_images
-from edgesdk.datasets.sources import SPLIT_SPELLINGS, MissingSplitError, portable, read_bytes, read_lines, spellings
+from edgesdk.datasets.sources import (
+    SPLIT_SPELLINGS,
+    MissingSplitError,
+    portable,
+    read_bytes,
+    read_class_names,
+    read_lines,
+    spellings,
+)
 from edgesdk.errors import DatasetError, MissingExtraError
 from edgesdk.images import list_images
 from edgesdk.system.files import visible_files
 
 # Labelling tools let a box overhang the picture a little. Far beyond that, the numbers are pixels.
 LARGEST_SHARE = 1.5
+_CLASS_LIST = "classes.txt"
+_ROW = re.compile(rb"\W*\d[\d.]*([ \t]+[-\d.,e]+){4}")
 
 
 def read_yolo(description: Path, split: str) -> LabelledSet:
@@ -31,15 +45,47 @@ def read_yolo(description: Path, split: str) -> LabelledSet:
             images = without_masks(list_images(source), source)
         else:
             images = _listed_images(source, description.absolute().parent)
-        label_files = [_label_file(image) for image in images]
-        for image, label_file in zip(images, label_files, strict=True):
-            labels = checked_labels(_read_labels(label_file, len(names))) if label_file.is_file() else ()
-            samples.append(Sample(image, labels, normalised=True))
+        samples += [_sample(image, len(names)) for image in images]
         if source.is_dir():
-            found = set(visible_files(_label_folder(source), (".txt",))) - set(label_files)
-            orphans += sorted(path for path in found if path.name != "classes.txt")
+            orphans += _orphans(_label_folder(source), images)
     report_missing_images(orphans)
     return LabelledSet(names, samples, split)
+
+
+def find_class_list(folder: Path) -> Path | None:
+    """That of a set with no `data.yaml`, as Label Studio, labelImg and Darknet write it."""
+    files = visible_files(folder, (".txt", ".names", ".labels"))
+    lists = [path for path in files if path.name == _CLASS_LIST or path.suffix != ".txt"]
+    rows = [path for path in files if path not in lists]
+    if not lists or not any(_ROW.match(read_bytes(path)) for path in rows):
+        return None
+    if other := next((path for path in lists if read_class_names(path) != read_class_names(lists[0])), None):
+        raise DatasetError(f"{lists[0]} and {other} list different classes. Make them agree, or give one set's folder.")
+    return lists[0]
+
+
+def read_yolo_folder(folder: Path, class_list: Path, split: str) -> LabelledSet:
+    names, images = read_class_names(class_list), without_masks(list_images(folder), folder)
+    orphans = [path for path in _orphans(folder, images) if _ROW.match(read_bytes(path))]
+    if orphans and not any(_label_file(image).is_file() for image in images):
+        raise DatasetError(
+            f"No image in {folder} has a label file, and {orphans[0]} has no image. Each label file must have the name "
+            "of its image, and lie beside it or in a folder `labels` beside `images`."
+        )
+    report_missing_images(orphans)
+    chosen = select_split(LabelledSet(names, [Sample(image) for image in images]), folder, split)
+    return replace(chosen, samples=[_sample(sample.image, len(names)) for sample in chosen.samples])
+
+
+def _sample(image: Path, class_count: int) -> Sample:
+    label_file = _label_file(image)
+    labels = checked_labels(_read_labels(label_file, class_count)) if label_file.is_file() else ()
+    return Sample(image, labels, normalised=True)
+
+
+def _orphans(label_folder: Path, images: list[Path]) -> list[Path]:
+    found = set(visible_files(label_folder, (".txt",))) - set(map(_label_file, images))
+    return sorted(path for path in found if path.name != _CLASS_LIST)
 
 
 def _read_settings(description: Path) -> dict[str, Any]:
@@ -110,11 +156,14 @@ def _locate(entry: Path, description: Path, settings: dict[str, Any]) -> Path:
 
 
 def _listed_images(listing: Path, set_folder: Path) -> list[Path]:
+    # A tool that generates the list often puts it in a folder of its own, beside the images.
+    folders = (listing.parent, set_folder, listing.absolute().parent.parent)
+
     def find(line: Path) -> Path:
         if (given := listing.parent / line).is_file():
             return given
         # Never by its name alone: another split may have an image of that name.
-        moved = (folder / ending for ending in _endings(line)[:-1] for folder in (listing.parent, set_folder))
+        moved = (folder / ending for ending in _endings(line)[:-1] for folder in folders)
         return next((image for image in moved if image.is_file()), given)
 
     images = [find(portable(line)) for line in read_lines(listing) if line]
@@ -150,7 +199,7 @@ def _read_labels(path: Path, class_count: int) -> Iterator[tuple[str, Label]]:
             x, y, width, height = values
             corners = (x - width / 2, y - height / 2, x + width / 2, y + height / 2)
         elif len(values) >= 6 and len(values) % 2 == 0:
-            corners = (min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2]))
+            corners = box_around([tuple(values)])
         else:
             raise DatasetError(
                 f"{place}: expected `class x y width height` or a class and a polygon, not {line[:80]!r}."
