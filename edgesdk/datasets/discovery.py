@@ -34,12 +34,12 @@ def load_labelled_set(data: str | os.PathLike[str], split: str = "val") -> Label
     """
     reader = reader_of(data)
     try:
-        return read_split(reader, data, split)
+        return _read(reader, data, split)
     except MissingSplitError as error:
         if split != "val" or set(error.present).isdisjoint(spellings("test")):
             raise
     logger.info("%s has no val split, so its test split is read.", data)
-    return read_split(reader, data, "test")
+    return _read(reader, data, "test")
 
 
 def load_if_labelled(data: str | os.PathLike[str], split: str = "val") -> LabelledSet | None:
@@ -47,11 +47,11 @@ def load_if_labelled(data: str | os.PathLike[str], split: str = "val") -> Labell
     if (reader := _reader_for(Path(data))) is None:
         return None
     try:
-        return read_split(reader, data, split)
+        return _read(reader, data, split)
     except MissingSplitError as error:
         if not error.present:
             raise
-        return read_split(reader, data, error.present[0])
+        return _read(reader, data, error.present[0])
 
 
 def reader_of(data: str | os.PathLike[str]) -> Reader:
@@ -63,7 +63,7 @@ def reader_of(data: str | os.PathLike[str]) -> Reader:
     )
 
 
-def read_split(reader: Reader, data: object, split: str) -> LabelledSet:
+def _read(reader: Reader, data: object, split: str) -> LabelledSet:
     labelled = reader(split)
     if not labelled.samples:
         raise DatasetError(f"Found no images for {data} ({labelled.split or 'all of it'}). Check the paths in the set.")

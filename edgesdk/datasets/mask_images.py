@@ -41,8 +41,7 @@ def looks_like_mask(path: Path) -> bool:
         pixels = read_image(path)
     except FrameError:
         return False  # whoever uses the file reports it
-    grey = _brightest(pixels)
-    return len(np.unique(grey)) <= _MOST_CLASSES or _is_soft_mask(grey)
+    return _is_mask(_brightest(pixels))
 
 
 def are_one_picture(first: Path, second: Path) -> bool:
@@ -73,7 +72,7 @@ def read_mask(path: Path) -> MaskImage:
     if not marked.any():
         return MaskImage(size, [])
     values = np.unique(grey[marked])
-    if is_jpeg or len(values) > _MOST_CLASSES:
+    if is_jpeg or len(values) > _MOST_CLASSES or _has_soft_edges(grey, values):
         return MaskImage(size, [Level(None, None, _without_noise(grey, path, is_jpeg))])
 
     if numbers is None and (pixels.ndim == 2 or not np.ptp(pixels[marked], axis=1).any()):
@@ -104,11 +103,24 @@ def _brightest(pixels: Array) -> Array:
     return pixels if pixels.ndim == 2 else np.maximum(np.maximum(pixels[..., 0], pixels[..., 1]), pixels[..., 2])
 
 
-def _is_soft_mask(grey: Array) -> bool:
-    """Most of it is flat and at one end of its range. A sensor's noise leaves no photograph so."""
+def _is_mask(grey: Array) -> bool:
+    """It has few values, or most of it is flat and at one end of its range. A sensor's noise leaves no frame so."""
+    if len(np.unique(grey)) <= _MOST_CLASSES:
+        return True
     top = float(grey.max())
     is_pure = (grey <= top / 64) | (grey >= top * 0.95)
     return bool((is_pure[:, 1:] & (grey[:, 1:] == grey[:, :-1])).mean() >= _LEAST_PURE_SHARE)
+
+
+def _has_soft_edges(grey: Array, values: Array) -> bool:
+    """Whether a value in the middle of the range lies only along the edges of brighter ones."""
+    import cv2
+
+    between = values[(values > _LARGEST_CLASS_NUMBER) & (values < values[-1])]
+    if not len(between):
+        return False
+    is_beside_brighter = cv2.dilate(grey, np.ones((3, 3), np.uint8)) > grey
+    return any(is_beside_brighter[grey == value].mean() > 0.9 for value in between)
 
 
 def _without_noise(grey: Array, path: Path, is_jpeg: bool) -> Array:
@@ -117,7 +129,7 @@ def _without_noise(grey: Array, path: Path, is_jpeg: bool) -> Array:
     top = float(grey.max())
     if is_jpeg and top <= _LARGEST_CLASS_NUMBER:
         raise DatasetError(f"{path} holds class numbers, which JPEG does not keep. Export the masks again as PNG.")
-    if not _is_soft_mask(grey):
+    if not _is_mask(grey):
         raise DatasetError(f"{path} is named like a mask, but it looks like a photograph. Rename or remove it.")
     marked: Array = grey > top / 2
     # A solid region of a darker value is a defect of another class, and not noise.

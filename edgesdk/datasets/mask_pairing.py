@@ -2,6 +2,7 @@
 
 import functools
 import re
+import string
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -12,7 +13,7 @@ from edgesdk.datasets.mask_images import are_one_picture, looks_like_mask
 from edgesdk.errors import DatasetError
 
 _MASK_WORD = r"(?:masks?|gt|ground_?truth|labels?|seg|segmentation)"
-_MASK_AFFIX = re.compile(rf"(?:^|[-_. ]){_MASK_WORD}$|^{_MASK_WORD}[-_. ]", re.IGNORECASE)
+_MASK_AFFIX = re.compile(rf"(?:^|[-_. ]){_MASK_WORD}\d?$|^{_MASK_WORD}[-_. ]", re.IGNORECASE)
 _FRAME_AFFIX = re.compile(r"(?:^|[-_. ])(?:image|img|rgb)$|^(?:image|img)[-_. ]", re.IGNORECASE)
 # Of two files that differ only in their suffix, the one that is earlier here may be the mask.
 _MASK_SUFFIXES = (".png", ".gif", ".bmp", ".tif", ".tiff")
@@ -37,7 +38,7 @@ def pair_masks(images: Sequence[Path], root: Path) -> Pairing:
     groups: dict[str, list[Path]] = defaultdict(list)
     for image in images:
         affix = _MASK_AFFIX.search(image.stem)
-        if sign := places(image.parent).mask_folder or (affix and affix[0]):
+        if sign := places(image.parent).mask_folder or (affix and affix[0].rstrip(string.digits)):
             groups[sign].append(image)
     named = {image for group in groups.values() for image in group}
     others = [image for image in images if image not in named]
@@ -48,6 +49,7 @@ def pair_masks(images: Sequence[Path], root: Path) -> Pairing:
         if _are_masks(group, index):
             owners |= {mask: index.frame_of(mask) for mask in group}
 
+    _check_for_unnamed_masks([image for image in images if image not in owners])
     masks = defaultdict(list)
     for mask, frame in owners.items():
         # VOC and CVAT draw each object twice: once by class and once by number.
@@ -71,7 +73,7 @@ class _FrameIndex:
         place = self._places(mask.parent)
         for stem in (mask.stem.lower(), _MASK_AFFIX.sub("", mask.stem).lower()):
             found = self._by_kind.get((place.kind, stem)) or [
-                frame for frame in self._by_stem.get(stem, ()) if not (place.kind and self._places(frame.parent).kind)
+                frame for frame in self._by_stem.get(stem, ()) if _end_alike(place, self._places(frame.parent))
             ]
             found = [frame for frame in found if place.split in (None, self._places(frame.parent).split or place.split)]
             if found:
@@ -86,6 +88,11 @@ class _FrameIndex:
                 f"The mask {mask} could belong to {found[0]} or to {found[1]}. Rename or remove one of them."
             )
         return found[0] if found else None
+
+
+def _end_alike(first: Place, second: Place) -> bool:
+    """`masks/crack` may belong to `line2/crack`, and never to `line2/pit`."""
+    return all(ours == theirs for ours, theirs in zip(first.kind[::-1], second.kind[::-1], strict=False))
 
 
 def _are_masks(group: list[Path], index: _FrameIndex) -> bool:
@@ -109,16 +116,36 @@ def _masks_by_suffix(images: Sequence[Path]) -> dict[Path, Path]:
     namesakes = defaultdict(list)
     for image in images:
         namesakes[image.parent, image.stem].append(image)
-    frames = {}
-    for files in namesakes.values():
-        if len(files) == 2:
-            ranked = [file for suffix in _MASK_SUFFIXES for file in files if file.suffix.lower() == suffix]
-            if ranked:
-                frames[ranked[0]] = files[1 - files.index(ranked[0])]
-    examined = _some(list(frames))
-    if any(looks_like_mask(mask) and not are_one_picture(mask, frames[mask]) for mask in examined):
-        return frames
-    return {}
+    by_folder: dict[Path, dict[Path, Path]] = defaultdict(dict)
+    for (folder, _), files in namesakes.items():
+        ranked = [file for suffix in _MASK_SUFFIXES for file in files if file.suffix.lower() == suffix]
+        if len(files) == 2 and ranked:
+            by_folder[folder][ranked[0]] = files[1 - files.index(ranked[0])]
+    found = {}
+    for frames in by_folder.values():
+        if any(looks_like_mask(mask) and not are_one_picture(mask, frames[mask]) for mask in _some(list(frames))):
+            found |= frames
+    return found
+
+
+def _check_for_unnamed_masks(frames: Sequence[Path]) -> None:
+    """Such as `targets/a.png` or `a_target.png`. They could be frames of another camera, so this is not guessed."""
+    by_stem = defaultdict(list)
+    for frame in frames:
+        by_stem[frame.stem].append(frame)
+    suspects: dict[object, dict[Path, Path]] = defaultdict(dict)
+    for frame in frames:
+        if other := next((each for each in by_stem[frame.stem] if each.parent != frame.parent), None):
+            suspects[frame.parent][frame] = other
+        elif (parts := re.fullmatch(r"(.+)[-_.]([^\W\d_]+)", frame.stem)) and parts[1] in by_stem:
+            suspects[parts[2]][frame] = by_stem[parts[1]][0]
+    for others in suspects.values():
+        examined = _some(list(others))
+        if all(looks_like_mask(each) and not looks_like_mask(others[each]) for each in examined):
+            raise DatasetError(
+                f"{examined[0]} looks like a mask of {others[examined[0]]}. If it is one, put the masks in a folder "
+                "named `masks`. Or else give only the folder that holds the frames."
+            )
 
 
 def _some(files: list[Path]) -> list[Path]:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
@@ -11,7 +12,7 @@ from typing import TypeVar
 from edgesdk.datasets.folder_names import place_of
 from edgesdk.datasets.mask_pairing import without_masks
 from edgesdk.datasets.samples import LabelledSet, Sample, report_missing_images
-from edgesdk.datasets.sources import SPLIT_SPELLINGS, MissingSplitError, read_lines, spellings
+from edgesdk.datasets.sources import SPLIT_SPELLINGS, MissingSplitError, portable, read_lines, spellings
 from edgesdk.errors import DatasetError
 from edgesdk.images import list_images
 from edgesdk.system.files import visible_files
@@ -52,8 +53,31 @@ def select_split(whole: LabelledSet, folder: Path, split: str) -> LabelledSet:
         splits = {each: place_of(each, folder).split for each in {sample.image.parent for sample in whole.samples}}
         for sample in whole.samples:
             members[splits[sample.image.parent]].append(sample)
+    if set(members) == {None}:
+        members |= _by_path_lists(whole.samples, folder, known)
     samples, name = choose_split(members, folder, split)
     return replace(whole, samples=samples, split=name)
+
+
+def _by_path_lists(samples: list[Sample], folder: Path, known: list[str]) -> dict[str | None, list[Sample]]:
+    """By `train.txt` and the like, whose lines start with an image's path or name. One list alone splits nothing."""
+    lists = [path for path in visible_files(folder, (".txt",), recursive=False) if path.stem in known]
+    if len(lists) < 2:
+        return {}
+    by_stem = defaultdict(list)
+    for sample in samples:
+        by_stem[sample.image.stem].append(sample)
+    members: dict[str | None, list[Sample]] = defaultdict(list)
+    for listing in lists:
+        for line in filter(None, read_lines(listing)):
+            paths = (portable(line), portable(re.split(r"[\s,;]", line)[0]))
+            named = [(path, by_stem[stem]) for path in paths for stem in (path.name, path.stem) if stem in by_stem]
+            if named:
+                path, found = named[0]
+                image = _nearest([sample.image for sample in found], path)
+                members[listing.stem].append(next(sample for sample in found if sample.image == image))
+    listed = {sample.image for each in members.values() for sample in each}
+    return members | {None: [sample for sample in samples if sample.image not in listed]}
 
 
 def choose_split(members: Mapping[str | None, list[Item]], source: Path, split: str) -> tuple[list[Item], str | None]:
@@ -63,7 +87,7 @@ def choose_split(members: Mapping[str | None, list[Item]], source: Path, split: 
         return members.get(None, []), None
     for word in spellings(split):
         if word in members:
-            if None in members:
+            if members.get(None):
                 logger.warning("Skipping %d images of %s that belong to no split.", len(members[None]), source)
             return members[word], split
     raise MissingSplitError(source, split, present)

@@ -12,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from edgesdk.datasets.coco_writing import write_coco
-from edgesdk.datasets.discovery import read_split, reader_of
+from edgesdk.datasets.discovery import reader_of
 from edgesdk.datasets.samples import LabelledSet, Sample
 from edgesdk.datasets.sources import MissingSplitError, read_bytes
 from edgesdk.errors import DatasetError, OptionError
@@ -81,7 +81,7 @@ def _every_split(data: str | os.PathLike[str]) -> dict[str, LabelledSet]:
     reader, splits = reader_of(data), {}
     for name in ("train", "val", "test", "trainval"):
         with contextlib.suppress(MissingSplitError):
-            splits[name] = read_split(reader, data, name)
+            splits[name] = reader(name)
             if splits[name].split is None:
                 return {"all": splits[name]}
     if "train" in splits and "val" in splits:

@@ -27,7 +27,7 @@ from edgesdk.system.files import visible_files
 # Labelling tools let a box overhang the picture a little. Far beyond that, the numbers are pixels.
 LARGEST_SHARE = 1.5
 _CLASS_LIST = "classes.txt"
-_ROW = re.compile(rb"\W*\d[\d.]*([ \t]+[-\d.,e]+){4}")
+_ROW = re.compile(rb"\W*\d[\d.]*([ \t,;]+[-\d.e]+){4}")
 
 
 def read_yolo(description: Path, split: str) -> LabelledSet:
@@ -48,6 +48,7 @@ def read_yolo(description: Path, split: str) -> LabelledSet:
         samples += [_sample(image, len(names)) for image in images]
         if source.is_dir():
             orphans += _orphans(_label_folder(source), images)
+            _check_for_other_labels(source, images)
     report_missing_images(orphans)
     return LabelledSet(names, samples, split)
 
@@ -81,6 +82,17 @@ def _sample(image: Path, class_count: int) -> Sample:
     label_file = _label_file(image)
     labels = checked_labels(_read_labels(label_file, class_count)) if label_file.is_file() else ()
     return Sample(image, labels, normalised=True)
+
+
+def _check_for_other_labels(source: Path, images: list[Path]) -> None:
+    """Roboflow's "YOLOv5 Oriented" has its rows in `labelTxt`, and all of its parts would count as good."""
+    if source.name.lower() == "images" and not any(_label_file(image).is_file() for image in images):
+        stems = {image.stem for image in images}
+        if other := next((path for path in sorted(source.parent.glob("*/*.txt")) if path.stem in stems), None):
+            raise DatasetError(
+                f"No image in {source} has a label file in a folder `labels`, but there is {other}. Rename its folder, "
+                "or export the set again in the form of YOLOv8."
+            )
 
 
 def _orphans(label_folder: Path, images: list[Path]) -> list[Path]:

@@ -67,6 +67,9 @@ def labels(labelled):
         ("images/a.jpg", "masks/a.jpg.png"),
         ("Test/a.PNG", "Test/Label/a_label.PNG"),
         ("val_images/a.jpg", "val_masks/a.gif"),
+        ("val/a.png", "valannot/a.png"),
+        ("test_img/a.jpg", "test_lab/a.png"),
+        ("line2/left/a.jpg", "left_masks/left/a.png"),
         ("img_dir/val/a.jpg", "ann_dir/val/a.png"),
     ],
 )
@@ -91,6 +94,7 @@ def test_a_mask_labels_its_frame_and_is_never_a_frame(frame, its_mask, tmp_path)
         ("a.png", with_palette(mask(1, 2), [0, 0, 0, 128, 0, 0, 0, 128, 0])),
         ("a.png", with_palette(mask(1, 1), [68, 1, 84, 250, 230, 30])),
         ("a.png", with_palette(mask(0, 0, 1), [255, 255, 255, 0, 0, 0])),
+        ("a.png", np.maximum(mask(), cv2.dilate(mask(64, 64), None))),
         ("a.jpg", mask()),
         ("a.jpg", mask(90, 255)),
         ("a.png", cv2.imdecode(cv2.imencode(".jpg", mask(), [cv2.IMWRITE_JPEG_QUALITY, 60])[1], 0)),
@@ -121,6 +125,29 @@ def test_a_file_of_classes_names_the_values(files, tmp_path):
     assert sorted(labels(labelled)[0]) == [("crack", FIRST), ("pit", SECOND)]
 
 
+def test_a_frame_may_have_numbered_masks(tmp_path):
+    files = {"a.png": PHOTO, "a_mask1.png": mask(255, 0), "a_mask2.png": mask(0, 255)}
+    assert labels(load_labelled_set(write(tmp_path, files))) == [[("defect", FIRST), ("defect", SECOND)]]
+
+
+def test_lists_beside_the_folders_give_the_splits(tmp_path):
+    files = {
+        f"{folder}/{stem}.png": PHOTO if folder == "images" else mask()
+        for folder in ("images", "masks")
+        for stem in "abc"
+    }
+    write(tmp_path, files | {"train.txt": "a\n", "val.txt": "/old/images/b.png /old/masks/b.png\r\nc.png\n"})
+    assert [frame.stem for frame in list_frames(tmp_path)] == ["b", "c"]
+
+
+def test_the_magnetic_tiles_as_their_authors_lay_them_out(tmp_path):
+    files = {"MT_Crack/Imgs/a.png": mask(255, 0), "MT_Free/Imgs/b.png": mask(0, 0), "MT_Uneven/Imgs/c.png": mask(0, 0)}
+    files |= {name.replace("png", "jpg"): PHOTO for name in files} | {"figure.png": mask(), "figure.jpg": mask()}
+    labelled = load_labelled_set(write(tmp_path, files))
+    assert labels(labelled) == [[("Crack", FIRST)], [], []]
+    assert [sample.is_bad for sample in labelled.samples] == [True, False, True]
+
+
 def test_what_is_left_out_is_counted_aloud(tmp_path, caplog):
     files = {"images/a.png": PHOTO, "masks/a.png": mask(1, 255), "masks/lost.png": mask(), "new/b.png": PHOTO}
     assert labels(load_labelled_set(write(tmp_path, files))) == [[("defect", FIRST)]]
@@ -133,10 +160,13 @@ def test_what_is_left_out_is_counted_aloud(tmp_path, caplog):
     [
         ({"masks/a.png": PHOTO}, "looks like a photograph"),
         ({"masks/seg7.png": mask()}, "no image has its name"),
+        ({"targets/a.png": mask()}, "put the masks in a folder named `masks`"),
+        ({"images/a_target.png": mask()}, "looks like a mask of"),
         ({"masks/a.png": mask(0, 0, 255)}, "background of 0"),
         ({"masks/a.jpg": mask(1, 2)}, "JPEG does not keep"),
         ({"masks/a.png": mask(), "gt/a.png": mask()}, "two masks"),
         ({"masks/a.png": mask()[:55]}, "drawn on a picture"),
+        ({"masks/a.png": mask(1, 2), "classes.txt": "steel\npit\ncrack"}, "the value 0 or 1"),
         ({"masks/a.png": mask(1, 3), "classes.txt": "pit\ncrack"}, "the value 3"),
         ({"masks/a.png": mask(), "images/b.png": PHOTO, "masks/b.png": "cut"}, "b.png cannot be read"),
         ({"good/b.png": PHOTO, "good/b_mask.png": mask()}, "folder of good parts"),
@@ -192,7 +222,17 @@ def test_the_mvtec_layout(tmp_path, caplog):
         assert (each.split, each.has_classes, each.has_boxes) == ("test", False, False)
 
 
-@pytest.mark.parametrize(("good", "bad"), [("OK", "NOK"), ("0_good", "not good"), ("Images/Normal", "Images/Anomaly")])
+@pytest.mark.parametrize(
+    ("good", "bad"),
+    [
+        ("OK", "NOK"),
+        ("0_good", "not good"),
+        ("Images/Normal", "Images/Anomaly"),
+        ("ok_front", "def_front"),
+        ("good", "torn_label"),
+        ("good", "solder_mask"),
+    ],
+)
 def test_other_names_for_good_and_bad(good, bad, tmp_path):
     samples = load_labelled_set(write(tmp_path, {f"{good}/a.png": PHOTO, f"{bad}/a.png": PHOTO})).samples
     assert {sample.image.parent: sample.is_bad for sample in samples} == {tmp_path / good: False, tmp_path / bad: True}
