@@ -47,7 +47,7 @@ class _Annotation(msgspec.Struct):
         """In degrees, clockwise about the centre of `bbox`."""
         given = self.attributes.get("rotation") if isinstance(self.attributes, dict) else None
         try:
-            return msgspec.convert(given, _Degrees | None, strict=False)  # type: ignore[no-any-return]
+            return msgspec.convert(given, _Degrees | None, strict=False)
         except msgspec.ValidationError:
             raise DatasetError(f"{place}: the rotation {given!r} is not a number of degrees.") from None
 

@@ -121,7 +121,7 @@ def _masks_by_suffix(images: Sequence[Path]) -> dict[Path, Path]:
         ranked = [file for suffix in _MASK_SUFFIXES for file in files if file.suffix.lower() == suffix]
         if len(files) == 2 and ranked:
             by_folder[folder][ranked[0]] = files[1 - files.index(ranked[0])]
-    found = {}
+    found: dict[Path, Path] = {}
     for frames in by_folder.values():
         if any(looks_like_mask(mask) and not are_one_picture(mask, frames[mask]) for mask in _some(list(frames))):
             found |= frames

@@ -67,7 +67,8 @@ def _by_path_lists(samples: list[Sample], folder: Path, known: list[str]) -> dic
     by_stem = defaultdict(list)
     for sample in samples:
         by_stem[sample.image.stem].append(sample)
-    members: dict[str | None, list[Sample]] = defaultdict(list)
+    members: dict[str | None, list[Sample]] = {listing.stem: [] for listing in lists}
+    missing = []
     for listing in lists:
         for line in filter(None, read_lines(listing)):
             paths = (portable(line), portable(re.split(r"[\s,;]", line)[0]))
@@ -76,6 +77,9 @@ def _by_path_lists(samples: list[Sample], folder: Path, known: list[str]) -> dic
                 path, found = named[0]
                 image = _nearest([sample.image for sample in found], path)
                 members[listing.stem].append(next(sample for sample in found if sample.image == image))
+            else:
+                missing.append(line)
+    report_missing_images(missing)
     listed = {sample.image for each in members.values() for sample in each}
     return members | {None: [sample for sample in samples if sample.image not in listed]}
 

@@ -68,7 +68,7 @@ def split_set(
         logger.warning("All frames are dealt out. A model that has learnt from any of them must be trained again.")
         dealt = _deal(groups, {"train": 1 - test - val, "test": test} | ({"val": val} if val else {}), seed)
 
-    splits = {
+    splits: dict[str, LabelledSet] = {
         name: replace(whole, samples=sorted(dealt[name], key=lambda sample: sample.image), split=name)
         for name in ("train", "val", "test")
         if name in dealt
@@ -107,7 +107,7 @@ def _groups(samples: list[Sample]) -> list[_Group]:
     by_content = defaultdict(list)
     for sample in samples:
         by_content[hashlib.sha256(read_bytes(sample.image)).hexdigest()].append(sample)
-    groups = defaultdict(list)
+    groups: dict[str, _Group] = defaultdict(list)
     for digest, copies in sorted(by_content.items()):
         if len({sample.is_bad for sample in copies}) > 1:
             good, bad = (next(each.image for each in copies if each.is_bad == side) for side in (False, True))

@@ -86,12 +86,7 @@ def train(
     design, device = design_named(name), choose_device(options.device)
     if output.suffix != ".safetensors" or output.is_dir():
         raise OptionError(f"The output must be a file whose name ends in .safetensors, not {output}.")
-    labelled = load_labelled_set(data, "train")
-    if not labelled.has_boxes:
-        raise DatasetError(
-            f"The training images of {data} have no boxes, and a detector learns from boxes or masks. Check that their "
-            "label files are in place. If only another split has them, deal the set out again with `edgesdk split`."
-        )
+    labelled = _training_set(data)
     validation = _validation_set(data, labelled)
 
     torch.manual_seed(options.seed)
@@ -153,6 +148,19 @@ def _untrained(name: str, labelled: LabelledSet, options: TrainingOptions) -> tu
     config = DetectorConfig(name, labelled.names, its.width, its.depth, imgsz)
     take_weights(network := config.build(), earlier)
     return network, config
+
+
+def _training_set(data: str | os.PathLike[str]) -> LabelledSet:
+    labelled = load_labelled_set(data, "train")
+    if not labelled.has_boxes:
+        raise DatasetError(
+            f"The training images of {data} have no boxes, and a detector learns from boxes or masks. Check that their "
+            "label files are in place. If only another split has them, deal the set out again with `edgesdk split`."
+        )
+    usable = [sample for sample in labelled.samples if sample.labels or not sample.is_bad]
+    if skipped := len(labelled.samples) - len(usable):
+        logger.warning("Skipping %d bad parts that have no boxes. The model would learn that they are good.", skipped)
+    return replace(labelled, samples=usable)
 
 
 def _validation_set(data: str | os.PathLike[str], training: LabelledSet) -> LabelledSet | None:

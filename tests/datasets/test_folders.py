@@ -138,6 +138,8 @@ def test_lists_beside_the_folders_give_the_splits(tmp_path):
     }
     write(tmp_path, files | {"train.txt": "a\n", "val.txt": "/old/images/b.png /old/masks/b.png\r\nc.png\n"})
     assert [frame.stem for frame in list_frames(tmp_path)] == ["b", "c"]
+    with pytest.raises(DatasetError, match="Found no images"):
+        load_labelled_set(write(tmp_path, {"val.txt": ""}))
 
 
 def test_the_magnetic_tiles_as_their_authors_lay_them_out(tmp_path):

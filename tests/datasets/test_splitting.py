@@ -163,3 +163,14 @@ def test_the_commutators_are_dealt_out_again(tmp_path):
     assert facts(*(load_labelled_set(tmp_path / "new", name) for name in splits)) == facts(
         *(load_labelled_set(shared("commutators"), name) for name in splits)
     )
+
+
+def test_training_skips_bad_parts_with_no_boxes_and_never_scores_the_test_split(tmp_path):
+    pytest.importorskip("torch")
+    from edgesdk.zoo.trainer import _training_set, _validation_set
+
+    for split in ("train", "test"):
+        write(parts(tmp_path / split, crack=2, good=1), {"crack/0_mask.png": mask()})
+    training = _training_set(tmp_path)
+    assert [sample.image.name for sample in training.samples] == ["0.png", "2.png"]
+    assert _validation_set(tmp_path, training) is None
