@@ -31,10 +31,8 @@ def describe(step: Any) -> tuple[str, int]:
         return kind.name.lower(), 0
     products = math.prod(step["out"]["shape"]) * step["in"]["shape"][-1] * rows * columns
     products *= PACKED_CHANNELS ** (step["out"]["is_packed"] + step["in"]["is_packed"])
-    return (
-        f"{kind.name.lower()} {rows}x{columns}, stride {step['stride'][0]}{', integers' * step['in']['is_packed']}",
-        products,
-    )
+    name = f"{kind.name.lower()} {rows}x{columns}, stride {step['stride'][0]}"
+    return f"{name}, integers" if step["in"]["is_packed"] else name, products
 
 
 def profile(workload: Workload, precision: Precision) -> list[tuple[str, ...]]:
@@ -46,7 +44,7 @@ def profile(workload: Workload, precision: Precision) -> list[tuple[str, ...]]:
         slot.input[...] = frame_pixels(list_images(workload.frames)[0], bundle.manifest)
         seconds = np.median([slot.time_steps() for _ in range(RUNS)], axis=0)
     totals: dict[str, Any] = defaultdict(int)
-    for step, own in zip(np.frombuffer(network.program.layout.steps, RECORD), seconds, strict=True):
+    for step, own in zip(np.frombuffer(network.program.steps, RECORD), seconds, strict=True):
         name, products = describe(step)
         totals[name] += np.array([own, products])
     return [

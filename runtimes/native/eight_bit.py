@@ -1,4 +1,4 @@
-"""Choosing which maps of an INT8 graph are stored in bytes. Any other that it rounds holds the rounded floats."""
+"""Choosing which maps of an INT8 graph are stored in bytes. Any other quantised map holds dequantised floats."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from edgesdk.runtimes.native.operators import Operator, Value
 from edgesdk.runtimes.native.program import InstructionSet
-from edgesdk.runtimes.native.steps import PACKED_CHANNELS, Rounding
+from edgesdk.runtimes.native.steps import PACKED_CHANNELS, QuantParams
 from edgesdk.runtimes.native.weights import suits_winograd
 
 # Without VNNI, a processor adds pairs of products in 16 bits.
@@ -18,10 +18,10 @@ _CARRIERS = ("Concat", "Slice", "Upsample", "MaxPool")
 
 def pack_maps(operators: Sequence[Operator], isa: InstructionSet) -> None:
     """Sets `Value.packed` on the maps that reach an integer convolution, and on the slices of those."""
-    possible: dict[Value, Rounding] = {}
+    possible: dict[Value, QuantParams] = {}
     for operator in operators:
-        if rounding := _rounding_of(operator, possible):
-            possible[operator.output] = rounding
+        if quantisation := _quantisation_of(operator, possible):
+            possible[operator.output] = quantisation
     for operator in reversed(operators):
         if takes_bytes(operator, isa) or (operator.kind in _CARRIERS and operator.output.packed):
             for value in operator.inputs:
@@ -35,25 +35,22 @@ def takes_bytes(operator: Operator, isa: InstructionSet) -> bool:
     """Whether it is a convolution that can multiply integers, and gains by it."""
     if operator.kind != "Conv" or not (quantised := operator.inputs[1].quantised):
         return False
-    if not isa.has_dot_product and isa.lanes > 1 and _is_faster_in_floats(operator):
-        return False
-    return not quantised[0].shape[1] % PACKED_CHANNELS and bool(np.abs(quantised[0]).max() <= _LARGEST_WEIGHT)
+    integers = quantised[0]
+    # Without a dot product, bytes are at best twice as fast as floats, and Winograd's method saves more.
+    if not isa.has_dot_product and isa.lanes > 1 and integers.shape[1] >= _WINOGRAD_CHANNELS:
+        window = operator.options["window"]
+        if window.stride[0] == 1 and suits_winograd(integers, window, operator.output.shape):
+            return False
+    return not integers.shape[1] % PACKED_CHANNELS and bool(np.abs(integers).max() <= _LARGEST_WEIGHT)
 
 
-def _is_faster_in_floats(convolution: Operator) -> bool:
-    """Without a dot product, bytes are at best twice as fast as floats, and Winograd's method saves more."""
-    weights, (kernel, stride, dilation, _) = convolution.inputs[1].fixed, convolution.options["window"]
-    is_plain = (*kernel, *stride, *dilation) == (3, 3, 1, 1, 1, 1)
-    return is_plain and weights.shape[1] >= _WINOGRAD_CHANNELS and suits_winograd(weights, 1, convolution.output.shape)
-
-
-def _rounding_of(operator: Operator, possible: dict[Value, Rounding]) -> Rounding | None:
-    """The one rounding of all its result's values, if they fill whole words."""
+def _quantisation_of(operator: Operator, possible: dict[Value, QuantParams]) -> QuantParams | None:
+    """The one quantisation of all its result's values, if they fill whole words."""
     shape = operator.output.shape
     if len(shape) != 4 or shape[1] % PACKED_CHANNELS:
         return None
-    if operator.rounding:
-        return operator.rounding if operator.rounding.scale.size == 1 else None
+    if quantisation := operator.epilogue.quantisation:
+        return quantisation if quantisation.scale.size == 1 else None
     if operator.kind not in _CARRIERS or not all(value in possible for value in operator.inputs):
         return None
     if operator.kind == "Slice" and ((own := operator.options["index"][1]).start % PACKED_CHANNELS or own.step > 1):

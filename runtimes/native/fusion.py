@@ -5,14 +5,15 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from edgesdk.runtimes.native.operators import Operator, Value
-from edgesdk.runtimes.native.steps import ACTIVATIONS, OPERATIONS, PACKED_CHANNELS, Activation
+from edgesdk.runtimes.native.steps import ACTIVATIONS, LINEAR, OPERATIONS, PACKED_CHANNELS, Activation, Epilogue
 
 # ONNX spells these as x times a chain of functions of x. Each link is an operator and its parameter.
-_GATED: dict[str, list[tuple[str, float]]] = {
+_SELF_PRODUCTS: dict[str, list[tuple[str, float]]] = {
     "Silu": [("Sigmoid", 0)],
     "Mish": [("Softplus", 0), ("Tanh", 0)],
     "HardSwish": [("HardSigmoid", 1 / 6)],
@@ -20,7 +21,7 @@ _GATED: dict[str, list[tuple[str, float]]] = {
 
 
 def fuse(operators: Sequence[Operator]) -> list[Operator]:
-    operators = _with_gated_activations(operators)
+    operators = _with_whole_activations(operators)
     readers = _readers(operators)
     # A fused operator runs where its last part stood: by then its addend is ready.
     replaced: dict[Operator, Operator | None] = {}
@@ -37,10 +38,6 @@ def fuse(operators: Sequence[Operator]) -> list[Operator]:
     return [kept for operator in operators if (kept := replaced.get(operator, operator))]
 
 
-def activation_of(operator: Operator) -> Activation:
-    return Activation(ACTIVATIONS[operator.kind], operator.options["parameter"])
-
-
 def _readers(operators: Sequence[Operator]) -> dict[Value, list[Operator]]:
     readers = defaultdict(list)
     for operator in operators:
@@ -49,46 +46,49 @@ def _readers(operators: Sequence[Operator]) -> dict[Value, list[Operator]]:
     return readers
 
 
-def _with_gated_activations(operators: Sequence[Operator]) -> list[Operator]:
+def _with_whole_activations(operators: Sequence[Operator]) -> list[Operator]:
     readers = _readers(operators)
     replaced: dict[Operator, Operator | None] = {}
-    for first, (kind, links) in itertools.product(operators, _GATED.items()):
+    for first, (kind, links) in itertools.product(operators, _SELF_PRODUCTS.items()):
         chain = [first]
         for link, parameter in links:
             last = chain[-1]
-            if last.kind != link or not math.isclose(last.options["parameter"], parameter, rel_tol=1e-6):
+            if last.kind != link or not math.isclose(last.epilogue.activation.parameter, parameter, rel_tol=1e-6):
                 break
             chain += readers[last.output] if len(readers[last.output]) == 1 else [first]
         else:
             if (product := chain[-1]).kind == "Mul" and first.inputs[0] in product.inputs:
                 replaced |= dict.fromkeys(chain)
-                replaced[product] = Operator(kind, first.inputs, product.output, {"parameter": 0}, product.layer)
+                epilogue = Epilogue(activation=Activation(kind))
+                replaced[product] = Operator(kind, first.inputs, product.output, {}, product.layer, epilogue)
     return [kept for operator in operators if (kept := replaced.get(operator, operator))]
 
 
-def _absorb(head: Operator, following: Operator) -> Operator | None:
-    result, is_convolution = head.output, head.kind == "Conv"
-    if not (is_convolution or head.kind in OPERATIONS) or following.output.shape != result.shape:
+def _absorb(first: Operator, following: Operator) -> Operator | None:
+    """One operator that does the work of both, if the second fits into the epilogue of the first."""
+    result, epilogue, is_convolution = first.output, first.epilogue, first.kind == "Conv"
+    if not (is_convolution or first.kind in OPERATIONS) or following.output.shape != result.shape:
         return None
-    longer = dataclasses.replace(head, output=following.output)
-    is_rounded = head.rounding or head.rounding_before_addend
-    if following.kind in ACTIVATIONS and head.activation is None and not is_rounded:
-        adds = head.addend is not None
-        return dataclasses.replace(longer, activation=activation_of(following), adds_before_activation=adds)
+
+    def longer(addend: Value | None = first.addend, **changes: Any) -> Operator:
+        return dataclasses.replace(first, output=following.output, epilogue=epilogue._replace(**changes), addend=addend)
+
+    is_linear = epilogue.activation == LINEAR and not (epilogue.quantisation or epilogue.quantisation_before_addend)
+    if following.kind in ACTIVATIONS and is_linear:
+        return longer(activation=following.epilogue.activation, adds_before_activation=first.addend is not None)
     if not is_convolution:
         return None
-    if following.rounding and following.kind == "Round":
-        fits = head.rounding is None and following.rounding.is_by_channel and has_whole_words(head)
-        return dataclasses.replace(longer, rounding=following.rounding) if fits else None
-    if following.kind != "Add" or head.addend is not None:
+    if following.kind == "Quantise" and (quantisation := following.epilogue.quantisation):
+        fits = epilogue.quantisation is None and quantisation.is_by_channel and has_whole_words(first)
+        return longer(quantisation=quantisation) if fits else None
+    if following.kind != "Add" or first.addend is not None:
         return None
     (other,) = (value for value in following.inputs if value is not result)
-    if other.constant is None:
-        added = dataclasses.replace(longer, addend=other, rounding_before_addend=head.rounding, rounding=None)
-        return added if other.shape == result.shape else None
-    if head.activation is None and not is_rounded and (1, *other.shape)[-4:] == (1, result.shape[1], 1, 1):
-        bias = other.constant.reshape(-1) + (0 if head.bias is None else head.bias)
-        return dataclasses.replace(longer, bias=bias.astype(np.float32))
+    if other.constant is None and other.shape == result.shape:
+        return longer(addend=other, quantisation_before_addend=epilogue.quantisation, quantisation=None)
+    if other.constant is not None and is_linear and (1, *other.shape)[-4:] == (1, result.shape[1], 1, 1):
+        bias = other.constant.reshape(-1) + (0 if epilogue.bias is None else epilogue.bias)
+        return longer(bias=bias.astype(np.float32))
     return None
 
 

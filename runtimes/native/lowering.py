@@ -6,11 +6,10 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from edgesdk.bundle.manifest import Graph
-from edgesdk.errors import UnsupportedGraphError
 from edgesdk.runtimes.native.eight_bit import pack_maps, takes_bytes
-from edgesdk.runtimes.native.fusion import activation_of, fuse, has_whole_words, joins_channels, rejoin
+from edgesdk.runtimes.native.fusion import fuse, has_whole_words, joins_channels, rejoin
 from edgesdk.runtimes.native.memory import CHANNELS_LAST, memory_order, reshaped
-from edgesdk.runtimes.native.operators import Operator, Value, require
+from edgesdk.runtimes.native.operators import Operator, Value, blaming, require
 from edgesdk.runtimes.native.products import convolve, multiply_matrices
 from edgesdk.runtimes.native.program import FLOAT_BYTES, InstructionSet, Program
 from edgesdk.runtimes.native.steps import (
@@ -18,12 +17,12 @@ from edgesdk.runtimes.native.steps import (
     OPERATIONS,
     PACKED_CHANNELS,
     Activation,
-    Ending,
+    Epilogue,
     Kind,
     Map,
-    Rounding,
+    QuantParams,
+    SlidingWindow,
     Steps,
-    Window,
     is_channels_last,
 )
 from edgesdk.runtimes.native.translation import translate
@@ -31,7 +30,8 @@ from edgesdk.runtimes.native.weights import stem_panels
 from edgesdk.system.arrays import Array, Floats, Shape
 
 # Bytes as the numbers that they are.
-_LEVELS = Rounding(np.ones((1, 1, 1, 1), np.float32), np.zeros((1, 1, 1, 1), np.float32))
+_IDENTITY = QuantParams(np.ones((1, 1, 1, 1), np.float32), np.zeros((1, 1, 1, 1), np.float32))
+_ONE_PIXEL = SlidingWindow()
 
 
 def compile_program(graph: Graph, model: bytes, isa: InstructionSet) -> Program:
@@ -41,11 +41,9 @@ def compile_program(graph: Graph, model: bytes, isa: InstructionSet) -> Program:
     lowering.reserve_concatenations(operators)
     for operator in operators:
         lowering.steps.layer = operator.layer.name
-        try:
+        with blaming(operator.layer):
             require(operator.kind in _LOWERINGS, "there is no kernel for this operator")
             _LOWERINGS[operator.kind](lowering, operator)
-        except UnsupportedGraphError as error:
-            raise UnsupportedGraphError(f"in layer {operator.layer}, {error}") from None
     return lowering.steps.finish(lowering.entry, lowering.outputs)
 
 
@@ -91,8 +89,8 @@ class _Lowering:
             view = self.steps.widen(self._pixels[value])
         elif value.packed:
             view, (scale, zero) = self._memory.new(value.shape, CHANNELS_LAST), value.packed
-            ending = Ending(gain=scale, bias=-zero * scale)
-            self.steps.slide(Kind.WINDOW, Map(view), self._stored(value), None, Window(), ending)
+            epilogue = Epilogue(gain=scale, bias=-zero * scale)
+            self.steps.slide(Kind.DEPTHWISE, Map(view), self._stored(value), None, _ONE_PIXEL, epilogue)
         else:
             view = self._memory.constant(value.fixed)
         return self._views.setdefault(value, view)
@@ -132,27 +130,20 @@ class _Lowering:
         self.outputs[operator.options["name"]] = view
 
     def convolution(self, operator: Operator) -> None:
-        (source, weights), window, addend = operator.inputs, operator.options["window"], None
+        (source, weights), window, epilogue = operator.inputs, operator.options["window"], operator.epilogue
         if operator.addend:
             addend = self._stored(operator.addend) if has_whole_words(operator) else Map(self._view(operator.addend))
-        ending = Ending(
-            bias=operator.bias,
-            adds_before_activation=operator.adds_before_activation,
-            activation=operator.activation or Activation(),
-            rounding_before_addend=operator.rounding_before_addend,
-            addend=addend,
-            rounding=operator.rounding,
-        )
+            epilogue = epilogue._replace(addend=addend)
         out = self._new_map(operator)
         if source in self._pixels and source.shape[1] == weights.shape[1] <= 4 and tuple(window.dilation) == (1, 1):
             panels = self._memory.constant(stem_panels(weights.fixed, self._isa))
-            self.steps.slide(Kind.STEM, out, Map(self._pixels[source]), panels, window, ending)
+            self.steps.slide(Kind.STEM, out, Map(self._pixels[source]), panels, window, epilogue)
         elif source.packed and weights.quantised and takes_bytes(operator, self._isa):
-            levels, scales = weights.quantised
-            ending = ending._replace(gain=scales * source.packed.scale.item())
-            convolve(self.steps, out, self._stored(source), levels, window, ending, self._isa)
+            integers, scales = weights.quantised
+            epilogue = epilogue._replace(gain=scales * source.packed.scale.item())
+            convolve(self.steps, out, self._stored(source), integers, window, epilogue, self._isa)
         else:
-            convolve(self.steps, out, Map(self._view(source)), weights.fixed, window, ending, self._isa)
+            convolve(self.steps, out, Map(self._view(source)), weights.fixed, window, epilogue, self._isa)
 
     def matrix_product(self, operator: Operator) -> None:
         left, right = map(self._view, operator.inputs)
@@ -160,24 +151,23 @@ class _Lowering:
 
     def max_pool(self, operator: Operator) -> None:
         out, (source,) = self._new_map(operator), self._carried(operator)
-        ending = Ending(rounding=out.packed and _LEVELS)
-        self.steps.slide(Kind.WINDOW, out, Map(source, out.packed), None, operator.options["window"], ending)
+        epilogue = Epilogue(quantisation=out.packed and _IDENTITY)
+        self.steps.slide(Kind.DEPTHWISE, out, Map(source, out.packed), None, operator.options["window"], epilogue)
 
-    def round(self, operator: Operator) -> None:
-        (value,), rounding = operator.inputs, operator.rounding
-        assert rounding is not None
-        if value in self._pixels and rounding.equals(_LEVELS) and not operator.output.packed:
+    def quantise(self, operator: Operator) -> None:
+        (value,), quantisation = operator.inputs, operator.epilogue.quantisation
+        assert quantisation is not None
+        if value in self._pixels and quantisation.equals(_IDENTITY) and not operator.output.packed:
             self._pixels[operator.output] = self._pixels[value]
             return
         source = self._view(value)
-        if operator.output.packed or (rounding.is_by_channel and is_channels_last(source)):
-            self.steps.slide(
-                Kind.WINDOW, self._new_map(operator), Map(source), None, Window(), Ending(rounding=rounding)
-            )
+        if operator.output.packed or (quantisation.is_by_channel and is_channels_last(source)):
+            self.steps.slide(Kind.DEPTHWISE, self._new_map(operator), Map(source), None, _ONE_PIXEL, operator.epilogue)
             return
-        out, (scale, zero) = self._new_output(operator, memory_order(source)), map(self._memory.constant, rounding)
+        out = self._new_output(operator, memory_order(source))
+        scale, zero = map(self._memory.constant, quantisation)
         self.steps.map(out, [source, scale], OPERATIONS["Div"])
-        self.steps.map(out, [out, zero], OPERATIONS["Add"], Activation(ACTIVATIONS["Level"]))
+        self.steps.map(out, [out, zero], OPERATIONS["Add"], Activation("NearestByte"))
         self.steps.map(out, [out, zero], OPERATIONS["Sub"])
         self.steps.map(out, [out, scale], OPERATIONS["Mul"])
 
@@ -185,16 +175,14 @@ class _Lowering:
         inputs = [self._view(value) for value in operator.inputs]
         largest = np.broadcast_to(max(inputs, key=lambda view: view.size), operator.output.shape)
         out = self._new_output(operator, memory_order(largest))
-        activation = activation_of(operator) if operator.kind in ACTIVATIONS else operator.activation
-        self.steps.map(out, inputs, OPERATIONS.get(operator.kind, 0), activation)
+        self.steps.map(out, inputs, OPERATIONS.get(operator.kind, 0), operator.epilogue.activation)
 
     def pad(self, operator: Operator) -> None:
         source, filling = self._view(operator.inputs[0]), self._memory.constant(operator.options["filling"])
         out = self.steps.copy(self._new_output(operator, memory_order(source)), filling)
-        inner = (
-            slice(start, start + size) for start, size in zip(operator.options["before"], source.shape, strict=True)
-        )
-        self.steps.copy(out[tuple(inner)], source)
+        starts = operator.options["before"]
+        inner = tuple(slice(start, start + size) for start, size in zip(starts, source.shape, strict=True))
+        self.steps.copy(out[inner], source)
 
     def reduction(self, operator: Operator) -> None:
         source, axes = self._view(operator.inputs[0]), operator.options["axes"]
@@ -245,7 +233,7 @@ _LOWERINGS: dict[str, Callable[[_Lowering, Operator], None]] = {
     "Conv": _Lowering.convolution,
     "MatMul": _Lowering.matrix_product,
     "MaxPool": _Lowering.max_pool,
-    "Round": _Lowering.round,
+    "Quantise": _Lowering.quantise,
     "Pad": _Lowering.pad,
     "Softmax": _Lowering.softmax,
     "Upsample": _Lowering.upsample,

@@ -1,16 +1,20 @@
 """The few operators that the compiler knows, and their shapes. `translation.py` writes ONNX's in terms of these."""
 
+import contextlib
 import dataclasses
 import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from edgesdk.bundle.onnx_reader import Node
 from edgesdk.errors import UnsupportedGraphError
-from edgesdk.runtimes.native.steps import Activation, Rounding, Window
+from edgesdk.runtimes.native.steps import Activation, Epilogue, QuantParams, SlidingWindow
 from edgesdk.system.arrays import Array, Floats, Shape
+
+_NO_EPILOGUE = Epilogue()
 
 
 @dataclasses.dataclass(eq=False)
@@ -19,7 +23,7 @@ class Value:
     constant: Array | None = None
     quantised: tuple[Array, Floats] | None = None
     """For weights: their 8-bit integers, and the scale of each output channel."""
-    packed: Rounding | None = None
+    packed: QuantParams | None = None
     """Set if it is stored in bytes, which stand for its values in this way."""
 
     @property
@@ -30,31 +34,26 @@ class Value:
         return self.constant
 
 
-class Layer(NamedTuple):
-    """The ONNX node that an operator comes from."""
-
-    name: str
-    kind: str
-
-    def __str__(self) -> str:
-        return f"{self.name} ({self.kind})"
-
-
 @dataclasses.dataclass(eq=False)
 class Operator:
-    """The fields after `layer` say what happens to its result, in order. Fusion adds most of them."""
-
     kind: str
     inputs: list[Value]
     output: Value
     options: dict[str, Any]
-    layer: Layer
-    bias: Floats | None = None
-    adds_before_activation: bool = False
-    activation: Activation | None = None
-    rounding_before_addend: Rounding | None = None
+    layer: Node
+    """The ONNX node that it comes from."""
+    epilogue: Epilogue
+    """All that an activation or a quantisation does is here. Fusion moves it to the operator before them."""
     addend: Value | None = None
-    rounding: Rounding | None = None
+    """It joins the epilogue once it has a place in memory."""
+
+
+@contextlib.contextmanager
+def blaming(layer: Node) -> Iterator[None]:
+    try:
+        yield
+    except UnsupportedGraphError as error:
+        raise UnsupportedGraphError(f"in layer {layer.name} ({layer.kind}), {error}") from None
 
 
 def require(condition: object, otherwise: str) -> None:
@@ -76,11 +75,18 @@ class Operators:
 
     def __init__(self) -> None:
         self.all: list[Operator] = []
-        self.layer = Layer("input", "")
+        self.layer = Node("", "input", [], [], {})
         """Where the next ones come from."""
 
-    def add(self, kind: str, inputs: Sequence[Value], shape: Sequence[int], **options: Any) -> Value:
-        self.all.append(Operator(kind, list(inputs), Value(tuple(shape)), options, self.layer))
+    def add(
+        self,
+        kind: str,
+        inputs: Sequence[Value],
+        shape: Sequence[int],
+        epilogue: Epilogue = _NO_EPILOGUE,
+        **options: Any,
+    ) -> Value:
+        self.all.append(Operator(kind, list(inputs), Value(tuple(shape)), options, self.layer, epilogue))
         return self.all[-1].output
 
     def combine(self, kind: str, *given: Value | ArrayLike) -> Value:
@@ -88,18 +94,19 @@ class Operators:
         return self.add(kind, inputs, np.broadcast_shapes(*(value.shape for value in inputs)))
 
     def activate(self, kind: str, source: Value, parameter: float = 0) -> Value:
-        return self.add(kind, [source], source.shape, parameter=parameter)
+        return self.add(kind, [source], source.shape, Epilogue(activation=Activation(kind, parameter)))
 
-    def convolve(self, source: Value, weights: Value, bias: Array | None, window: Window, size: Sequence[int]) -> Value:
+    def convolve(
+        self, source: Value, weights: Value, bias: Array | None, window: SlidingWindow, size: Sequence[int]
+    ) -> Value:
         """The groups follow from the shape of the weights."""
         batch, channels, rows, columns = source.shape
         if weights.shape[1] == 1 < channels < weights.shape[0]:  # depthwise, with several results for each channel
             repeated = (batch, rows, columns, channels, weights.shape[0] // channels)
             pixels = self.expand(self.reshape(self.transpose(source, (0, 2, 3, 1)), (*repeated[:4], 1)), repeated)
             source = self.transpose(self.reshape(pixels, (batch, rows, columns, -1)), (0, 3, 1, 2))
-        result = self.add("Conv", [source, weights], (batch, weights.shape[0], *size), window=window)
-        self.all[-1].bias = None if bias is None else np.asarray(bias, np.float32)
-        return result
+        epilogue = Epilogue(bias=None if bias is None else np.asarray(bias, np.float32))
+        return self.add("Conv", [source, weights], (batch, weights.shape[0], *size), epilogue, window=window)
 
     def multiply_matrices(self, left: Value, right: Value) -> Value:
         require(min(len(left.shape), len(right.shape)) >= 2, "one of its inputs is a vector")

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from edgesdk.errors import UnsupportedGraphError
+from edgesdk.runtimes.native.operators import require
 from edgesdk.runtimes.native.program import FLOAT_BYTES, InstructionSet, round_up
-from edgesdk.runtimes.native.steps import Ending, Kind, Map, Steps, Window
+from edgesdk.runtimes.native.steps import Epilogue, Kind, Map, SlidingWindow, Steps
 from edgesdk.runtimes.native.weights import (
     byte_panels,
     direct_panels,
@@ -22,40 +22,37 @@ _MOST_PARTS = 32
 
 
 def convolve(
-    steps: Steps, out: Map, source: Map, weights: Array, window: Window, ending: Ending, isa: InstructionSet
+    steps: Steps, out: Map, source: Map, weights: Array, window: SlidingWindow, epilogue: Epilogue, isa: InstructionSet
 ) -> None:
     """`weights` are output channels x input channels of a group x rows x columns. For a packed source, integers."""
     inputs = weights.shape[1]
     groups = source.channels // inputs
     outputs = len(weights) // groups
     if outputs == inputs == 1:
-        steps.slide(Kind.WINDOW, out, source, steps.memory.constant(weights[:, 0].transpose(1, 2, 0)), window, ending)
+        taps = steps.memory.constant(weights[:, 0].transpose(1, 2, 0))
+        steps.slide(Kind.DEPTHWISE, out, source, taps, window, epilogue)
         return
-    if groups > _MOST_PARTS:
-        raise UnsupportedGraphError(f"it has over {_MOST_PARTS} groups and is not depthwise")
+    require(groups <= _MOST_PARTS, f"it has over {_MOST_PARTS} groups and is not depthwise")
     stride = window.stride[0]
-    is_plain = (*window.kernel, *window.dilation, window.stride[1]) == (3, 3, 1, 1, stride) and stride <= 2
-    is_pointwise = window.is_pointwise and source.view.shape[2:] == out.view.shape[2:]
     for group in range(groups):
         written, read = slice(group * outputs, (group + 1) * outputs), slice(group * inputs, (group + 1) * inputs)
         in_pairs = False
         if source.packed:
-            kind, panels = Kind.CONVOLVE, byte_panels(weights[written], int(source.packed.zero.item()), isa)
-        elif is_plain and suits_winograd(weights[written], stride, out.view.shape):
+            kind, panels = Kind.CONVOLVE, byte_panels(weights[written], int(source.packed.zero_point.item()), isa)
+        elif suits_winograd(weights[written], window, out.view.shape):
             in_pairs = stride == 2 and suits_pairs(inputs, outputs, isa)
             kind, panels = Kind.WINOGRAD, winograd_panels(weights[written], stride, isa, in_pairs)
         else:
-            in_pairs = is_pointwise and suits_pairs(inputs, outputs, isa)
+            in_pairs = window.is_pointwise(source.view, out.view) and suits_pairs(inputs, outputs, isa)
             kind, panels = Kind.CONVOLVE, direct_panels(weights[written], isa, in_pairs)
         own = steps.memory.constant(panels)
-        steps.slide(kind, out.part(written), source.part(read), own, window, ending.part(written), in_pairs)
+        steps.slide(kind, out.part(written), source.part(read), own, window, epilogue.part(written), in_pairs)
 
 
 def multiply_matrices(steps: Steps, left: Floats, right: Floats, isa: InstructionSet) -> Floats:
     """As 1x1 convolutions: the rows of one matrix are pixels, and the other is copied to serve as weights."""
     batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
-    if math.prod(batch) > _MOST_PARTS:
-        raise UnsupportedGraphError(f"it multiplies over {_MOST_PARTS} pairs of matrices at once")
+    require(math.prod(batch) <= _MOST_PARTS, f"it multiplies over {_MOST_PARTS} pairs of matrices at once")
     is_turned = right.strides[-1] != FLOAT_BYTES and left.strides[-2] == FLOAT_BYTES
     if is_turned:  # which spares the copy a transposition
         left, right = right.swapaxes(-1, -2), left.swapaxes(-1, -2)
@@ -70,5 +67,5 @@ def multiply_matrices(steps: Steps, left: Floats, right: Floats, isa: Instructio
     for index in np.ndindex(batch):
         panels = rights[index].reshape(1, depth, -1, width).transpose(2, 0, 1, 3)
         written, read = (Map(each[index].T[None, :, None]) for each in (out, lefts))
-        steps.slide(Kind.CONVOLVE, written, read, panels, Window(), Ending())
+        steps.slide(Kind.CONVOLVE, written, read, panels, SlidingWindow(), Epilogue())
     return out.swapaxes(-1, -2) if is_turned else out

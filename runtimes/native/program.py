@@ -2,16 +2,13 @@
 
 import math
 import struct
-from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
 from edgesdk.system.arrays import Floats
 
-Pixels = NDArray[np.uint8]
 FLOAT_BYTES = 4
 CACHE_LINE_FLOATS = 16
 _SIZE = struct.Struct("<Q")
@@ -24,40 +21,37 @@ class InstructionSet(NamedTuple):
     lanes: int
     most_vectors: int
     """In a panel: the output channels that a convolution computes at once."""
-    level_offset: int
-    """What it subtracts from a level to store it in a byte."""
+    sign_offset: int
+    """What it subtracts from a quantised value to store it, where products take signed bytes."""
     pairs_products: int
     """Not 0 if wide FP32 layers gain from `csrc/engine/pairs.h`."""
     has_dot_product: int
     """Not 0 if one instruction multiplies four pairs of bytes and adds them up."""
 
 
-class Layout(msgspec.Struct, frozen=True):
+class Program(msgspec.Struct, frozen=True, weakref=True):
     """Offsets and sizes count floats."""
 
     steps: bytes
+    constants: Any
+    """An array of floats."""
     arena_size: int
     input_offset: int
     output_offsets: dict[str, int]
     layers: list[str]
     """For each step, the ONNX node that it comes from."""
 
-
-@dataclass(frozen=True)
-class Program:
-    layout: Layout
-    constants: Floats
-
     def to_bytes(self) -> bytes:
         """The constants come first, so that they are aligned wherever the whole is."""
-        return b"".join([self.constants.data, msgspec.msgpack.encode(self.layout), _SIZE.pack(self.constants.nbytes)])
+        rest = msgspec.msgpack.encode(msgspec.structs.replace(self, constants=None))
+        return b"".join([self.constants.data, rest, _SIZE.pack(self.constants.nbytes)])
 
     @classmethod
     def from_bytes(cls, content: bytes) -> "Program":
         """Keeps `content` for its constants."""
         (size,) = _SIZE.unpack(content[-_SIZE.size :])
-        layout = msgspec.msgpack.decode(content[size : -_SIZE.size], type=Layout)
-        return cls(layout, np.frombuffer(content, np.float32, size // FLOAT_BYTES))
+        rest = msgspec.msgpack.decode(content[size : -_SIZE.size], type=cls)
+        return msgspec.structs.replace(rest, constants=np.frombuffer(content, np.float32, size // FLOAT_BYTES))
 
 
 def aligned_floats(count: int) -> Floats:

@@ -56,15 +56,12 @@ class ThreadPools:
 
 class NativeSlot(Slot):
     def __init__(self, graph: Graph, program: Program, isa: InstructionSet, pools: ThreadPools) -> None:
-        layout = program.layout
-        arena = aligned_floats(layout.arena_size)
-        self._call = (
-            _engine.new_job(layout.steps, arena, program.constants, isa.name, pools.threads),
-            next(pools.in_turn),
-        )
-        self.input = np.ndarray(graph.input.shape, graph.input_type, arena[layout.input_offset :])
+        arena = aligned_floats(program.arena_size)
+        job = _engine.new_job(program.steps, arena, program.constants, isa.name, pools.threads)
+        self._call = job, next(pools.in_turn)
+        self.input = np.ndarray(graph.input.shape, graph.input_type, arena[program.input_offset :])
         self._outputs: Outputs = {
-            output.name: np.ndarray(output.shape, np.float32, arena[layout.output_offsets[output.name] :])
+            output.name: np.ndarray(output.shape, np.float32, arena[program.output_offsets[output.name] :])
             for output in graph.outputs
         }
 
@@ -146,9 +143,8 @@ class NativeRuntime(Runtime):
 
     def _checked(self, bundle: Bundle, executable: Executable) -> Executable:
         assert isinstance(executable, NativeExecutable)
-        if executable.graph.input_type == "uint8" and not is_grey_stem_right(
-            executable.program, executable.graph.input.shape, self.isa
-        ):
+        graph = executable.graph
+        if graph.input_type == "uint8" and not is_grey_stem_right(executable.program, graph.input.shape, self.isa):
             executable.close()
             raise SelfCheckError("Self-check failed on native (CPU): the first layer is wrong for grey frames.")
         return super()._checked(bundle, executable)
@@ -169,7 +165,7 @@ class NativeRuntime(Runtime):
             assert isinstance(slot, NativeSlot)
             slot.input[...] = probe_input(graph)
             steps = np.median([slot.time_steps() for _ in range(PROFILED_RUNS)], axis=0)
-            layers = np.array(executable.program.layout.layers)
+            layers = np.array(executable.program.layers)
         return {str(layer): float(steps[layers == layer].sum()) for layer in set(layers)}
 
     def read_compiled(self, file: io.FileIO) -> bytes:

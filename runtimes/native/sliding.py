@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from edgesdk.runtimes.native.operators import Operators, Value, constant, require
-from edgesdk.runtimes.native.steps import Window
+from edgesdk.runtimes.native.steps import SlidingWindow
 
 
 def convolution(new: Operators, source: Value, weights: Value, bias: Value | None = None, **options: Any) -> Value:
@@ -37,7 +37,7 @@ def transposed_convolution(
     parts = padded.reshape(group, channels // group, -1, taps[0], stride[0], taps[1], stride[1])[:, :, :, ::-1, :, ::-1]
     plain = constant(parts.transpose(0, 4, 6, 2, 1, 3, 5).reshape(-1, channels // group, *taps))
     biases = np.tile(bias.fixed.reshape(group, 1, -1), (1, stride.prod(), 1)).reshape(-1) if bias else None
-    phases = new.convolve(source, plain, biases, Window(taps.tolist(), pad=(taps - 1).tolist()), size.tolist())
+    phases = new.convolve(source, plain, biases, SlidingWindow(taps.tolist(), pad=(taps - 1).tolist()), size.tolist())
     whole = new.rearrange(phases, (batch, group, *stride, -1, *size), (0, 5, 2, 6, 3, 1, 4), (size * stride).tolist())
     return new.slice(whole, {2: slice(before[0], end[0]), 3: slice(before[1], end[1])})
 
@@ -61,12 +61,12 @@ def average_pool(new: Operators, source: Value, kernel_shape: Sequence[int], **o
     return means if (correction == 1).all() else new.combine("Mul", means, correction)
 
 
-def _window(source: Value, kernel: Sequence[int], options: Mapping[str, Any]) -> tuple[Window, list[int]]:
+def _window(source: Value, kernel: Sequence[int], options: Mapping[str, Any]) -> tuple[SlidingWindow, list[int]]:
     """With the size of the output."""
     require(len(kernel) == 2, "its window is not 2D")
     require(options.get("auto_pad", "NOTSET") in ("NOTSET", "VALID"), "its padding is automatic and not explicit")
     pads = options.get("pads", [0] * 4)
-    window, size = Window(kernel, options.get("strides", (1, 1)), options.get("dilations", (1, 1)), pads[:2]), []
+    window, size = SlidingWindow(kernel, options.get("strides", (1, 1)), options.get("dilations", (1, 1)), pads[:2]), []
     for side, after, (taps, stride, dilation, before) in zip(
         source.shape[2:], pads[2:], zip(*window, strict=True), strict=True
     ):

@@ -10,14 +10,14 @@ from numpy.lib.stride_tricks import as_strided
 
 from edgesdk.errors import UnsupportedGraphError
 from edgesdk.runtimes.native.memory import CHANNELS_LAST, Memory, memory_order, merge_axes, reshaped
-from edgesdk.runtimes.native.program import FLOAT_BYTES, Layout, Pixels, Program
+from edgesdk.runtimes.native.program import FLOAT_BYTES, Program
 from edgesdk.system.arrays import Array, Floats
 
 # Numbered as in step.h, where 0 is "none". A test compares the two.
 OPERATIONS = {"Add": 1, "Sub": 2, "Mul": 3, "Div": 4, "Max": 5, "Min": 6}
-_ACTIVATIONS = "Silu LeakyRelu Relu Sigmoid HardSwish Erf Sqrt Mish Tanh HardSigmoid ClippedRelu Level"
-ACTIVATIONS = {name: number for number, name in enumerate(_ACTIVATIONS.split(), 1)}
-"""`Level` is the nearest whole number from 0 to 255."""
+_ACTIVATIONS = "Linear Silu LeakyRelu Relu Sigmoid HardSwish Erf Sqrt Mish Tanh HardSigmoid ClippedRelu NearestByte"
+ACTIVATIONS = {name: number for number, name in enumerate(_ACTIVATIONS.split())}
+"""`NearestByte` is the nearest whole number from 0 to 255."""
 PACKED_CHANNELS = FLOAT_BYTES
 ARENA, CONSTANTS = 1, 2
 _AXES = 5
@@ -26,7 +26,7 @@ _VIEWS = ("out", "in", "operand", "bias", "addend")
 _VIEW = [("space", "i8"), ("offset", "i8"), ("shape", "i8", _AXES), ("strides", "i8", _AXES)]
 RECORD = np.dtype(
     [(name, "i8") for name in ("kind", "operation", "activation", "adds_before_activation")]
-    + [(name, "i8") for name in ("rounds_before_addend", "rounds", "zero_level", "in_pairs")]
+    + [(name, "i8") for name in ("quantises_before_addend", "quantises", "zero_point", "in_pairs")]
     + [("scalar", "f8")]
     + [(name, "i8", 2) for name in ("kernel", "stride", "dilation", "pad")]
     + [(name, [*_VIEW, ("is_packed", "i8"), ("data", "i8")]) for name in _VIEWS]
@@ -38,8 +38,8 @@ class Kind(IntEnum):
     MAP = 1
     REDUCE = 2
     SOFTMAX = 3
-    WINDOW = 4
-    """A depthwise convolution, or with the operation Max, a pool. A 1x1 pool only applies its ending."""
+    DEPTHWISE = 4
+    """A depthwise convolution, or with the operation Max, a pool. A 1x1 pool only applies its epilogue."""
     CONVOLVE = 5
     WINOGRAD = 6
     STEM = 7
@@ -47,12 +47,18 @@ class Kind(IntEnum):
 
 
 class Activation(NamedTuple):
-    number: int = 0
+    kind: str = "Linear"
     parameter: float = 0
     """A slope, or the top of a clipped ReLU."""
 
+    def fields(self) -> dict[str, float]:
+        return {"activation": ACTIVATIONS[self.kind], "scalar": self.parameter}
 
-class Window(NamedTuple):
+
+LINEAR = Activation()
+
+
+class SlidingWindow(NamedTuple):
     """Each as rows and columns. `pad` is that of the top and the left; the output's size tells the rest."""
 
     kernel: Sequence[int] = (1, 1)
@@ -60,31 +66,30 @@ class Window(NamedTuple):
     dilation: Sequence[int] = (1, 1)
     pad: Sequence[int] = (0, 0)
 
-    @property
-    def is_pointwise(self) -> bool:
-        return (*self.kernel, *self.stride, *self.pad) == (1, 1, 1, 1, 0, 0)
+    def is_pointwise(self, source: Array, out: Array) -> bool:
+        return (*self.kernel, *self.stride, *self.pad) == (1, 1, 1, 1, 0, 0) and source.shape[2:] == out.shape[2:]
 
 
-class Rounding(NamedTuple):
-    """To 256 levels, of which each stands for (level - zero) x scale. Both have as many axes as what they round."""
+class QuantParams(NamedTuple):
+    """A byte stands for (byte - zero_point) x scale. Both have as many axes as the tensor that they quantise."""
 
     scale: Floats
-    zero: Floats
+    zero_point: Floats
 
     @property
     def is_by_channel(self) -> bool:
         """It is for a map, and the same for all of its pixels."""
         return self.scale.ndim == 4 and self.scale.size == self.scale.shape[1]
 
-    def equals(self, other: "Rounding") -> bool:
+    def equals(self, other: "QuantParams") -> bool:
         return all(map(np.array_equal, self, other))
 
 
 class Map(NamedTuple):
-    """A feature map. If it is packed, each float of the view is a word that holds the levels of four channels."""
+    """A feature map. If it is packed, each float of the view is a word that holds the bytes of four channels."""
 
     view: Array
-    packed: Rounding | None = None
+    packed: QuantParams | None = None
 
     @property
     def channels(self) -> int:
@@ -95,39 +100,32 @@ class Map(NamedTuple):
         return self._replace(view=self.view[:, channels.start // per_float : channels.stop // per_float])
 
 
-class Ending(NamedTuple):
+class Epilogue(NamedTuple):
     """What a sliding step does to its sums, in order. Arrays have one value, or one for each channel."""
 
     gain: Array | None = None
     bias: Array | None = None
     adds_before_activation: bool = False
-    activation: Activation = Activation()
-    rounding_before_addend: Rounding | None = None
+    activation: Activation = LINEAR
+    quantisation_before_addend: QuantParams | None = None
     addend: Map | None = None
-    rounding: Rounding | None = None
+    quantisation: QuantParams | None = None
+    channels: slice = slice(None)
+    """Those of the arrays that this step computes: each group of a convolution is a step."""
 
-    def part(self, channels: slice) -> "Ending":
-        def cut(values: Any) -> Any:
-            return values if np.size(values) == 1 else np.ravel(values)[channels]
-
-        before, after = (each and Rounding(*map(cut, each)) for each in (self.rounding_before_addend, self.rounding))
-        return self._replace(
-            gain=cut(self.gain),
-            bias=cut(self.bias),
-            rounding_before_addend=before,
-            addend=self.addend and self.addend.part(channels),
-            rounding=after,
-        )
+    def part(self, channels: slice) -> "Epilogue":
+        return self._replace(channels=channels, addend=self.addend and self.addend.part(channels))
 
     def table(self, channels: int) -> Floats:
         """A column for each channel, with the rows that step.h lists. A float layer has only the first."""
         rows: list[Any] = [0 if self.bias is None else self.bias]
-        roundings = self.rounding_before_addend, self.addend and self.addend.packed, self.rounding
-        if self.gain is not None or any(roundings):
+        quantisations = self.quantisation_before_addend, self.addend and self.addend.packed, self.quantisation
+        if self.gain is not None or any(quantisations):
             rows.append(1 if self.gain is None else self.gain)
-            for each in roundings:
-                rows += [1 / each.scale, each.zero, each.scale] if each else [0] * 3
-        return np.array([np.broadcast_to(np.ravel(row), channels) for row in rows], np.float32)
+            for each in quantisations:
+                rows += [1 / each.scale, each.zero_point, each.scale] if each else [0] * 3
+        own = (np.ravel(row) if np.size(row) == 1 else np.ravel(row)[self.channels] for row in rows)
+        return np.array([np.broadcast_to(row, channels) for row in own], np.float32)
 
 
 class Steps:
@@ -140,7 +138,7 @@ class Steps:
         self._layers: list[str] = []
         self._steps: list[tuple[dict[str, Any], dict[str, Map]]] = []
 
-    def widen(self, pixels: Pixels) -> Floats:
+    def widen(self, pixels: Array) -> Floats:
         out = self.memory.new(pixels.shape)
         self._add(Kind.WIDEN, [out.reshape(-1), pixels.reshape(-1)])
         return out
@@ -149,9 +147,7 @@ class Steps:
         self.map(out, [source])
         return out
 
-    def map(
-        self, out: Floats, inputs: Sequence[Floats], operation: int = 0, activation: Activation | None = None
-    ) -> None:
+    def map(self, out: Floats, inputs: Sequence[Floats], operation: int = 0, activation: Activation = LINEAR) -> None:
         """out = activation(one input, or the operation on two), with broadcasting."""
         views = [out, *(np.broadcast_to(view, out.shape) for view in inputs)]
         sizes, strides = merge_axes(views, memory_order(out))
@@ -160,11 +156,8 @@ class Steps:
         merged = [as_strided(view, sizes, own) for view, own in zip(views, strides, strict=True)]
         if len(sizes) > 2 and sizes[-2] < min(sizes[-3], _SHORT):  # the kernel is quick over its last two axes only
             merged = [view.swapaxes(-3, -2) for view in merged]
-        number, parameter = activation or Activation()
         for index in np.ndindex(merged[0].shape[:-_AXES]):
-            self._add(
-                Kind.MAP, [view[index] for view in merged], operation=operation, activation=number, scalar=parameter
-            )
+            self._add(Kind.MAP, [view[index] for view in merged], operation=operation, **activation.fields())
 
     def reduce(self, source: Floats, axes: Sequence[int], operation: int, factor: float) -> Floats:
         """The sum or the maximum over these axes, which stay with size 1, times the factor."""
@@ -195,40 +188,34 @@ class Steps:
         out: Map,
         source: Map,
         weights: Floats | None,
-        window: Window,
-        ending: Ending,
+        window: SlidingWindow,
+        epilogue: Epilogue,
         in_pairs: bool = False,
     ) -> None:
         """A convolution, or without weights a max pool. `out` is channels last, with its pixels evenly spaced."""
         read, written = source.view, out.view
-        if kind in (Kind.WINDOW, Kind.WINOGRAD) or source.packed or in_pairs:
+        if kind in (Kind.DEPTHWISE, Kind.WINOGRAD) or source.packed or in_pairs:
             read = self._channels_last(read)
-        added = ending.addend and self._channels_last(ending.addend.view)
-        if (
-            kind == Kind.CONVOLVE
-            and window.is_pointwise
-            and is_channels_last(read)
-            and read.shape[2:] == written.shape[2:]
-        ):
+        added = epilogue.addend and self._channels_last(epilogue.addend.view)
+        if kind == Kind.CONVOLVE and window.is_pointwise(read, written) and is_channels_last(read):
             written, read, added = _one_row(written), _one_row(read), None if added is None else _one_row(added)
         views = [
             Map(_evenly_strided(written), out.packed),
             Map(_evenly_strided(read) if in_pairs else read.transpose(CHANNELS_LAST), source.packed),
             weights,
-            self.memory.constant(ending.table(out.channels)),
-            None if added is None else Map(_evenly_strided(added), ending.addend and ending.addend.packed),
+            self.memory.constant(epilogue.table(out.channels)),
+            None if added is None else Map(_evenly_strided(added), epilogue.addend and epilogue.addend.packed),
         ]
         self._add(
             kind,
             views,
             operation=OPERATIONS["Max"] if weights is None else 0,
-            activation=ending.activation.number,
-            scalar=ending.activation.parameter,
-            adds_before_activation=ending.adds_before_activation,
-            rounds_before_addend=bool(ending.rounding_before_addend),
+            adds_before_activation=epilogue.adds_before_activation,
+            quantises_before_addend=bool(epilogue.quantisation_before_addend),
             in_pairs=in_pairs,
-            rounds=bool(ending.rounding),
-            zero_level=source.packed.zero.item() if source.packed else 0,
+            quantises=bool(epilogue.quantisation),
+            zero_point=source.packed.zero_point.item() if source.packed else 0,
+            **epilogue.activation.fields(),
             **window._asdict(),
         )
 
@@ -248,7 +235,7 @@ class Steps:
                 strides = [0] * missing + [stride // view.itemsize for stride in view.strides]
                 record[name] = (space, memory.offset_of(view), (1,) * missing + view.shape, strides, bool(packed), 0)
         offsets = {name: memory.offset_of(view) for name, view in outputs.items()}
-        return Program(Layout(records.tobytes(), arena_size, memory.offset_of(entry), offsets, self._layers), constants)
+        return Program(records.tobytes(), constants, arena_size, memory.offset_of(entry), offsets, self._layers)
 
     def _channels_last(self, source: Floats) -> Floats:
         return source if is_channels_last(source) else self.copy(self.memory.new(source.shape, CHANNELS_LAST), source)

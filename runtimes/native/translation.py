@@ -10,20 +10,19 @@ import numpy as np
 
 from edgesdk.bundle.manifest import Graph
 from edgesdk.bundle.onnx_reader import FLOAT, Node, read_onnx
-from edgesdk.errors import UnsupportedGraphError
 from edgesdk.runtimes.native import sliding
-from edgesdk.runtimes.native.operators import Layer, Operator, Operators, Value, constant, require, shaped_like
-from edgesdk.runtimes.native.steps import Rounding
+from edgesdk.runtimes.native.operators import Operator, Operators, Value, blaming, constant, require, shaped_like
+from edgesdk.runtimes.native.steps import Epilogue, QuantParams
 
 Rule = Callable[..., Value | list[Value]]
 """It takes the operators so far, a node's inputs, and its attributes by name."""
 
 
-class _Levels(NamedTuple):
+class _Quantised(NamedTuple):
     """The integers between a QuantizeLinear and its DequantizeLinear."""
 
-    rounded: Value
-    rounding: Rounding
+    dequantised: Value
+    params: QuantParams
 
 
 def translate(graph: Graph, model: bytes) -> list[Operator]:
@@ -31,11 +30,9 @@ def translate(graph: Graph, model: bytes) -> list[Operator]:
     values: dict[str, Any] = {name: constant(array) for name, array in content.constants.items()}
     values[graph.input.name] = new.add("Input", [], graph.input.shape)
     for node in content.nodes:
-        new.layer = Layer(node.name, node.kind)
-        try:
+        new.layer = node
+        with blaming(node):
             results = _apply(new, node, [values[name] if name else None for name in node.inputs])
-        except UnsupportedGraphError as error:
-            raise UnsupportedGraphError(f"in layer {new.layer}, {error}") from None
         values |= zip(node.outputs, results, strict=False)
     for name in content.outputs:
         require(isinstance(values[name], Value), f"its output {name} is not FP32")
@@ -45,7 +42,7 @@ def translate(graph: Graph, model: bytes) -> list[Operator]:
 
 def _apply(new: Operators, node: Node, inputs: Sequence[Any]) -> list[Value]:
     require(node.kind in _RULES, "there is no kernel for this operator")
-    is_integer = any(isinstance(value, _Levels) for value in inputs)
+    is_integer = any(isinstance(value, _Quantised) for value in inputs)
     require(node.kind == "DequantizeLinear" or not is_integer, "it computes on integers")
     count = {"count": len(node.outputs)} if node.kind == "Split" else {}
     results = _RULES[node.kind](new, *inputs, **node.attributes, **count)
@@ -59,31 +56,29 @@ def _cast(new: Operators, source: Value, to: int) -> Value:
     return source
 
 
-def _rounding(source: Value, scale: Value, zero: Value | None, axis: int) -> Rounding:
+def _quant_params(source: Value, scale: Value, zero: Value | None, axis: int) -> QuantParams:
     zeros = np.zeros(scale.shape, np.uint8) if zero is None else zero.fixed
     shape = [-1 if each == axis % len(source.shape) else 1 for each in range(len(source.shape))]
     lowest = np.iinfo(zeros.dtype).min
-    return Rounding(scale.fixed.reshape(shape), (zeros.astype(np.float32) - lowest).reshape(shape))
+    return QuantParams(scale.fixed.reshape(shape), (zeros.astype(np.float32) - lowest).reshape(shape))
 
 
 def _quantise(new: Operators, source: Value, scale: Value, zero: Value | None = None, axis: int = 1) -> Any:
-    rounding = _rounding(source, scale, zero, axis)
-    rounded = new.add("Round", [source], source.shape)
-    new.all[-1].rounding = rounding
-    return _Levels(rounded, rounding)
+    quantisation = _quant_params(source, scale, zero, axis)
+    return _Quantised(new.add("Quantise", [source], source.shape, Epilogue(quantisation=quantisation)), quantisation)
 
 
 def _dequantise(
-    new: Operators, source: Value | _Levels, scale: Value, zero: Value | None = None, axis: int = 1
+    new: Operators, source: Value | _Quantised, scale: Value, zero: Value | None = None, axis: int = 1
 ) -> Value:
-    if isinstance(source, _Levels):
-        require(source.rounding.equals(_rounding(source.rounded, scale, zero, axis)), "it changes the scale")
-        return source.rounded
-    scales = _rounding(source, scale, None, axis).scale
-    levels = source.fixed.astype(np.int32) - (0 if zero is None else zero.fixed.reshape(scales.shape))
-    result = constant(levels.astype(np.float32) * scales)
+    if isinstance(source, _Quantised):
+        require(source.params.equals(_quant_params(source.dequantised, scale, zero, axis)), "it changes the scale")
+        return source.dequantised
+    scales = _quant_params(source, scale, None, axis).scale
+    integers = source.fixed.astype(np.int32) - (0 if zero is None else zero.fixed.reshape(scales.shape))
+    result = constant(integers.astype(np.float32) * scales)
     if scales.size == len(scales):
-        result.quantised = levels, np.broadcast_to(scales.reshape(-1), len(levels))
+        result.quantised = integers, np.broadcast_to(scales.reshape(-1), len(integers))
     return result
 
 

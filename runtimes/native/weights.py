@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 from edgesdk.runtimes.native.program import InstructionSet, round_up
-from edgesdk.system.arrays import Array, Floats
+from edgesdk.runtimes.native.steps import SlidingWindow
+from edgesdk.system.arrays import Array, Floats, Shape
 
 TILE = 4
 # A panel this narrow runs on the AVX2 kernels, whatever the instruction set.
@@ -28,16 +29,15 @@ def direct_panels(weights: Floats, isa: InstructionSet, in_pairs: bool) -> Float
     return _float_panels(weights.transpose(2, 3, 1, 0).reshape(1, -1, len(weights)), isa, in_pairs)
 
 
-def byte_panels(levels: Array, zero: int, isa: InstructionSet) -> Floats:
+def byte_panels(integers: Array, zero_point: int, isa: InstructionSet) -> Floats:
     """The same for 8-bit weights. Each float is a word that holds those of four input channels.
 
-    A last row holds the integers from which the sums start, which take the input's zero level out.
+    A last row holds the integers from which the sums start, which take the input's zero point out.
     """
-    words = np.ascontiguousarray(levels.transpose(0, 2, 3, 1), np.int8).reshape(len(levels), -1).view(np.int32)
-    starts = ((isa.level_offset - zero) * levels.sum(axis=(1, 2, 3))).astype(np.int32)
-    return _panels(np.vstack([words.T, starts])[None], panel_width(len(levels), isa, may_be_narrow=False)).view(
-        np.float32
-    )
+    words = np.ascontiguousarray(integers.transpose(0, 2, 3, 1), np.int8).reshape(len(integers), -1).view(np.int32)
+    starts = ((isa.sign_offset - zero_point) * integers.sum(axis=(1, 2, 3))).astype(np.int32)
+    width = panel_width(len(integers), isa, may_be_narrow=False)
+    return _panels(np.vstack([words.T, starts])[None], width).view(np.float32)
 
 
 def stem_panels(weights: Floats, isa: InstructionSet) -> Floats:
@@ -54,9 +54,11 @@ def winograd_panels(weights: Floats, stride: int, isa: InstructionSet, in_pairs:
     return _float_panels((both_ways @ taps).astype(np.float32).reshape(36, -1, len(weights)), isa, in_pairs)
 
 
-def suits_winograd(weights: Floats, stride: int, out_shape: tuple[int, ...]) -> bool:
+def suits_winograd(weights: Array, window: SlidingWindow, out_shape: Shape) -> bool:
     """It saves products, but transforms every input and output, and reads four times the weights."""
-    batch, _, rows, columns = out_shape
+    (batch, _, rows, columns), stride = out_shape, window.stride[0]
+    if (*window.kernel, *window.dilation, window.stride[1]) != (3, 3, 1, 1, stride) or stride > 2:
+        return False
     tiles = batch * math.ceil(rows / TILE) * math.ceil(columns / TILE)
     is_well_covered = 1.5 * rows * columns * batch >= tiles * TILE**2
     return tiles >= 12 and is_well_covered and weights.shape[1] >= (8 if stride == 1 else 32)

@@ -53,8 +53,8 @@ import os, edgesdk
 edgesdk.__path__.insert(0, ".")
 from edgesdk import _engine, _imaging
 assert all(os.path.samefile(os.path.dirname(module.__file__), ".") for module in (_engine, _imaging))
-for level in ("neon", "neon-dot"):
-    os.environ["EDGESDK_NATIVE_LEVEL"] = level
+for isa in ("neon", "neon-dot"):
+    os.environ["EDGESDK_NATIVE_LEVEL"] = isa
     for precision in ("fp32", "int8"):
         print(edgesdk.Detector({str(BUNDLE)!r}, backend="native", precision=precision).predict({str(FRAME)!r}))
 """
@@ -104,8 +104,8 @@ def test_each_extension_passes_its_tests_and_the_fuzzing_under_sanitizers(tmp_pa
     pytest.importorskip(f"edgesdk.{module}")
     library, gcc = tmp_path / f"{module}.so", tool("gcc")
     flags = [*STRICT, *SANITIZE, "-Wno-unused-parameter", "-shared", "-fPIC", f"-I{sysconfig.get_path('include')}"]
-    # Unoptimised, since the sanitizers take minutes over the unrolled kernels.
-    flags += ["-O0"] * (module == "_engine")
+    if module == "_engine":
+        flags.append("-O0")  # or the sanitizers take minutes over the unrolled kernels
     subprocess.run([gcc, *flags, *(SOURCES / folder).glob("*.c"), "-lm", "-o", library], check=True)
     script = f"""
 import importlib.util, sys, pytest

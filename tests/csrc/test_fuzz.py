@@ -102,7 +102,8 @@ def test_masks(outcomes, data, channels, height, width, flag):
     assert (guarded[::2] == 7).all()
     with outcomes.of_call("extras"):
         maps = (data.draw(odd("f4", count, height, width)) for count in (1, 4, channels))
-        rows = _imaging.decode_anchor_free(next(maps), next(maps), 8, np.zeros(1, "f4"), flag, next(maps), "raw" * flag)
+        extras = "raw" if flag else ""
+        rows = _imaging.decode_anchor_free(next(maps), next(maps), 8, np.zeros(1, "f4"), flag, next(maps), extras)
         assert len(rows) <= 4 * 12 * 36
     with outcomes.of_call("ProbIoU"):
         first, second = data.draw(odd("f4", height, 5)), data.draw(odd("f4", width, 5))

@@ -14,7 +14,7 @@ INLINE vec two_to(vec x) {
 
 #define LOG2_E 1.44269504f
 
-/* Good to 2e-5, which is enough ahead of a rounding to 8 bits. */
+/* Good to 2e-5, which is enough ahead of quantisation to 8 bits. */
 INLINE vec rough_silu(vec x) {
     vec power = x * -LOG2_E, whole = nearest_whole(power), rest = power - whole;
     vec sum = multiply_add(multiply_add(rest, splat(0.05517168f), splat(0.24261130f)), rest, splat(0.69326100f));
@@ -34,7 +34,7 @@ INLINE vec error_function(vec x) {
 
 INLINE vec clipped(vec x, float top) { return smaller(splat(top), larger(splat(0), x)); }
 INLINE vec hard_sigmoid(vec x, float slope) { return clipped(add_scaled(splat(0.5f), slope, x), 1); }
-INLINE vec nearest_level(vec x) { return nearest_whole(clipped(x, 255)); }
+INLINE vec nearest_byte(vec x) { return nearest_whole(clipped(x, 255)); }
 
 /* x tanh(log(1 + e^x)), as one fraction. Past 20 that is 1. */
 INLINE vec mish(vec x) {
@@ -62,6 +62,6 @@ INLINE void activate_all(vec *values, const int count, int64_t activation, float
     case EDGE_TANH: TO_EACH(1.0f - 2.0f / (1.0f + two_to(x * (2 * LOG2_E))));
     case EDGE_HARD_SIGMOID: TO_EACH(hard_sigmoid(x, parameter));
     case EDGE_CLIPPED_RELU: TO_EACH(clipped(x, parameter));
-    case EDGE_LEVEL: TO_EACH(nearest_level(x));
+    case EDGE_NEAREST_BYTE: TO_EACH(nearest_byte(x));
     }
 }

@@ -50,9 +50,9 @@ static const char *check_sliding(const edge_record *is) {
     REQUIRE(is->in.shape[BATCH] == is->out.shape[BATCH], "its input and its output differ in batch size");
     REQUIRE(is_contiguous(&is->bias, CHANNELS), "its bias is missing or not contiguous");
     REQUIRE(is->bias.shape[CHANNELS] == edge_channels(&is->out), "its bias does not have one value for each channel");
-    bool has_levels = is->out.is_packed || (is->addend.data && is->addend.is_packed);
-    REQUIRE(is->bias.shape[COLUMNS] == ENDING_ROWS || (is->bias.shape[COLUMNS] == 1 && !has_levels),
-            "the scales of its roundings are missing");
+    bool has_bytes = is->out.is_packed || (is->addend.data && is->addend.is_packed);
+    REQUIRE(is->bias.shape[COLUMNS] == EPILOGUE_ROWS || (is->bias.shape[COLUMNS] == 1 && !has_bytes),
+            "its quantisation parameters are missing");
     if (!is->addend.data) return NULL;
     REQUIRE(edge_pixels(&is->addend) == edge_pixels(&is->out), "its addend and its output differ in size");
     REQUIRE(edge_channels(&is->addend) == edge_channels(&is->out), "its addend and its output differ in channels");
@@ -78,7 +78,7 @@ static const char *check_panels(const edge_record *is, int64_t positions, int64_
     return NULL;
 }
 
-static const char *check_window(const edge_record *is) {
+static const char *check_depthwise(const edge_record *is) {
     const int64_t *weights = is->operand.shape;
     REQUIRE(is_contiguous(&is->in, CHANNELS), "its input is not channels last");
     REQUIRE(edge_channels(&is->in) == edge_channels(&is->out), "its input and its output differ in channels");
@@ -100,7 +100,7 @@ const char *edge_bind_step(edge_record *is, const edge_space spaces[3], const ed
     REQUIRE(out->space == EDGE_ARENA, "its output is not in the arena");
     REQUIRE(is_contiguous(out, 4), "the last axis of its output is not contiguous");
     REQUIRE(in->data, "it has no input");
-    const char *fault = is->kind >= EDGE_WINDOW ? check_sliding(is) : NULL;
+    const char *fault = is->kind >= EDGE_DEPTHWISE ? check_sliding(is) : NULL;
     if (fault) return fault;
 
     switch (is->kind) {
@@ -116,8 +116,8 @@ const char *edge_bind_step(edge_record *is, const edge_space spaces[3], const ed
     case EDGE_REDUCE:
         REQUIRE(!memcmp(in->shape, out->shape + 2, 3 * sizeof *in->shape), "its output does not fit the kept axes");
         return NULL;
-    case EDGE_WINDOW:
-        return check_window(is);
+    case EDGE_DEPTHWISE:
+        return check_depthwise(is);
     case EDGE_CONVOLVE:
         return check_panels(is, 1, is->kernel[0] * is->kernel[1] * in->shape[CHANNELS], isa);
     case EDGE_STEM:

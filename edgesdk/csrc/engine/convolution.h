@@ -5,7 +5,7 @@ APART void copy_window(const edge_record *is, const float *image, int64_t top, i
     const edge_view *in = &is->in;
     const int64_t channels = in->shape[CHANNELS], stride = in->strides[CHANNELS];
     float zero;
-    memset(&zero, (uint8_t)((uint64_t)is->zero_level - LEVEL_OFFSET), sizeof zero);
+    memset(&zero, (uint8_t)((uint64_t)is->zero_point - SIGN_OFFSET), sizeof zero);
     /* Copies of these, since any store may change the record, as far as the compiler knows. */
     const int64_t down = is->kernel[0], across = is->kernel[1], row_step = is->dilation[0], step = is->dilation[1];
     const int64_t row_stride = in->strides[ROWS], pixel_stride = in->strides[COLUMNS];
@@ -51,7 +51,7 @@ TARGET static void convolve(const edge_step *step, int64_t block, int64_t panel,
     const int64_t inside_end = edge_min((last_left + is->pad[1] + is->stride[1]) / is->stride[1], out_columns);
     const int64_t rows = rows_at_once[width / LANES];
     const int kind = !in->is_packed ? OF_FLOATS : step->isa->has_dot_product ? OF_BYTES_BY_DOT_PRODUCT : OF_BYTES;
-    _Alignas(64) float sums[GROUPS_TO_FINISH * MOST_ROWS * MOST_VECTORS * LANES];
+    _Alignas(64) float sums[GROUPS_PER_EPILOGUE * MOST_ROWS * MOST_VECTORS * LANES];
     product group = {.weights = weights->data + panel * weights->strides[PANELS], .depth = edge_depth(is),
                      .weights_stride = weights->strides[DEPTH]};
 
@@ -59,10 +59,10 @@ TARGET static void convolve(const edge_step *step, int64_t block, int64_t panel,
     place at = {in->data + pixel / (out_columns * out_rows) * in->strides[BATCH], pixel / out_columns % out_rows,
                 pixel % out_columns};
     while (pixel < end) {
-        pending part = {sums, width, panel * width, pixel, 1, edge_min(GROUPS_TO_FINISH * rows, end - pixel)};
+        pending part = {sums, width, panel * width, pixel, 1, edge_min(GROUPS_PER_EPILOGUE * rows, end - pixel)};
         int64_t rest = end - pixel - part.columns;
         if (rest > 0 && rest < rows) part.columns -= 2 * rows; /* so that the last few pixels have company */
-        prepare_to_finish(is, pixel, part.columns, part.first_channel, width);
+        prefetch_output(is, pixel, part.columns, part.first_channel, width);
         group.sums = sums, pixel += part.columns;
         for (int64_t todo = part.columns, count; todo; todo -= count) {
             int64_t top = at.y * is->stride[0] - is->pad[0], left = at.x * is->stride[1] - is->pad[1];
@@ -84,6 +84,6 @@ TARGET static void convolve(const edge_step *step, int64_t block, int64_t panel,
             group.fetch_step = edge_min(rows * group.row_stride / group.depth, 16);
             multiply(&group, group_rows(count, width, kind));
         }
-        finish(is, &part);
+        epilogue(is, &part);
     }
 }

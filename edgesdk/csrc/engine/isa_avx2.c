@@ -8,8 +8,7 @@
 #define MOST_VECTORS 2
 /* The sums, a row of weights and one input must fit 16 registers. */
 #define ROWS_AT_ONCE {0, 8, 6}
-#define LEVEL_OFFSET 0
-#define INLINE TARGET static inline __attribute__((always_inline))
+#define SIGN_OFFSET 0
 
 typedef float vec __attribute__((vector_size(32)));
 typedef int32_t word __attribute__((may_alias));
@@ -41,11 +40,11 @@ INLINE vec times_two_to(vec value, vec power) {
 INLINE vec where_negative(vec test, vec yes, vec no) {
     return _mm256_blendv_ps(no, yes, _mm256_cmp_ps(test, splat(0), _CMP_LT_OQ));
 }
-INLINE vec load_levels(const uint8_t *from, int64_t count) {
+INLINE vec load_quantised(const uint8_t *from, int64_t count) {
     __m128i bytes = count >= LANES ? _mm_loadl_epi64((const __m128i *)from) : _mm_cvtsi32_si128(*(const word *)from);
     return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(bytes));
 }
-INLINE void store_levels(uint8_t *to, vec value, int64_t count) {
+INLINE void store_quantised(uint8_t *to, vec value, int64_t count) {
     __m256i whole = _mm256_cvtps_epi32(smaller(splat(255), value));
     __m128i halves = _mm_packs_epi32(_mm256_castsi256_si128(whole), _mm256_extracti128_si256(whole, 1));
     __m128i bytes = _mm_packus_epi16(halves, halves);

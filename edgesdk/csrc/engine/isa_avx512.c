@@ -8,9 +8,8 @@
 #define MOST_VECTORS 5
 /* The sums, a row of weights and one input must fit 32 registers. */
 #define ROWS_AT_ONCE {0, 8, 8, 8, 6, 5}
-#define LEVEL_OFFSET 0
+#define SIGN_OFFSET 0
 #define PAIRS_PRODUCTS
-#define INLINE TARGET static inline __attribute__((always_inline))
 
 typedef float vec __attribute__((vector_size(64)));
 
@@ -29,11 +28,11 @@ INLINE vec times_two_to(vec value, vec power) { return _mm512_scalef_ps(value, p
 INLINE vec where_negative(vec test, vec yes, vec no) {
     return _mm512_mask_blend_ps(_mm512_cmp_ps_mask(test, splat(0), _CMP_LT_OQ), no, yes);
 }
-INLINE vec load_levels(const uint8_t *from, int64_t count) {
+INLINE vec load_quantised(const uint8_t *from, int64_t count) {
     __m128i bytes = count >= LANES ? _mm_loadu_si128((const __m128i *)from) : _mm_maskz_loadu_epi8(first_lanes(count), from);
     return _mm512_cvtepi32_ps(_mm512_cvtepu8_epi32(bytes));
 }
-INLINE void store_levels(uint8_t *to, vec value, int64_t count) {
+INLINE void store_quantised(uint8_t *to, vec value, int64_t count) {
     __m128i bytes = _mm512_cvtusepi32_epi8(_mm512_cvtps_epu32(larger(value, splat(0))));
     if (count >= LANES)
         _mm_storeu_si128((__m128i *)to, bytes);

@@ -9,8 +9,7 @@
 /* The sums, a row of weights and one input must fit 32 registers. */
 #define ROWS_AT_ONCE {0, 8, 8, 7, 5}
 /* The dot product takes two signed bytes. */
-#define LEVEL_OFFSET 128
-#define INLINE static inline __attribute__((always_inline))
+#define SIGN_OFFSET 128
 
 typedef float32x4_t vec;
 typedef uint32_t word __attribute__((may_alias));
@@ -37,11 +36,11 @@ INLINE vec times_two_to(vec value, vec power) {
     return value * vreinterpretq_f32_s32(vshlq_n_s32(vaddq_s32(vcvtq_s32_f32(power), vdupq_n_s32(127)), 23));
 }
 INLINE vec where_negative(vec test, vec yes, vec no) { return vbslq_f32(vcltzq_f32(test), yes, no); }
-INLINE vec load_levels(const uint8_t *from, int64_t count) {
+INLINE vec load_quantised(const uint8_t *from, int64_t count) {
     uint8x8_t bytes = vreinterpret_u8_u32(vdup_n_u32(*(const word *)from ^ 0x80808080u));
     return vcvtq_f32_u32(vmovl_u16(vget_low_u16(vmovl_u8(bytes))));
 }
-INLINE void store_levels(uint8_t *to, vec value, int64_t count) {
+INLINE void store_quantised(uint8_t *to, vec value, int64_t count) {
     uint16x4_t halves = vqmovun_s32(vcvtnq_s32_f32(value));
     *(word *)to = vget_lane_u32(vreinterpret_u32_u8(vqmovn_u16(vcombine_u16(halves, halves))), 0) ^ 0x80808080u;
 }

@@ -8,8 +8,7 @@
 #define LANES 1
 #define MOST_VECTORS 2
 #define ROWS_AT_ONCE {0, 2, 2}
-#define LEVEL_OFFSET 0
-#define INLINE static inline __attribute__((always_inline))
+#define SIGN_OFFSET 0
 
 typedef float vec;
 
@@ -30,17 +29,17 @@ INLINE vec nearest_whole(vec value) { return nearbyintf(value); }
 INLINE vec times_two_to(vec value, vec power) { return value * exp2f(power); }
 INLINE vec where_negative(vec test, vec yes, vec no) { return test < 0 ? yes : no; }
 /* Bytes as floats, and back to the nearest byte. `count` is a multiple of four, unless it fills the vector. */
-INLINE vec load_levels(const uint8_t *from, int64_t count) { return *from; }
-INLINE void store_levels(uint8_t *to, vec value, int64_t count) {
+INLINE vec load_quantised(const uint8_t *from, int64_t count) { return *from; }
+INLINE void store_quantised(uint8_t *to, vec value, int64_t count) {
     *to = (uint8_t)nearest_whole(smaller(larger(value, 0), 255));
 }
 /* The bits of each lane are a 32-bit integer, four unsigned bytes and four signed bytes from -64 to 64. */
 INLINE vec add_byte_products(vec sum, vec inputs, vec weights, bool by_dot_product) {
     uint32_t total;
-    uint8_t levels[4];
+    uint8_t bytes[4];
     int8_t factors[4];
-    memcpy(&total, &sum, 4), memcpy(levels, &inputs, 4), memcpy(factors, &weights, 4);
-    for (int i = 0; i < 4; i++) total += (uint32_t)(levels[i] * factors[i]);
+    memcpy(&total, &sum, 4), memcpy(bytes, &inputs, 4), memcpy(factors, &weights, 4);
+    for (int i = 0; i < 4; i++) total += (uint32_t)(bytes[i] * factors[i]);
     memcpy(&sum, &total, 4);
     return sum;
 }

@@ -17,7 +17,7 @@ INLINE void store_up_to(float *to, vec value, int64_t count) {
 
 /* From channel `c` on, of the pixel that starts here. */
 INLINE vec load_channels(const float *pixel, int64_t c, int64_t count, bool is_packed) {
-    return is_packed ? load_levels((const uint8_t *)pixel + c, count) : load_up_to(pixel + c, count);
+    return is_packed ? load_quantised((const uint8_t *)pixel + c, count) : load_up_to(pixel + c, count);
 }
 
 /* An address to prefetch. It may lie outside every buffer: it is never read. */
@@ -28,7 +28,7 @@ INLINE const float *beyond(const float *from, int64_t floats) {
 /* An activation is a long chain of dependent steps, so several go side by side. */
 #define SIDE_BY_SIDE 4
 /* Kernels gather this many groups of pixels for each call. */
-#define GROUPS_TO_FINISH 4
+#define GROUPS_PER_EPILOGUE 4
 
 /* Sums for a rectangle of the output: `width` floats a pixel. Where there are several rows, it is a tile. */
 typedef struct {
@@ -38,8 +38,8 @@ typedef struct {
 
 #include "activation.h"
 #include "elementwise.h"
-#include "rounding.h"
-#include "finish.h"
+#include "quantised_epilogue.h"
+#include "epilogue.h"
 #include "product.h"
 /* These build on the above. */
 #ifdef PAIRS_PRODUCTS
@@ -47,9 +47,9 @@ typedef struct {
 #endif
 #include "convolution.h"
 #include "stem.h"
-#include "window.h"
+#include "depthwise.h"
 #include "winograd.h"
 
 #define DESCRIBE_ISA(name, has_dot_product, pairs_products, narrow) \
-    {name, has_dot_product, pairs_products, narrow, LANES, MOST_VECTORS, LEVEL_OFFSET, ROWS_AT_ONCE, \
-     {widen, map, reduce, softmax, slide_window, convolve, winograd, convolve_pixels}}
+    {name, has_dot_product, pairs_products, narrow, LANES, MOST_VECTORS, SIGN_OFFSET, ROWS_AT_ONCE, \
+     {widen, map, reduce, softmax, depthwise, convolve, winograd, convolve_pixels}}

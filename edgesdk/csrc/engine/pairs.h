@@ -96,8 +96,8 @@ TARGET static void convolve_in_pairs(const edge_step *step, int64_t block, int64
         const float *own = weights->data + panel * weights->strides[PANELS];
         product group = {.rows = scratch, .weights = own, .row_stride = row_stride, .depth = depth, .sums = sums,
                          .fetch = beyond(own, weights->strides[PANELS]), .fetch_step = width / groups.groups};
-        prepare_to_finish(is, first, count, panel * width, width);
+        prefetch_output(is, first, count, panel * width, width);
         multiply(&group, groups);
-        finish(is, &(pending){sums, width, panel * width, first, 1, count});
+        epilogue(is, &(pending){sums, width, panel * width, first, 1, count});
     }
 }

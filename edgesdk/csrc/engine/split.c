@@ -109,7 +109,7 @@ bool edge_split_step(edge_step *step, const edge_isa *isa, int threads) {
         cut_spans(step, out[4], edge_max(FLOATS_PER_TASK / (in[3] * in[4]) / 16, 1) * 16);
         cut_blocks(step, out[2] * out[3], FLOATS_PER_TASK / (in[2] * in[3] * in[4]), 1, 1);
         break;
-    case EDGE_WINDOW:
+    case EDGE_DEPTHWISE:
         cut_spans(step, 1, 1);
         cut_blocks(step, out[BATCH] * out[ROWS], FLOATS_PER_TASK / (out[COLUMNS] * edge_channels(&step->is.out)), 1,
                    threads);

@@ -16,8 +16,8 @@ TARGET static void convolve_pixels(const edge_step *step, int64_t block, int64_t
     const edge_view *in = &is->in, *weights = &is->operand;
     const int64_t *out = is->out.shape, width = weights->shape[PANEL], planes = in->shape[CHANNELS];
     const int64_t columns = in->shape[COLUMNS], line = edge_stem_line(is), taps = is->kernel[0] * is->kernel[1];
-    const int64_t most = GROUPS_TO_FINISH * rows_at_once[width / LANES];
-    _Alignas(64) float sums[GROUPS_TO_FINISH * MOST_ROWS * MOST_VECTORS * LANES];
+    const int64_t most = GROUPS_PER_EPILOGUE * rows_at_once[width / LANES];
+    _Alignas(64) float sums[GROUPS_PER_EPILOGUE * MOST_ROWS * MOST_VECTORS * LANES];
     memset(scratch, 0, (size_t)(planes * is->kernel[0] * line) * sizeof *scratch);
 
     for (int64_t row = block * step->block; row < edge_min((block + 1) * step->block, out[BATCH] * out[ROWS]); row++) {
@@ -40,10 +40,10 @@ TARGET static void convolve_pixels(const edge_step *step, int64_t block, int64_t
                          .weights_stride = weights->strides[DEPTH], .fetch = scratch};
         for (int64_t x = 0; x < out[COLUMNS]; x += most) {
             pending part = {sums, width, panel * width, row * out[COLUMNS] + x, 1, edge_min(most, out[COLUMNS] - x)};
-            prepare_to_finish(is, part.first_pixel + most, part.columns, part.first_channel, width);
+            prefetch_output(is, part.first_pixel + most, part.columns, part.first_channel, width);
             group.sums = sums;
             multiply(&group, group_rows(part.columns, width, OF_FLOATS));
-            finish(is, &part);
+            epilogue(is, &part);
         }
     }
 }

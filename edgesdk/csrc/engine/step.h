@@ -10,18 +10,19 @@
 
 #define EDGE_AXES 5
 #define EDGE_MAX_THREADS 64
+#define INLINE TARGET static inline __attribute__((always_inline)) /* each isa_*.c defines its TARGET */
 #if __GNUC__ >= 11 || __clang_major__ >= 12
 #define EDGE_BUILDS_AVX_VNNI 1
 #else
 #define EDGE_BUILDS_AVX_VNNI 0
 #endif
 
-enum { EDGE_WIDEN, EDGE_MAP, EDGE_REDUCE, EDGE_SOFTMAX, EDGE_WINDOW, EDGE_CONVOLVE, EDGE_WINOGRAD, EDGE_STEM };
+enum { EDGE_WIDEN, EDGE_MAP, EDGE_REDUCE, EDGE_SOFTMAX, EDGE_DEPTHWISE, EDGE_CONVOLVE, EDGE_WINOGRAD, EDGE_STEM };
 #define EDGE_KINDS (EDGE_STEM + 1)
 enum { EDGE_COPY, EDGE_ADD, EDGE_SUB, EDGE_MUL, EDGE_DIV, EDGE_MAX, EDGE_MIN };
 enum {
     EDGE_LINEAR, EDGE_SILU, EDGE_LEAKY_RELU, EDGE_RELU, EDGE_SIGMOID, EDGE_HARD_SWISH, EDGE_ERF, EDGE_SQRT,
-    EDGE_MISH, EDGE_TANH, EDGE_HARD_SIGMOID, EDGE_CLIPPED_RELU, EDGE_LEVEL
+    EDGE_MISH, EDGE_TANH, EDGE_HARD_SIGMOID, EDGE_CLIPPED_RELU, EDGE_NEAREST_BYTE
 };
 enum { EDGE_ABSENT, EDGE_ARENA, EDGE_CONSTANTS };
 
@@ -29,9 +30,9 @@ enum { EDGE_ABSENT, EDGE_ARENA, EDGE_CONSTANTS };
 enum { BATCH = 1, ROWS, COLUMNS, CHANNELS };
 enum { PANELS = 1, POSITIONS, DEPTH, PANEL };
 /* The rows of `bias`, which has a column for each output channel. A float layer has only the first.
- * Each rounding takes three: the inverse of its scale, its zero level and its scale. */
-enum { BIAS, GAIN, ROUNDING_BEFORE_ADDEND, ADDEND_ROUNDING = 5, ROUNDING = 8, ENDING_ROWS = 11 };
-enum { INVERSE, ZERO, SCALE };
+ * Each quantisation takes three: the inverse of its scale, its zero point and its scale. */
+enum { BIAS, GAIN, QUANT_BEFORE_ADDEND, QUANT_OF_ADDEND = 5, QUANT_OF_OUTPUT = 8, EPILOGUE_ROWS = 11 };
+enum { INVERSE, ZERO_POINT, SCALE };
 
 /* Counted in floats, but for the strides of 8-bit pixels, which count bytes. */
 typedef struct {
@@ -42,7 +43,7 @@ typedef struct {
 
 typedef struct {
     int64_t kind, operation, activation, adds_before_activation;
-    int64_t rounds_before_addend, rounds, zero_level; /* the last is what a packed input is padded with */
+    int64_t quantises_before_addend, quantises, zero_point; /* the last is what a packed input is padded with */
     int64_t in_pairs; /* see pairs.h */
     double scalar; /* the parameter of an activation, or the factor of a sum */
     int64_t kernel[2], stride[2], dilation[2], pad[2];
@@ -72,7 +73,7 @@ struct edge_isa {
     bool pairs_products;  /* see pairs.h */
     const edge_isa *narrow; /* for eight channels, which would fill half of a vector and mask every access */
     int lanes, most_vectors;
-    int level_offset; /* subtracted from each level as it is stored, where products take signed bytes */
+    int sign_offset; /* subtracted from each quantised value as it is stored, where products take signed bytes */
     int rows_at_once[6]; /* in a matrix product, by the vectors in a panel */
     edge_task *tasks[EDGE_KINDS];
 };

@@ -132,13 +132,13 @@ INLINE void collect_tile(matrices from, float *sums, const phase of, const bool 
     }
 }
 
-INLINE void finish_tile(const edge_record *is, tile at, const float *sums, int64_t panel) {
+INLINE void tile_epilogue(const edge_record *is, tile at, const float *sums, int64_t panel) {
     const int64_t width = is->operand.shape[PANEL], rows = is->out.shape[ROWS], columns = is->out.shape[COLUMNS];
     const int64_t corner = (at.image * rows + at.top) * columns + at.left;
     for (int y = 0; y < EDGE_TILE; y++) /* for the next tile */
-        prepare_to_finish(is, corner + y * columns + EDGE_TILE, EDGE_TILE, panel * width, width);
-    finish(is, &(pending){sums, width, panel * width, corner, edge_min(EDGE_TILE, rows - at.top),
-                          edge_min(EDGE_TILE, columns - at.left)});
+        prefetch_output(is, corner + y * columns + EDGE_TILE, EDGE_TILE, panel * width, width);
+    epilogue(is, &(pending){sums, width, panel * width, corner, edge_min(EDGE_TILE, rows - at.top),
+                            edge_min(EDGE_TILE, columns - at.left)});
 }
 
 /* The weights of a phase are the matrices from `first_matrix` on. */
@@ -185,7 +185,7 @@ INLINE void run_phase(const edge_step *step, int64_t block, int64_t span, float 
         for (int64_t t = 0; t < count; t++, next_tile(&is->out, &at), own.data += rows_per_tile(of) * width) {
             float *sums = scratch + (is_first && is_last ? 0 : (i * count + t) * tile_floats);
             collect_tile(own, sums, of, !is_first);
-            if (is_last) finish_tile(is, at, sums, panel);
+            if (is_last) tile_epilogue(is, at, sums, panel);
         }
     }
 }

@@ -65,7 +65,8 @@ class Builder:
         shape = (channels, self.shape(source)[1] // group, *kernel)
         weights = self.random.normal(size=shape) / np.sqrt(np.prod(shape[1:]))
         options.setdefault("pads", [side // 2 for side in kernel] * 2)
-        return self.add("Conv", source, weights, *[self.random.normal(size=channels)] * bias, group=group, **options)
+        biases = [self.random.normal(size=channels)]
+        return self.add("Conv", source, weights, *(biases if bias else []), group=group, **options)
 
     def activate(self, source, kind):
         if kind == "Relu6":

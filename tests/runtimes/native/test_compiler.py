@@ -101,7 +101,7 @@ def test_a_c2f_block_takes_three_steps_and_copies_nothing():
     graph = Builder((1, 32, 16, 16))
     model = graph.model(graph.add("Transpose", c2f(graph), perm=[0, 2, 3, 1]))
     with compiled(model, graph.tensor) as network:
-        steps = np.frombuffer(network.program.layout.steps, RECORD)
+        steps = np.frombuffer(network.program.steps, RECORD)
         with network.slot() as slot:
             assert (slot.time_steps() > 0).tolist() == [True] * len(steps)
     assert steps["kind"].tolist() == [Kind.CONVOLVE, Kind.WINOGRAD, Kind.CONVOLVE]
@@ -123,7 +123,7 @@ def test_the_arena_does_not_grow_with_the_depth():
         for _ in range(layers):
             last = graph.conv(last, 16)
         with compiled(graph.model(last), graph.tensor) as network:
-            return network.program.layout.arena_size
+            return network.program.arena_size
 
     assert arena_size(40) == arena_size(4)
 

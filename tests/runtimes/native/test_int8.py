@@ -1,4 +1,4 @@
-"""INT8 graphs on each instruction set: equal to the reference kernels, and within a level of ONNX Runtime."""
+"""INT8 graphs on each instruction set: equal to the reference kernels, and within one `STEP` of ONNX Runtime."""
 
 import numpy as np
 from hypothesis import assume, given, settings
@@ -13,61 +13,62 @@ STEP = 0.0317
 widths = st.sampled_from([3, 4, 8, 12, 16, 20, 32, 64, 84])
 
 
-def rounded(graph, source, zero=90, scale=STEP):
+def quantised(graph, source, zero=90, scale=STEP):
     options = [scale, np.uint8(zero)]
     return graph.add("DequantizeLinear", graph.add("QuantizeLinear", source, *options), *options)
 
 
 def conv(graph, source, channels, kernel=(1, 1), group=1, largest=64, **options):
     shape = (channels, graph.shape(source)[1] // group, *kernel)
-    levels = graph.random.integers(-largest, largest + 1, shape).astype(np.int8)
+    integers = graph.random.integers(-largest, largest + 1, shape).astype(np.int8)
     scales = graph.random.uniform(0.5, 1.5, channels) / (largest * np.sqrt(np.prod(shape[1:])))
-    weights = graph.add("DequantizeLinear", levels, scales, np.zeros(channels, np.int8), axis=0)
+    weights = graph.add("DequantizeLinear", integers, scales, np.zeros(channels, np.int8), axis=0)
     options.setdefault("pads", [side // 2 for side in kernel] * 2)
     return graph.add("Conv", source, weights, graph.random.normal(size=channels), group=group, **options)
 
 
 def steps_of(model, tensor, isa=ISAS[-1]):
     with compiled(model, tensor, isa) as network:
-        return np.frombuffer(network.program.layout.steps, RECORD)
+        return np.frombuffer(network.program.steps, RECORD)
 
 
 def check(model, tensor, threads=2, share=0.01):
-    """A value that lies between two levels may go to either, and then move those that are computed from it."""
+    """A value between two quantised values may go to either, and then move those that are computed from it."""
     expected, results = Reference(model)(tensor), {isa: run_native(model, tensor, isa, threads) for isa in ISAS}
     kinds = {isa: steps_of(model, tensor, isa)["kind"].tolist().count(Kind.WINOGRAD) for isa in ISAS}
     for isa, actual in results.items():
         for name, values in actual.items():
             error = np.abs(values - expected[name])
             assert error.max() < 2.5 * STEP
-            assert (error > 1e-4).sum() <= share * error.size + 4 * bool(share)  # one such value reaches four results
+            assert (error > 1e-4).sum() <= share * error.size + (4 if share else 0)  # one value reaches four results
         if kinds[isa] == kinds[ISAS[0]]:
             np.testing.assert_equal(actual, results[ISAS[0]], err_msg=isa)
 
 
 @settings(max_examples=150)
 @given(st.data(), pairs(1, 24), widths, widths, windows(), st.sampled_from([1, 1, 1, 2, 4]), thread_counts)
-def test_convolutions_with_each_ending(data, size, inputs, outputs, window, groups, threads):
+def test_convolutions_with_each_epilogue(data, size, inputs, outputs, window, groups, threads):
     assume(fits(size, window) and inputs % groups == outputs % groups == 0)
     graph = Builder((data.draw(st.integers(1, 2)), inputs, *size))
-    source = rounded(graph, graph.input, data.draw(st.sampled_from([0, 9, 127, 255])))
+    source = quantised(graph, graph.input, data.draw(st.sampled_from([0, 9, 127, 255])))
     other, result = (conv(graph, source, outputs, group=groups, **window) for _ in range(2))
     outputs_too = []
     if data.draw(st.booleans()):  # the addend is packed, since an integer layer reads it too
-        other = rounded(graph, other)
+        other = quantised(graph, other)
         outputs_too = [conv(graph, other, 4)]
-    addend = data.draw(st.sampled_from([None, "before", "after", "after rounding"]))
+    addend = data.draw(st.sampled_from([None, "before", "after", "after quantisation"]))
     result = graph.add("Add", result, other) if addend == "before" else result
     result = graph.activate(result, data.draw(st.sampled_from(["SiLU", "SiLU", "Identity", "LeakyRelu"])))
-    result = rounded(graph, result, 11, 0.023) if addend == "after rounding" else result
-    result = graph.add("Add", result, other) if addend in ("after", "after rounding") else result
+    result = quantised(graph, result, 11, 0.023) if addend == "after quantisation" else result
+    result = graph.add("Add", result, other) if addend in ("after", "after quantisation") else result
     end = data.draw(st.sampled_from(["float", "by channel", "packed", "packed"]))
     if end == "by channel":
-        result = rounded(
+        result = quantised(
             graph, result, graph.random.integers(0, 99, outputs), graph.random.uniform(0.01, STEP, outputs)
         )
     elif end == "packed":
-        result = rounded(graph, result, 40, 0.029)
+        # With a rounder scale, one sum of two quantised maps in 290 would be an exact tie.
+        result = quantised(graph, result, 40, 0.02903)
         outputs_too.append(conv(graph, result, 4))
     check(graph.model(result, *outputs_too), graph.tensor, threads, share=0.05)
 
@@ -75,14 +76,14 @@ def test_convolutions_with_each_ending(data, size, inputs, outputs, window, grou
 def test_the_largest_products_do_not_saturate():
     graph = Builder((1, 64, 5, 5))
     graph.tensor[:] = 99
-    levels = np.full((16, 64, 3, 3), 64, np.int8) * np.int8([1, -1] * 8)[:, None, None, None]
-    weights = graph.add("DequantizeLinear", levels, 1e-5, np.int8(0))
-    check(graph.model(graph.add("Conv", rounded(graph, graph.input, 0), weights)), graph.tensor, share=0)
+    integers = np.full((16, 64, 3, 3), 64, np.int8) * np.int8([1, -1] * 8)[:, None, None, None]
+    weights = graph.add("DequantizeLinear", integers, 1e-5, np.int8(0))
+    check(graph.model(graph.add("Conv", quantised(graph, graph.input, 0), weights)), graph.tensor, share=0)
 
 
 def test_without_a_dot_product_wide_3x3_layers_go_by_winograd():
     graph = Builder((1, 32, 16, 16))
-    inner = rounded(graph, layer(graph, rounded(graph, graph.input), 32, 3))
+    inner = quantised(graph, layer(graph, quantised(graph, graph.input), 32, 3))
     model = graph.model(conv(graph, inner, 4))
     assert steps_of(model, graph.tensor, ISAS[1])["kind"].tolist().count(Kind.WINOGRAD) == 1
     check(model, graph.tensor, share=0.05)
@@ -90,7 +91,7 @@ def test_without_a_dot_product_wide_3x3_layers_go_by_winograd():
 
 def test_weights_of_eight_bits_run_in_float():
     graph = Builder((1, 16, 9, 9))
-    model = graph.model(conv(graph, rounded(graph, graph.input), 16, largest=127))
+    model = graph.model(conv(graph, quantised(graph, graph.input), 16, largest=127))
     assert not steps_of(model, graph.tensor)["in"]["is_packed"].any()
     check(model, graph.tensor)
 
@@ -102,20 +103,20 @@ def layer(graph, source, channels, kernel=1):
 def test_maps_stay_in_bytes_from_the_pixels_to_the_last_layer():
     graph = Builder((1, 3, 12, 20), np.uint8)
     graph.tensor //= 64
-    stem = rounded(graph, layer(graph, rounded(graph, graph.input, 0, 1.0), 32, 3))
+    stem = quantised(graph, layer(graph, quantised(graph, graph.input, 0, 1.0), 32, 3))
     halves = graph.add("Split", stem, [16, 16], axis=1, outputs=2)
-    inner = rounded(graph, graph.add("Add", halves[1], rounded(graph, layer(graph, halves[1], 16, 3), 11, 0.02)))
+    inner = quantised(graph, graph.add("Add", halves[1], quantised(graph, layer(graph, halves[1], 16, 3), 11, 0.02)))
     pooled = graph.add("MaxPool", inner, kernel_shape=[5, 5], pads=[2] * 4)
     larger = graph.add("Resize", graph.add("Concat", *halves, inner, pooled, axis=1), "", [1.0, 1.0, 2.0, 2.0])
     model = graph.model(graph.add("Transpose", conv(graph, larger, 6), perm=[0, 2, 3, 1]))
     steps = steps_of(model, graph.tensor)
-    assert steps["kind"].tolist() == [Kind.STEM, Kind.CONVOLVE, Kind.WINDOW, Kind.MAP, Kind.CONVOLVE]
+    assert steps["kind"].tolist() == [Kind.STEM, Kind.CONVOLVE, Kind.DEPTHWISE, Kind.MAP, Kind.CONVOLVE]
     assert steps["in"]["is_packed"].tolist() == [0, 1, 1, 0, 1]
     check(model, graph.tensor, share=0.05)
 
 
-def test_maps_with_other_scales_are_joined_as_floats_and_any_tensor_can_be_rounded():
+def test_maps_with_other_scales_are_joined_as_floats_and_any_tensor_can_be_quantised():
     graph = Builder((1, 8, 6, 6))
-    joined = graph.add("Concat", rounded(graph, graph.input), rounded(graph, graph.input, 30, 0.02), axis=1)
-    tokens = rounded(graph, graph.add("Reshape", graph.input, [1, 2, -1]), [100, 130], [0.02, 0.03])
+    joined = graph.add("Concat", quantised(graph, graph.input), quantised(graph, graph.input, 30, 0.02), axis=1)
+    tokens = quantised(graph, graph.add("Reshape", graph.input, [1, 2, -1]), [100, 130], [0.02, 0.03])
     check(graph.model(conv(graph, joined, 8), tokens), graph.tensor)

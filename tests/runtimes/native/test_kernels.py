@@ -9,7 +9,7 @@ from edgesdk.runtimes.native.steps import RECORD, Kind
 from tests.runtimes.native.graphs import ACTIVATIONS, ISAS, Builder, check, compiled, run_native
 
 channel_counts = st.sampled_from([1, 3, 8, 9, 16, 24, 33, 64, 80, 100])
-endings = st.tuples(st.sampled_from(ACTIVATIONS), st.sampled_from([None, "before", "after"]))
+epilogues = st.tuples(st.sampled_from(ACTIVATIONS), st.sampled_from([None, "before", "after"]))
 thread_counts = st.integers(1, 5)
 
 
@@ -30,8 +30,8 @@ def fits(size, window):
     return all(side + before + after > (kernel - 1) * dilation for side, kernel, dilation, before, after in sides)
 
 
-def ended(graph, make, ending):
-    activation, addend = ending
+def with_epilogue(graph, make, epilogue):
+    activation, addend = epilogue
     other, result = make(), make()
     result = graph.activate(graph.add("Add", result, other) if addend == "before" else result, activation)
     return graph.model(graph.add("Add", result, other) if addend == "after" else result)
@@ -39,7 +39,7 @@ def ended(graph, make, ending):
 
 def kinds(model, tensor):
     with compiled(model, tensor) as network:
-        return set(np.frombuffer(network.program.layout.steps, RECORD)["kind"])
+        return set(np.frombuffer(network.program.steps, RECORD)["kind"])
 
 
 def check_bit_for_bit(model, tensor, threads):
@@ -49,13 +49,15 @@ def check_bit_for_bit(model, tensor, threads):
 
 
 @given(
-    st.integers(1, 2), pairs(1, 24), channel_counts, channel_counts, windows(), endings, st.booleans(), thread_counts
+    st.integers(1, 2), pairs(1, 24), channel_counts, channel_counts, windows(), epilogues, st.booleans(), thread_counts
 )
-def test_convolutions(batch, size, inputs, outputs, window, ending, channels_last, threads):
+def test_convolutions(batch, size, inputs, outputs, window, epilogue, channels_last, threads):
     assume(fits(size, window))
     graph = Builder((batch, inputs, *size))
     source = graph.conv(graph.input, inputs) if channels_last else graph.input
-    check_bit_for_bit(ended(graph, lambda: graph.conv(source, outputs, **window), ending), graph.tensor, threads)
+    check_bit_for_bit(
+        with_epilogue(graph, lambda: graph.conv(source, outputs, **window), epilogue), graph.tensor, threads
+    )
 
 
 @given(
@@ -64,13 +66,15 @@ def test_convolutions(batch, size, inputs, outputs, window, ending, channels_las
     st.sampled_from([(1, 8), (1, 13), (1, 48), (2, 32), (2, 41)]),
     channel_counts,
     st.lists(st.integers(0, 2), min_size=4, max_size=4),
-    endings,
+    epilogues,
     thread_counts,
 )
-def test_winograd(batch, size, stride_and_inputs, outputs, pads, ending, threads):
+def test_winograd(batch, size, stride_and_inputs, outputs, pads, epilogue, threads):
     stride, inputs = stride_and_inputs
     graph = Builder((batch, inputs, size[0] * stride - 1, size[1] * stride))
-    model = ended(graph, lambda: graph.conv(graph.input, outputs, (3, 3), strides=[stride] * 2, pads=pads), ending)
+    model = with_epilogue(
+        graph, lambda: graph.conv(graph.input, outputs, (3, 3), strides=[stride] * 2, pads=pads), epilogue
+    )
     assert Kind.WINOGRAD in kinds(model, graph.tensor)
     check_bit_for_bit(model, graph.tensor, threads)
 
@@ -87,19 +91,19 @@ def test_products_in_pairs_are_accurate_for_inputs_and_weights_of_any_size(strid
     weights[5] = 0
     model = graph.model(graph.add("Conv", graph.input, weights, strides=[1 + strides] * 2, pads=[int(strides)] * 4))
     with compiled(model, graph.tensor, "zen4") as network:
-        assert np.frombuffer(network.program.layout.steps, RECORD)["in_pairs"].any()
+        assert np.frombuffer(network.program.steps, RECORD)["in_pairs"].any()
     (expected,), (actual,) = (run_native(model, graph.tensor, isa, threads).values() for isa in ("avx512", "zen4"))
     assert (np.abs(actual - expected) <= 2e-5 * np.abs(expected).max(axis=(2, 3), keepdims=True)).all()
     np.testing.assert_equal([*run_native(model, graph.tensor, "zen4", 1).values()], [actual])
 
 
 @given(
-    st.integers(1, 2), pairs(1, 45), channel_counts, st.sampled_from([1, 1, 2, 3]), windows(), endings, thread_counts
+    st.integers(1, 2), pairs(1, 45), channel_counts, st.sampled_from([1, 1, 2, 3]), windows(), epilogues, thread_counts
 )
-def test_depthwise_and_grouped_convolutions(batch, size, groups, per_group, window, ending, threads):
+def test_depthwise_and_grouped_convolutions(batch, size, groups, per_group, window, epilogue, threads):
     assume(fits(size, window) and (per_group == 1 or groups <= 16))
     graph = Builder((batch, groups * per_group, *size))
-    model = ended(graph, lambda: graph.conv(graph.input, groups * per_group, group=groups, **window), ending)
+    model = with_epilogue(graph, lambda: graph.conv(graph.input, groups * per_group, group=groups, **window), epilogue)
     check_bit_for_bit(model, graph.tensor, threads)
 
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from edgesdk import _engine
 from edgesdk.runtimes.native.steps import ACTIVATIONS, ARENA, CONSTANTS, OPERATIONS, RECORD, Kind
 from tests.runtimes.native.graphs import ISAS, Builder, compiled
-from tests.runtimes.native.test_int8 import conv, rounded
+from tests.runtimes.native.test_int8 import conv, quantised
 from tests.support import ROOT
 
 WORDS = RECORD.itemsize // 8
@@ -24,13 +24,13 @@ def program_of_every_kind(isa):
     small = graph.add("MaxPool", graph.conv(stem, 9, (3, 3), strides=[2, 2]), kernel_shape=[3, 3])
     mixed = graph.add("Add", graph.conv(graph.conv(small, 9, (3, 3), group=9), 9, (2, 2), pads=[1, 1, 0, 0]), small)
     means = graph.add("Softmax", graph.add("ReduceMean", graph.input, axes=[2]))
-    packed = rounded(graph, graph.conv(stem, 12))
+    packed = quantised(graph, graph.conv(stem, 12))
     pooled = graph.add("MaxPool", packed, kernel_shape=[3, 3], pads=[1] * 4)
-    inner = rounded(graph, graph.activate(conv(graph, pooled, 12, (3, 3)), "SiLU"))
-    integer = conv(graph, rounded(graph, graph.add("Add", inner, packed)), 5)
+    inner = quantised(graph, graph.activate(conv(graph, pooled, 12, (3, 3)), "SiLU"))
+    integer = conv(graph, quantised(graph, graph.add("Add", inner, packed)), 5)
     wide = graph.conv(graph.conv(small, 128), 130)
     with compiled(graph.model(mixed, means, integer, wide, graph.conv(stem, 20, (3, 3))), graph.tensor, isa) as network:
-        assert set(np.frombuffer(network.program.layout.steps, RECORD)["kind"]) == set(Kind)
+        assert set(np.frombuffer(network.program.steps, RECORD)["kind"]) == set(Kind)
         return network.program
 
 
@@ -38,12 +38,12 @@ def program_of_every_kind(isa):
 @given(st.sampled_from(ISAS), st.data())
 def test_a_changed_record_touches_nothing_outside_the_arena(outcomes, isa, data):
     program = program_of_every_kind(isa)
-    records = np.frombuffer(program.layout.steps, np.int64).reshape(-1, WORDS)
+    records = np.frombuffer(program.steps, np.int64).reshape(-1, WORDS)
     record = records[data.draw(st.integers(0, len(records) - 1))].copy()
     for word in data.draw(st.lists(st.integers(0, WORDS - 1), min_size=1, max_size=2)):
         near = st.integers(-2, 2).map(lambda change, old=int(record[word]): (old + change) % 2**63)
         record[word] = data.draw(near | st.sampled_from([-(2**63), -1, 0, 1, 2, 7, 100, 2**31, 2**63 - 1]))
-    size, constants = program.layout.arena_size, program.constants.copy()
+    size, constants = program.arena_size, program.constants.copy()
     fenced = np.full(3 * size, 7, np.float32)
     with outcomes.of_call():
         _engine.run(_engine.new_job(record.tobytes(), fenced[size:-size], constants, isa, 2), _engine.new_pool(1))
@@ -54,7 +54,7 @@ def test_a_changed_record_touches_nothing_outside_the_arena(outcomes, isa, data)
 def test_short_buffers_and_odd_arguments_are_refused():
     isa = ISAS[-1]
     program = program_of_every_kind(isa)
-    steps, arena, constants = program.layout.steps, np.zeros(program.layout.arena_size, np.float32), program.constants
+    steps, arena, constants = program.steps, np.zeros(program.arena_size, np.float32), program.constants
     for arguments in [
         (steps, arena[:-32], constants, isa, 1),
         (steps, arena, constants[:-32], isa, 1),
@@ -75,7 +75,5 @@ def test_python_numbers_steps_as_the_c_does():
     kinds, operations, activations, spaces = ({name: at for at, name in enumerate(each)} for each in enums if each)
     assert kinds == {kind.name: kind.value for kind in Kind}
     assert operations == {"COPY": 0} | {name.upper(): number for name, number in OPERATIONS.items()}
-    assert activations == {"LINEAR": 0} | {
-        re.sub(r"(?<=.)(?=[A-Z])", "_", name).upper(): at for name, at in ACTIVATIONS.items()
-    }
+    assert activations == {re.sub(r"(?<=.)(?=[A-Z])", "_", name).upper(): at for name, at in ACTIVATIONS.items()}
     assert spaces == {"ABSENT": 0, "ARENA": ARENA, "CONSTANTS": CONSTANTS}

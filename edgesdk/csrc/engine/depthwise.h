@@ -9,21 +9,21 @@ typedef struct {
     int width;
     int64_t step;
     bool is_packed;
-} window;
+} sliding_case;
 
-INLINE vec weight_at(window kind, const edge_view *weights, int64_t y, int64_t x, int64_t channel, int64_t lanes) {
+INLINE vec weight_at(sliding_case kind, const edge_view *weights, int64_t y, int64_t x, int64_t channel, int64_t lanes) {
     if (kind.pools) return splat(0);
     return load_up_to(weights->data + y * weights->strides[ROWS] + x * weights->strides[COLUMNS] + channel, lanes);
 }
 
-INLINE vec take_in(window kind, vec sum, vec value, vec weight) {
+INLINE vec take_in(sliding_case kind, vec sum, vec value, vec weight) {
     return kind.pools ? larger(sum, value) : multiply_add(value, weight, sum);
 }
 
 /* One vector of channels, for neighbouring pixels whose windows start at `top` and from `left` on.
  * If `is_plain`, the vector is whole and no window overhangs a side. */
 INLINE void slide_pixels(const edge_record *is, const float *image, int64_t top, int64_t left, int64_t channel,
-                         vec *sums, const window kind, const bool is_plain) {
+                         vec *sums, const sliding_case kind, const bool is_plain) {
     const edge_view *in = &is->in, *weights = &is->operand;
     const int64_t lanes = is_plain ? LANES : edge_channels(in) - channel, pixel_stride = in->strides[COLUMNS];
     const uint64_t columns = (uint64_t)in->shape[COLUMNS];
@@ -59,7 +59,7 @@ INLINE void slide_pixels(const edge_record *is, const float *image, int64_t top,
 
 /* The sums of one `part` of a row of the output, whose first pixel is in this column. */
 INLINE void slide_part(const edge_record *is, const float *image, int64_t top, int64_t column, const pending *part,
-                       float *out, const window kind) {
+                       float *out, const sliding_case kind) {
     const int64_t reach = (PIXELS_AT_ONCE - 1) * kind.step + (is->kernel[1] - 1) * is->dilation[1];
     const int64_t channels = edge_channels(&is->in), first = part->first_channel, width = part->width;
     for (int64_t x = 0; x < part->columns; x += PIXELS_AT_ONCE) {
@@ -76,11 +76,11 @@ INLINE void slide_part(const edge_record *is, const float *image, int64_t top, i
     }
 }
 
-INLINE void slide_rows(const edge_step *step, int64_t block, const window kind) {
+INLINE void slide_rows(const edge_step *step, int64_t block, const sliding_case kind) {
     const edge_record *is = &step->is;
-    const int64_t *out = is->out.shape, most = GROUPS_TO_FINISH * PIXELS_AT_ONCE, channels = edge_channels(&is->out);
+    const int64_t *out = is->out.shape, most = GROUPS_PER_EPILOGUE * PIXELS_AT_ONCE, channels = edge_channels(&is->out);
     const int64_t width = edge_min(MOST_VECTORS, edge_ceil_div(channels, LANES)) * LANES;
-    _Alignas(64) float sums[GROUPS_TO_FINISH * PIXELS_AT_ONCE * MOST_VECTORS * LANES];
+    _Alignas(64) float sums[GROUPS_PER_EPILOGUE * PIXELS_AT_ONCE * MOST_VECTORS * LANES];
     for (int64_t row = block * step->block; row < edge_min((block + 1) * step->block, out[BATCH] * out[ROWS]); row++) {
         const float *image = is->in.data + row / out[ROWS] * is->in.strides[BATCH];
         int64_t top = row % out[ROWS] * is->stride[0] - is->pad[0];
@@ -88,31 +88,31 @@ INLINE void slide_rows(const edge_step *step, int64_t block, const window kind) 
             for (int64_t channel = 0; channel < channels; channel += width) {
                 pending part = {sums, width, channel, row * out[COLUMNS] + x, 1, edge_min(most, out[COLUMNS] - x)};
                 slide_part(is, image, top, x, &part, sums, kind);
-                finish(is, &part);
+                epilogue(is, &part);
             }
     }
 }
 
-TARGET static void slide_window(const edge_step *step, int64_t block, int64_t span, float *scratch) {
+TARGET static void depthwise(const edge_step *step, int64_t block, int64_t span, float *scratch) {
     const edge_record *is = &step->is;
     const int64_t width = is->dilation[1] == 1 ? is->kernel[1] : ANY_WIDTH, stride = is->stride[1];
     const bool pools = is->operation == EDGE_MAX;
     if (is->in.is_packed && width == 5 && stride == 1)
-        slide_rows(step, block, (window){true, 5, 1, true});
+        slide_rows(step, block, (sliding_case){true, 5, 1, true});
     else if (is->in.is_packed)
-        slide_rows(step, block, (window){true, ANY_WIDTH, stride, true});
+        slide_rows(step, block, (sliding_case){true, ANY_WIDTH, stride, true});
     else if (pools && width == 5 && stride == 1)
-        slide_rows(step, block, (window){true, 5, 1, false});
+        slide_rows(step, block, (sliding_case){true, 5, 1, false});
     else if (pools)
-        slide_rows(step, block, (window){true, ANY_WIDTH, stride, false});
+        slide_rows(step, block, (sliding_case){true, ANY_WIDTH, stride, false});
     else if (width == 3 && stride == 1)
-        slide_rows(step, block, (window){false, 3, 1, false});
+        slide_rows(step, block, (sliding_case){false, 3, 1, false});
     else if (width == 3 && stride == 2)
-        slide_rows(step, block, (window){false, 3, 2, false});
+        slide_rows(step, block, (sliding_case){false, 3, 2, false});
     else if (width == 5 && stride == 1)
-        slide_rows(step, block, (window){false, 5, 1, false});
+        slide_rows(step, block, (sliding_case){false, 5, 1, false});
     else if (width == 7 && stride == 1)
-        slide_rows(step, block, (window){false, 7, 1, false});
+        slide_rows(step, block, (sliding_case){false, 7, 1, false});
     else
-        slide_rows(step, block, (window){false, ANY_WIDTH, stride, false});
+        slide_rows(step, block, (sliding_case){false, ANY_WIDTH, stride, false});
 }

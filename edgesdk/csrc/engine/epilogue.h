@@ -1,7 +1,7 @@
-/* The end of every convolution: bias, addend, activation and store in one pass. */
+/* The epilogue of every convolution: bias, addend, activation and store in one pass. */
 
-INLINE void finish_few(const edge_record *is, const float *sums, int64_t width, vec bias, const float *addends,
-                       float *out, int64_t lanes, int64_t count, const int64_t activation, const bool adds) {
+INLINE void epilogue_few(const edge_record *is, const float *sums, int64_t width, vec bias, const float *addends,
+                         float *out, int64_t lanes, int64_t count, const int64_t activation, const bool adds) {
     const int64_t out_stride = is->out.strides[COLUMNS], addend_stride = is->addend.strides[COLUMNS];
     const bool adds_before = is->adds_before_activation;
     const float slope = (float)is->scalar;
@@ -19,7 +19,7 @@ INLINE void finish_few(const edge_record *is, const float *sums, int64_t width, 
     }
 }
 
-INLINE void finish_as(const edge_record *is, const pending *given, const int64_t activation, const bool adds) {
+INLINE void epilogue_as(const edge_record *is, const pending *given, const int64_t activation, const bool adds) {
     const pending part = *given;
     const int64_t channels = edge_min(part.width, is->out.shape[CHANNELS] - part.first_channel);
     const int64_t out_stride = is->out.strides[COLUMNS], addend_stride = is->addend.strides[COLUMNS];
@@ -32,27 +32,27 @@ INLINE void finish_as(const edge_record *is, const pending *given, const int64_t
             float *out = is->out.data + pixel * out_stride + part.first_channel;
             int64_t c = 0;
             for (; count >= SIDE_BY_SIDE && c + LANES <= channels; c += LANES)
-                finish_few(is, sums + c, part.width, load(bias + c), adds ? addends + c : NULL, out + c, LANES,
-                           SIDE_BY_SIDE, activation, adds);
+                epilogue_few(is, sums + c, part.width, load(bias + c), adds ? addends + c : NULL, out + c, LANES,
+                             SIDE_BY_SIDE, activation, adds);
             for (; c < channels; c += LANES)
-                finish_few(is, sums + c, part.width, load_up_to(bias + c, channels - c), adds ? addends + c : NULL,
-                           out + c, channels - c, count, activation, adds);
+                epilogue_few(is, sums + c, part.width, load_up_to(bias + c, channels - c), adds ? addends + c : NULL,
+                             out + c, channels - c, count, activation, adds);
         }
 }
 
-APART void finish(const edge_record *is, const pending *part) {
-    if (is->bias.shape[COLUMNS] == ENDING_ROWS)
-        finish_rounded(is, part);
+APART void epilogue(const edge_record *is, const pending *part) {
+    if (is->bias.shape[COLUMNS] == EPILOGUE_ROWS)
+        quantised_epilogue(is, part);
     else if (is->addend.data)
-        finish_as(is, part, is->activation, true);
+        epilogue_as(is, part, is->activation, true);
     else if (is->activation == EDGE_SILU)
-        finish_as(is, part, EDGE_SILU, false);
+        epilogue_as(is, part, EDGE_SILU, false);
     else
-        finish_as(is, part, is->activation, false);
+        epilogue_as(is, part, is->activation, false);
 }
 
-/* Asks for the cache lines that `finish` will write. Another core often holds them, which takes long. */
-INLINE void prepare_to_finish(const edge_record *is, int64_t pixel, int64_t count, int64_t channel, int64_t width) {
+/* Asks for the cache lines that `epilogue` will write. Another core often holds them, which takes long. */
+INLINE void prefetch_output(const edge_record *is, int64_t pixel, int64_t count, int64_t channel, int64_t width) {
     const int64_t stride = is->out.strides[COLUMNS];
     if (is->out.is_packed) return; /* so few lines that asking costs more than it saves */
     for (int64_t i = pixel; i < pixel + count; i++)
