@@ -7,7 +7,7 @@ import os
 import statistics
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from edgesdk.bundle import Bundle
@@ -19,10 +19,10 @@ from edgesdk.system.machine import processor, usable_cores
 
 logger = logging.getLogger(__name__)
 
-_TURNS, _RUNS, _TURN_SECONDS = 3, 9, 0.2
+_TURNS, _MOST_TURNS, _RUNS, _TURN_SECONDS = 3, 9, 9, 0.2
 # Thread pools spin for a while after their last job, at the next one's cost.
 _SETTLING_SECONDS = 0.02
-# To take the first one's place, another must need less than this share of its time in every turn.
+# To take the first one's place, another must need less than this share of its time.
 _CLEARLY_FASTER = 0.85
 _LEAST_GAIN_SECONDS = 1e-4
 _PACKAGES = ("edgesdk._engine", *CPU_BACKENDS)
@@ -56,15 +56,15 @@ class CpuChoice:
     def _measure(self) -> str | None:
         with contextlib.ExitStack() as opened:
             slots = dict(self._rivals(opened))
-            turns = [{name: _seconds(slot) for name, slot in slots.items()} for _ in range(_TURNS * (len(slots) > 1))]
+            times = _best_times(slots) if len(slots) > 1 else {}
         if not slots:
             return None
-        best, *others = slots
-        for other in others:
-            if all(own[other] < min(_CLEARLY_FASTER * own[best], own[best] - _LEAST_GAIN_SECONDS) for own in turns):
-                best = other
-        times = ", ".join(f"{name} {1000 * min(own[name] for own in turns):.2f} ms" for name in slots if turns)
-        logger.info("%s is the CPU back end for this bundle (%s).", best, times or "no other runs it")
+        best, reason = next(iter(slots)), "no other runs it"
+        if times:
+            best = _chosen(times)
+            reason = "it is the fastest" if times[best] == min(times.values()) else "no other is clearly faster"
+            reason += f" ({', '.join(f'{name} {1000 * seconds:.2f} ms' for name, seconds in times.items())})"
+        logger.info("%s is the CPU back end for this bundle, since %s.", best, reason)
         self._entry.write(best.encode())
         return best
 
@@ -92,6 +92,20 @@ class CpuChoice:
 def _installed_at(file: str) -> float:
     """A frozen application may unpack its files anew for each start."""
     return Path(sys.executable if getattr(sys, "frozen", False) else file).stat().st_mtime
+
+
+def _chosen(times: Mapping[str, float]) -> str:
+    first, fastest = next(iter(times)), min(times, key=times.__getitem__)
+    is_clear = times[fastest] < min(_CLEARLY_FASTER * times[first], times[first] - _LEAST_GAIN_SECONDS)
+    return fastest if is_clear else first
+
+
+def _best_times(slots: Mapping[str, Slot]) -> dict[str, float]:
+    """Other programs can only slow a turn down, so the best one counts. Turns that disagree call for more."""
+    turns: list[dict[str, float]] = []
+    while len(turns) < (_MOST_TURNS if len(set(map(_chosen, turns))) > 1 else _TURNS):
+        turns.append({name: _seconds(slot) for name, slot in slots.items()})
+    return {name: min(turn[name] for turn in turns) for name in slots}
 
 
 def _seconds(slot: Slot) -> float:

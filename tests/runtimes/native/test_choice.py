@@ -57,7 +57,7 @@ def test_a_wrong_answer_is_passed_over_aloud(cache, monkeypatch, caplog):
         Detector(COLOURS, backend="native")
 
 
-def test_an_unknown_level_is_named(monkeypatch):
+def test_an_unknown_instruction_set_is_named(monkeypatch):
     monkeypatch.setenv("EDGESDK_NATIVE_LEVEL", "abacus")
     with pytest.raises(OptionError, match="EDGESDK_NATIVE_LEVEL is 'abacus'"):
         Detector(COLOURS, device="CPU")
@@ -171,3 +171,19 @@ def test_a_conversion_reports_a_failed_check(cache, tmp_path, monkeypatch, caplo
     report = edgesdk.convert(demo.ONNX_MODEL, tmp_path / "m.edge")
     assert any("native back end computes this model wrongly" in note for note in report.notes)
     assert "computes this model wrongly" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("native", "openvino", "expected", "message"),
+    [
+        ([50] * 9, [22, 60, *[22] * 7], "openvino", "it is the fastest (native 50.00 ms, openvino 22.00 ms, onnx"),
+        ([50, 50, 50, *[10] * 6], [22, 60, *[22] * 7], "native", "it is the fastest (native 10.00 ms, openvino 22.00"),
+        ([10] * 9, [9] * 9, "native", "no other is clearly faster (native 10.00 ms, openvino 9.00 ms"),
+    ],
+)
+def test_a_disturbed_turn_does_not_decide(cache, monkeypatch, caplog, native, openvino, expected, message):
+    turns = {"NativeSlot": iter(native), "OpenVinoSlot": iter(openvino), "OnnxRuntimeSlot": iter([70] * 9)}
+    monkeypatch.setattr(choice, "_seconds", lambda slot: next(turns[type(slot).__name__]) / 1000)
+    with caplog.at_level(logging.INFO, "edgesdk"):
+        assert backend_of() == expected
+    assert f"{expected} is the CPU back end for this bundle, since {message}" in caplog.text
