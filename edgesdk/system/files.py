@@ -1,21 +1,49 @@
 """Finding files, and writing them so that a crash or a second writer never leaves half of one."""
 
 import contextlib
+import functools
 import os
+import re
 import sys
 import time
 from collections.abc import Collection, Iterator
 from pathlib import Path
+from typing import Literal
+
+from edgesdk.system.processes import is_running, process_space
 
 _HELD_SECONDS = 2
+_PARTIAL = re.compile(r"\.edgesdk-(?P<space>[0-9a-f]{8})-(?P<process>\d{1,10})-[0-9a-f]{8}\.partial(\.mp4)?")
+# Whether a process of another machine or container still runs cannot be asked, so its file goes only after a week.
+_ABANDONED_SECONDS = 7 * 24 * 3600
+
+
+def partial_beside(path: Path, suffix: Literal["", ".mp4"] = "") -> Path:
+    """A hidden name under which to write a file. It says which process writes, so that a leftover can be told."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    _remove_leftovers(path.parent.absolute())
+    # Not tempfile: its files are private to the user, and bundles are read by service accounts.
+    return path.with_name(f".edgesdk-{process_space()}-{os.getpid()}-{os.urandom(4).hex()}.partial{suffix}")
+
+
+@functools.lru_cache(maxsize=4096)  # listing a large folder takes far longer than writing a file
+def _remove_leftovers(folder: Path) -> None:
+    for file in folder.glob(".edgesdk-*"):
+        if not (writer := _PARTIAL.fullmatch(file.name)):
+            continue
+        with contextlib.suppress(OSError):  # it is another user's, or has just gone
+            if writer["space"] == process_space():
+                is_left = not is_running(int(writer["process"]))
+            else:
+                is_left = time.time() - file.stat().st_mtime > _ABANDONED_SECONDS
+            if is_left:
+                file.unlink()
 
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A hidden file to write. It takes the place of `path` if the block ends well, and is deleted otherwise."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    # Not tempfile: its files are private to the user, and bundles are read by service accounts.
-    partial = path.with_name(f".{os.urandom(8).hex()}.partial")
+    partial = partial_beside(path)
     try:
         yield partial
         _replace(partial, path)
