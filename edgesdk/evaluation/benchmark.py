@@ -19,6 +19,7 @@ from edgesdk.bundle.manifest import Cost, Precision
 from edgesdk.bundle.probe import probe_pixels
 from edgesdk.detector import Detector
 from edgesdk.errors import BackendError, SelfCheckError
+from edgesdk.evaluation import first_result
 from edgesdk.evaluation.doctor import describe_machine
 from edgesdk.images.frame import Frame, FrameLike, as_frame
 from edgesdk.options import Count, Positive, checked
@@ -187,9 +188,10 @@ def time_each(detector: Detector, frames: Sequence[Frame], interval: float = 0) 
 def _first_result(bundle: Path, options: Mapping[str, Any], frame: Frame) -> tuple[float, int]:
     with tempfile.TemporaryDirectory(prefix="edgesdk-") as folder:
         np.save(Path(folder, "frame.npy"), frame.pixels)
-        Path(folder, "detector.json").write_text(json.dumps({"bundle": os.fspath(bundle.absolute()), **options}))
-        start = time.perf_counter()
-        with start_module("edgesdk.evaluation.first_result", stdout=subprocess.PIPE, cwd=folder, text=True) as process:
+        Path(folder, "detector.json").write_text(json.dumps({"bundle": os.fspath(bundle), **options}))
+        # It keeps this working folder, so that a relative path, such as that of the cache, means the same there.
+        environment, start = os.environ | {first_result.FOLDER_VARIABLE: folder}, time.perf_counter()
+        with start_module(first_result.__name__, environment, stdout=subprocess.PIPE, text=True) as process:
             assert process.stdout is not None
             peak_memory = process.stdout.readline()
             seconds = time.perf_counter() - start
