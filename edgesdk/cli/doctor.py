@@ -30,8 +30,8 @@ def command(test: bool, output: Path, as_json: bool) -> None:
     if test and (output.is_dir() or (has_content(output) and not output.read_bytes().startswith(_REPORT_START))):
         raise click.ClickException(f"{output} exists and is no earlier report. Name another file with --output.")
     machine, backends, step_downs = describe_machine(), check_backends(), remembered_step_downs()
-    facts: dict[str, Any] = {"machine": machine, "backends": backends, "step_downs": step_downs}
     cache = str(cache_folder() or "none")
+    facts: dict[str, Any] = {"machine": machine, "backends": backends, "step_downs": step_downs, "cache": cache}
     if not as_json:
         statuses = [
             (f"back end {name}", f"{'ready' if status.usable else 'not usable'}: {status.detail}")
@@ -45,7 +45,7 @@ def command(test: bool, output: Path, as_json: bool) -> None:
         report = {"edgesdk_test": 1, "machine": machine, "backends": backends, "trials": trials}
         write_atomically(output, json.dumps(without_private_words(msgspec.to_builtins(report)), indent=2).encode())
     if as_json:
-        print_json(facts | {"cache": cache})
+        print_json(facts)
     elif test:
         click.echo()
         print_table(
@@ -60,15 +60,12 @@ def command(test: bool, output: Path, as_json: bool) -> None:
 
 def _rows(trial: Trial) -> list[tuple[str, ...]]:
     where = f"{trial.backend} on {trial.device}", trial.precision
-    rows: list[tuple[str, ...]] = [
-        (
-            *where,
-            name,
-            f"{path['latency_ms']['p50']:.2f}" if "latency_ms" in path else "",
-            "passed" if path["passed"] else f"FAILED: {path['verdict']}",
-        )
-        for name, path in trial.paths.items()
-    ]
+    rows: list[tuple[str, ...]] = []
+    for name, path in trial.paths.items():
+        result = "passed" if path["passed"] else f"FAILED: {path['verdict']}"
+        if path["passed"] and not path["independent"]:
+            result += ", but no other back end is here to compare with"
+        rows.append((*where, name, f"{path['latency_ms']['p50']:.2f}" if "latency_ms" in path else "", result))
     if trial.exit_status != 0:
         rows.append((*where, "", "", f"FAILED: its process ended with status {trial.exit_status}"))
     return rows

@@ -37,12 +37,15 @@ def command(bundle: Path, frames: tuple[Path, ...], as_json: bool, **options: An
     if as_json:
         print_json(check)
     else:
+        errors = f"{check.box_error:.2g} px in a box and {check.score_error:.2g} in a score, among the cells before NMS"
+        if check.precision != "fp32":
+            errors += ". Below FP32 this does not decide: a final box must keep its class and an IoU of 0.5"
         print_table(
             [
                 ("Passed" if check.passed else "FAILED", check.verdict),
                 ("Compared", f"{check.precision} on {check.backend} with fp32 on {check.reference_backend}"),
                 ("Frames", f"{check.frames}, with {check.boxes} boxes: {check.lost} lost, {check.invented} extra"),
-                ("Largest error", f"{check.box_error:.2g} px in a box, {check.score_error:.2g} in a score"),
+                ("Largest error", errors),
             ]
         )
     if not check.passed:

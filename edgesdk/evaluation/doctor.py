@@ -28,7 +28,7 @@ def describe_machine() -> dict[str, str]:
         "system": platform.platform(),
         "processor": f"{processor()['name']}, {usable_cores()} cores",
         "features": " ".join(features),
-        "kernels": _imaging.instruction_sets()[-1],
+        "preprocessing": _imaging.instruction_sets()[-1],
         "python": platform.python_version(),
         "edgesdk": __version__,
         **describe_nvidia(),

@@ -29,7 +29,9 @@ PATHS: dict[str, dict[str, Any]] = {
     "no CUDA graph": {},
 }
 """Each is verified for single frames and for batches."""
+_TRIAL = "edgesdk.evaluation.hardware_trial"
 _DEVICES = {"openvino": ("CPU", "GPU", "NPU")}
+_NOT_REACHED: dict[str, Any] = {"passed": False, "verdict": "it was not reached"}
 _LOG_CHARACTERS = 4000
 _MOST_SECONDS = 3600
 
@@ -40,10 +42,18 @@ class Trial(Struct, frozen=True):
     precision: str
     passed: bool
     paths: dict[str, dict[str, Any]]
-    """What each gave. One that is missing was not reached."""
     exit_status: int | None
     """None if its process had to be stopped."""
     log: str
+
+
+def paths_for(backend: str, precision: str) -> list[str]:
+    paths = list(PATHS)
+    if backend != "tensorrt":
+        paths.remove("no CUDA graph")
+    if precision == "int8":
+        paths.remove("many boxes")  # scores this low are mostly rounding in INT8, so the boxes are not comparable
+    return paths
 
 
 def run_trials() -> Iterator[Trial]:
@@ -59,7 +69,8 @@ def run_trials() -> Iterator[Trial]:
                     logger.info("Testing %s on %s in %s.", backend, runtime.device, precision)
                     status, output, log = _run({"backend": backend, "device": device, "precision": precision}, cache)
                     lines = (json.loads(line) for line in output.splitlines() if line.startswith('{"path"'))
-                    paths = {line.pop("path"): line for line in lines}
+                    paths = dict.fromkeys(paths_for(backend, precision), _NOT_REACHED)
+                    paths |= {line.pop("path"): line for line in lines}
                     passed = status == 0 and all(path["passed"] for path in paths.values())
                     yield Trial(backend, runtime.device, precision, passed, paths, status, log[-_LOG_CHARACTERS:])
 
@@ -67,9 +78,7 @@ def run_trials() -> Iterator[Trial]:
 def _run(options: dict[str, Any], cache: str) -> tuple[int | None, str, str]:
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     environment = os.environ | {"EDGESDK_CACHE": cache}
-    with start_module(
-        "edgesdk.evaluation.hardware_trial", environment, text=True, errors="replace", **pipes
-    ) as process:
+    with start_module(_TRIAL, environment, text=True, errors="replace", **pipes) as process:
         try:
             output, log = process.communicate(json.dumps(options), _MOST_SECONDS)
         except subprocess.TimeoutExpired:

@@ -15,7 +15,7 @@ from edgesdk import demo
 from edgesdk.detector import Detector
 from edgesdk.errors import EdgeSDKError
 from edgesdk.evaluation.benchmark import Latency, time_each
-from edgesdk.evaluation.hardware_test import PATHS
+from edgesdk.evaluation.hardware_test import PATHS, paths_for
 from edgesdk.evaluation.verify import check_device
 from edgesdk.synthetic import steel_strip
 
@@ -32,21 +32,19 @@ def try_path(options: dict[str, Any]) -> dict[str, Any]:
         frames = [detector.read(picture) for picture in pictures]
         check = check_device(detector, frames)
         latency = Latency.of(time_each(detector, frames * _ROUNDS)[0]["total"])
+    if check.passed and not check.boxes:  # both sides share the preprocessing, and with it any fault there
+        check = msgspec.structs.replace(check, passed=False, verdict="none of the planted defects was found")
     timing = {"start_s": round(start_seconds, 2), "latency_ms": latency, "step_downs": detector.step_downs}
     return msgspec.structs.asdict(check) | timing
 
 
 def try_paths() -> None:
     options = json.load(sys.stdin)
-    for path, more in PATHS.items():
-        if path == "many boxes" and options["precision"] == "int8":
-            continue  # scores this low are mostly rounding in INT8, so the boxes are not comparable
+    for path in paths_for(options["backend"], options["precision"]):
         if path == "no CUDA graph":
-            if options["backend"] != "tensorrt":
-                continue
             os.environ["EDGESDK_CUDA_GRAPHS"] = "0"
         try:
-            result = try_path(options | more)
+            result = try_path(options | PATHS[path])
         except EdgeSDKError as error:
             result = {"passed": False, "verdict": f"{type(error).__name__}: {error}"}
         print(json.dumps(msgspec.to_builtins({"path": path, **result})), flush=True)

@@ -43,13 +43,15 @@ class DeviceCheck(Struct, frozen=True):
     backend: str
     precision: str
     reference_backend: str
+    independent: bool
+    """False if the reference had to run on the same back end and device, in the same precision."""
     frames: int
     boxes: int
     """The reference's detections that clear the threshold by the margin."""
     lost: int
     invented: int
     box_error: float
-    """The largest, in pixels of the network's input. Below FP32, only over the cells that pass the threshold."""
+    """The largest of any cell, in pixels of the network's input. Below FP32, only of those over the threshold."""
     score_error: float
 
 
@@ -150,24 +152,39 @@ def check_device(detector: Detector, frames: Iterable[FrameLike]) -> DeviceCheck
         raise OptionError("There are no frames to verify on.")
 
     counts = (count_changes(each, thresholds, SCORE_MARGIN[detector.precision]) for each in (pairs, bulk_pairs))
-    boxes, lost, invented = changes = max(counts, key=lambda each: max(each.lost, each.invented))
-    exact = detector.precision == "fp32"
-    # A tie for a DETR's last query changes the others a little, through attention.
-    excused = 0 if manifest.head.keeps_order else int(_TIED_SHARE * len(deviations))
-    if exact and sum(off.excess > 1 for off in deviations) > excused:
-        passed, verdict = False, "every cell must agree within 0.1 px and 0.001"
-    elif different:
-        passed, verdict = False, f"the cells agree, but {different} of the boxes that predict takes from them differ"
-    elif exact and max(lost, invented) <= BOX_BUDGET * boxes:  # ties in NMS and at seams
-        passed, verdict = True, "every cell and every box agrees within 0.1 px and 0.001"
-    elif not boxes and not exact:
-        passed, verdict = False, "these frames hold no clear detection to compare; add frames with defects"
-    else:
-        # INT8 moved some boxes at the gate too. As many again, give or take chance, are no fault of this device.
-        usual = manifest.int8_changes * boxes if detector.precision == "int8" else 0
-        allowed = int(BOX_BUDGET * boxes + usual + 2 * math.sqrt(usual))
-        passed = max(lost, invented) <= allowed
-        verdict = f"{lost} of {boxes} boxes lost and {invented} extra ones found; {allowed} of each are allowed"
-    where = (detector.backend, detector.precision, reference.backend)
+    changes = max(counts, key=lambda each: max(each.lost, each.invented))
+    passed, verdict = _judge_boxes(detector, changes)
+    if detector.precision == "fp32":
+        strays = sum(off.excess > 1 for off in deviations)
+        # A tie for a DETR's last query changes the others a little, through attention.
+        if strays > (0 if manifest.head.keeps_order else _TIED_SHARE * len(deviations)):
+            passed, verdict = False, "every cell must agree within 0.1 px and 0.001"
+        elif different:
+            passed, verdict = (
+                False,
+                f"the cells agree, but {different} of the boxes that predict takes from them differ",
+            )
+        elif passed:
+            ties = f", but for ties between queries in {strays} of {len(deviations)} runs" if strays else ""
+            verdict = f"every cell agrees within 0.1 px and 0.001{ties}; {verdict}"
+    independent = (detector.backend, detector.device, detector.precision) != (reference.backend, "CPU", "fp32")
+    if passed and not independent:
+        verdict += ". No other back end runs it here, so only the bundle's probe has checked this one's arithmetic"
+    where = (detector.backend, detector.precision, reference.backend, independent)
     errors = (max(off.box for off in deviations), max(off.score for off in deviations))
     return DeviceCheck(passed, verdict, *where, len(pairs), *changes, *errors)
+
+
+def _judge_boxes(detector: Detector, changes: Changes) -> tuple[bool, str]:
+    """Even in FP32 a few may differ, through ties in NMS and at seams."""
+    manifest, (boxes, lost, invented) = detector.bundle.manifest, changes
+    # INT8 moved some boxes at the gate too. As many again, give or take chance, are no fault of this device.
+    usual = manifest.int8_changes * boxes if detector.precision == "int8" else 0
+    allowed = int(BOX_BUDGET * boxes + usual + 2 * math.sqrt(usual))
+    passed = max(lost, invented) <= allowed
+    if not passed or boxes > allowed:
+        return passed, f"{lost} of {boxes} boxes lost and {invented} extra ones found; {allowed} of each are allowed"
+    # Losing every box would have passed too. Only cells can then be proof, and a DETR's empty ones are not compared.
+    if detector.precision == "fp32" and manifest.head.keeps_order:
+        return True, "these frames hold no clear detection, so no final box was compared"
+    return False, "these frames hold too few clear detections to compare; add frames with defects"

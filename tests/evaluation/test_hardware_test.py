@@ -49,3 +49,18 @@ def test_a_crash_is_reported_without_anything_private(tmp_path, monkeypatch):
 def test_it_overwrites_no_other_file(tmp_path):
     (tmp_path / "labels.json").write_text("{}")
     assert "no earlier report" in run_cli("doctor", "--test", "-o", tmp_path / "labels.json", status=1).output
+
+
+def test_a_process_that_tries_nothing_does_not_pass(tmp_path, monkeypatch):
+    monkeypatch.setattr(hardware_test, "_run", lambda *_: (0, "", ""))
+    assert "FAILED" in run_cli("doctor", "--test", "-o", tmp_path / "report.json", status=1).stdout
+
+
+def test_a_path_that_finds_none_of_the_planted_defects_does_not_pass(monkeypatch):
+    monkeypatch.setattr(hardware_trial, "_FRAMES", 1)
+    result = hardware_trial.try_path({"backend": "openvino", "precision": "fp32", "conf": 0.999})
+    assert (result["boxes"], result["passed"]) == (0, False)
+
+
+def test_only_the_native_back_end_is_said_to_have_kernels():
+    assert [line for line in run_cli("doctor").stdout.splitlines() if "kernels" in line and "native" not in line] == []
