@@ -13,9 +13,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from benchmarks.served import served
 from edgesdk import Detector, demo
 from edgesdk.synthetic import steel_strip
+from tests.server.served import served
 from tests.support import ROOT, run_cli
 
 TOOLS = ROOT / ".venv" / "languages"

@@ -10,9 +10,9 @@ import time
 import click
 import pytest
 
-from benchmarks.served import served
 from edgesdk.bundle import read_bundle
 from edgesdk.cli import COMMANDS, main
+from tests.server.served import served
 from tests.support import ROOT, run_cli, shared
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -14,7 +14,7 @@ import cv2
 import numpy as np
 import pytest
 
-from benchmarks.mjpeg_server import mjpeg_server
+from tests.streams.mjpeg_server import mjpeg_server
 from tests.support import RED, ROOT
 
 PASSWORD = "hunter2secret"

@@ -27,7 +27,8 @@ def mjpeg_server(connections: Iterable[Iterable[bytes]], *, stall: bool = False)
                 for picture in itertools.takewhile(lambda _: not ended.wait(_FRAME_SECONDS), pictures):
                     header = f"--next\r\nContent-Type: image/jpeg\r\nContent-Length: {len(picture)}\r\n\r\n"
                     self.wfile.write(header.encode() + picture + b"\r\n")
-                ended.wait(_STALL_SECONDS * stall)
+                if stall:
+                    ended.wait(_STALL_SECONDS)
 
         def log_message(self, *_: object) -> None:
             pass

@@ -23,6 +23,10 @@ class Served(NamedTuple):
             return call(connection, path, body, **headers)
 
 
+def raw_path(frame: Any) -> str:
+    return f"/predict?width={frame.shape[1]}&height={frame.shape[0]}&channels={frame[0, 0].size}"
+
+
 def call(connection: http.client.HTTPConnection, path: str, body: Any = None, **headers: str) -> tuple[int, Any]:
     named = {name.replace("_", "-"): value for name, value in headers.items()}
     connection.request("GET" if body is None else "POST", path, body, named)
