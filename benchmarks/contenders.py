@@ -88,13 +88,13 @@ def peers(workload: Workload, manifest: Manifest, only_openvino: bool = False) -
     square, fitted = (workload.imgsz,) * 2, (manifest.geometry.height, manifest.geometry.width)
     yield _ultralytics("PyTorch", workload.checkpoint, square, AS_IT_COMES, SAME_SHAPE)  # it fits the shape itself
     for shape in dict.fromkeys((square, fitted)):
-        note = ", fitted" * (shape != square)
-        default = [AS_IT_COMES] * (shape == square)
+        note = "" if shape == square else ", fitted"
+        default = [AS_IT_COMES] if shape == square else []
         for name, kind in () if only_openvino else (("ONNX Runtime", "onnx"), ("ncnn", "ncnn")):
-            exact = [SAME_SHAPE] * (shape == fitted)
+            exact = [SAME_SHAPE] if shape == fitted else []
             yield _ultralytics(name + note, ultralytics_export(workload, kind, shape), shape, *default, *exact)
         # By default OpenVINO computes in BF16 where the processor has it.
-        best = [BEST_PRECISION] * (shape == fitted)
+        best = [BEST_PRECISION] if shape == fitted else []
         yield _ultralytics("OpenVINO" + note, ultralytics_export(workload, "openvino", shape), shape, *default, *best)
     exported = ultralytics_export(workload, "openvino", fitted)
     with openvino_in_fp32():
@@ -112,7 +112,7 @@ def ultralytics_export(workload: Workload, kind: str, shape: Shape, int8: bool =
     from ultralytics import YOLO
 
     suffix = ".onnx" if kind == "onnx" else f"_{kind}_model"
-    kept = workload.folder / f"{shape[1]}x{shape[0]}{'_int8' * int8}{suffix}"
+    kept = workload.folder / f"{shape[1]}x{shape[0]}{'_int8' if int8 else ''}{suffix}"
     if not kept.exists():
         with tempfile.TemporaryDirectory() as folder:
             options = {}

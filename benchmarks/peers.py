@@ -123,10 +123,12 @@ def draw_chart(path: Path, duels: Mapping[str, Sequence[Duel | None]]) -> None:
 
 def triggered(workload: Workload, rounds: int) -> Table:
     entrants = [entrant for entrant in line_up(workload, "OpenVINO") if BEST_PRECISION in entrant.comparisons]
+    if not entrants:
+        return
     frames = [cv2.imread(str(file)) for file in spread(list_images(workload.frames), TRIGGERED_FRAMES)]
     tools = {entrant: lambda frame, e=entrant: e.predict(frame, CONF) for entrant in entrants}
     interleaved_ms(tools, frames, 1)  # the first calls are slow
-    for machine, load in (("idle", contextlib.nullcontext()), ("one core busy", busy_neighbour())) * bool(entrants):
+    for machine, load in (("idle", contextlib.nullcontext()), ("one core busy", busy_neighbour())):
         with load:
             times = triggered_ms(tools, frames, rounds, INTERVAL_SECONDS)
         shares = ({entrant: float(np.percentile(ms, share)) for entrant, ms in times.items()} for share in (50, 95))

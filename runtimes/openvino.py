@@ -96,20 +96,20 @@ class OpenVinoRuntime(Runtime):
         return super().load(bundle, name, precision)
 
     def compile(self, graph: Graph, model: bytes) -> Executable:
-        compiled = self._core.compile_model(self._core.read_model(model), self.device, self._options(graph))
+        compiled = self._core.compile_model(self._core.read_model(model), self.device, self._options())
         return OpenVinoExecutable(graph, compiled)
 
     def restore(self, graph: Graph, compiled: bytes) -> Executable:
-        return OpenVinoExecutable(graph, self._core.import_model(compiled, self.device, self._options(graph)))
+        return OpenVinoExecutable(graph, self._core.import_model(compiled, self.device, self._options()))
 
     def profile(self, graph: Graph, model: bytes) -> dict[str, float]:
-        options = self._options(graph) | {"PERF_COUNT": True}
+        options = self._options() | {"PERF_COUNT": True}
         request = self._core.compile_model(self._core.read_model(model), self.device, options).create_infer_request()
         for _ in range(PROFILED_RUNS):
             request.infer(probe_input(graph), share_outputs=True)
         return {entry.node_name: entry.real_time.total_seconds() for entry in request.profiling_info}
 
-    def _options(self, graph: Graph) -> dict[str, Any]:
+    def _options(self) -> dict[str, Any]:
         options: dict[str, Any] = {"PERFORMANCE_HINT": "LATENCY"}
         if self.device == "CPU":
             # Left alone, it drops to BF16 or FP16 on processors that have them, and pins every process to the

@@ -65,17 +65,16 @@ def command(
     if as_json:
         print_json({**vars(report), "checkpoint": str(report.checkpoint)})
         return
-    bundle = output.with_suffix(".edge")
     images = "val split" if report.scored_on == "val" else "training images. It will be lower on others"
-    print_table(
-        [
-            ("Wrote", output),
-            ("Score", f"mAP50 {report.map50:.3f} and recall {report.recall:.3f}, on the {images}"),
-            ("Classes", f"{len(report.names)}: {', '.join(report.names)}"),
-            ("Trained", f"{report.epochs:.3g} epochs on {report.images} images, in {report.seconds / 60:.1f} min"),
-            *[("Next", command_line("convert", output, "-o", bundle, "--data", data))] * bool(report.recall),
-        ]
-    )
+    rows = [
+        ("Wrote", output),
+        ("Score", f"mAP50 {report.map50:.3f} and recall {report.recall:.3f}, on the {images}"),
+        ("Classes", f"{len(report.names)}: {', '.join(report.names)}"),
+        ("Trained", f"{report.epochs:.3g} epochs on {report.images} images, in {report.seconds / 60:.1f} min"),
+    ]
+    if report.recall:
+        rows.append(("Next", command_line("convert", output, "-o", output.with_suffix(".edge"), "--data", data)))
+    print_table(rows)
 
 
 def _epoch_logger() -> Callable[["Epoch"], None]:

@@ -60,13 +60,8 @@ def from_iterable(items: Iterable[FrameLike | Tagged], read: Callable[[FrameLike
                 yield Arrival(taken, next(indices), tag=tag)
             elif has_several_pages(frame):
                 for page, pixels in enumerate(read_pages(frame)):
-                    yield Arrival(
-                        pixels if isinstance(pixels, FrameError) else Decoded(pixels),
-                        next(indices),
-                        os.fspath(frame),
-                        tag,
-                        page=page,
-                    )
+                    decoded = pixels if isinstance(pixels, FrameError) else Decoded(pixels)
+                    yield Arrival(decoded, next(indices), os.fspath(frame), tag, page=page)
             else:
                 yield Arrival(frame, next(indices), os.fspath(frame), tag)  # decoded later, by several threads
     finally:
@@ -89,7 +84,8 @@ def from_recording(address: Address, options: StreamOptions, stopped: Callable[[
         assert isinstance(frame, Ended)
         if frame.failure:
             reason = "it stalled" if time.monotonic() > capture.due else frame.failure
-            raise SourceError(f"Cannot read {address}{f' past its first {index} frames' * bool(index)}: {reason}.")
+            place = f" past its first {index} frames" if index else ""
+            raise SourceError(f"Cannot read {address}{place}: {reason}.")
 
 
 def from_camera(address: Address, options: StreamOptions, stopped: Callable[[], bool]) -> Feed:

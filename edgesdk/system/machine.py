@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import os
 import platform
 import sys
@@ -12,14 +13,10 @@ from pathlib import Path
 def processor() -> dict[str, str]:
     """The first processor's `name` and `features`, as far as the system tells them."""
     facts: dict[str, str] = {}
-    cpuinfo = Path("/proc/cpuinfo")
-    if cpuinfo.exists():
-        with cpuinfo.open() as lines:
-            for line in lines:
-                key, colon, value = line.partition(":")
-                if not colon:
-                    break
-                facts[key.strip()] = value.strip()
+    with contextlib.suppress(FileNotFoundError), Path("/proc/cpuinfo").open() as lines:
+        for line in itertools.takewhile(lambda line: ":" in line, lines):
+            key, _, value = line.partition(":")
+            facts[key.strip()] = value.strip()
     return {
         "name": facts.get("model name") or platform.processor() or platform.machine(),
         "features": facts.get("flags") or facts.get("Features", ""),
@@ -61,11 +58,12 @@ def quota_cores(root: Path = Path("/")) -> int | None:
                 continue
             # In version 2 of control groups, one file holds both numbers.
             names = ("cpu.cfs_quota_us", "cpu.cfs_period_us") if controllers else ("cpu.max",)
-            for level in (Path(group), *Path(group).parents):
-                folder = root / "sys/fs/cgroup" / controllers / str(level).lstrip("/")
-                with contextlib.suppress(OSError, ValueError):  # no such level here, or "max"
+            for owner in (Path(group), *Path(group).parents):
+                folder = root / "sys/fs/cgroup" / controllers / str(owner).lstrip("/")
+                with contextlib.suppress(OSError, ValueError):  # no such group here, or "max"
                     quota, period = map(int, " ".join((folder / name).read_text() for name in names).split())
-                    quotas += [max(quota // period, 1)] * (quota > 0)
+                    if quota > 0:
+                        quotas.append(max(quota // period, 1))
     return min(quotas, default=None)
 
 
@@ -86,8 +84,6 @@ def package_versions(*packages: str) -> dict[str, str]:
 
     versions = {}
     for package in packages:
-        try:
+        with contextlib.suppress(metadata.PackageNotFoundError):
             versions[package] = metadata.version(package)
-        except metadata.PackageNotFoundError:
-            continue
     return versions
