@@ -21,6 +21,7 @@ COMMANDS = (
     "bench",
     "eval",
     "compare",
+    "split",
     "train",
     "demo",
     "export",

@@ -18,6 +18,7 @@ from edgesdk.cli.records import Writer
 from edgesdk.images import write_image
 from edgesdk.streams.results import StreamResult
 from edgesdk.system.arrays import Array
+from edgesdk.system.files import partial_beside
 
 _USUAL_FPS = 25
 _WRITABLE = (".bmp", ".dib", ".jpe", ".jpeg", ".jpg", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp")
@@ -113,8 +114,7 @@ def _video(path: Path, first: StreamResult) -> Iterator[_Video]:
     """OpenCV reports no failure to write. So the video gets its name only after it has been read back."""
     import cv2
 
-    path.parent.mkdir(parents=True, exist_ok=True)
-    video = _Video(path.with_name(f".{os.urandom(8).hex()}.partial.mp4"), first)
+    video = _Video(partial_beside(path, ".mp4"), first)
     if not video.writer.isOpened():
         video.path.unlink(missing_ok=True)
         raise OSError("OpenCV cannot write a {}x{} video to {}.".format(*first.detections.frame_size, path))

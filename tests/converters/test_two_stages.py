@@ -48,7 +48,9 @@ def literal_probabilities(frame, box, resize):
 @pytest.mark.parametrize("resize", ["stretch", "letterbox"])
 def test_boxes_are_the_detectors_and_names_the_classifiers(finder, tmp_path, resize, monkeypatch):
     bundle, frame = tmp_path / "m.edge", patch_frame(3, (1024, 768))
-    edgesdk.convert(finder, bundle, classifier=classifier(), classifier_names=KINDS, crop_resize=resize, **CROPS)
+    edgesdk.convert(
+        finder, bundle, frame=(1024, 768), classifier=classifier(), classifier_names=KINDS, crop_resize=resize, **CROPS
+    )
     with Detector(bundle) as detector, Detector(COLOURS) as one_stage:
         found, boxes = detector.predict(frame), one_stage.predict(frame)
         assert len(found) > 4
@@ -63,7 +65,7 @@ def test_boxes_are_the_detectors_and_names_the_classifiers(finder, tmp_path, res
         assert detector.predict(frame, conf={"moss": 1}) == found[found.class_name != "moss"]
 
         monkeypatch.setattr("edgesdk.inference.second_stage.write_crop", lambda *_: pytest.fail("classified nothing"))
-        assert detector.predict(plain_frame((512, 384))).class_confidence.shape == (0,)
+        assert detector.predict(plain_frame((1024, 768))).class_confidence.shape == (0,)
 
 
 def test_an_onnx_classifier_that_ends_in_softmax(finder, tmp_path):

@@ -15,13 +15,14 @@ import pytest
 
 pytest.importorskip("fastapi")
 
-from benchmarks.served import served
 from edgesdk import Detector, configure, demo
 from edgesdk.bundle import read_bundle, write_bundle
 from edgesdk.server.schema import Error, Result
 from edgesdk.synthetic import steel_strip
+from tests.server.served import served
+from tests.server.soak import soak
 from tests.streams.sources import write_video
-from tests.support import COLOURS, MAGENTA, patch_frame, run_cli
+from tests.support import COLOURS, MAGENTA, patch_frame, plain_frame, run_cli
 
 FRAME, RAW, TOKEN = patch_frame(), "/predict?width=256&height=192&channels=3", "0123456789abcdef"
 
@@ -91,7 +92,7 @@ def test_each_form_of_a_frame_gets_the_answer_of_predict(server, expected, path,
         (RAW, FRAME.tobytes()[:-1], 400),
         (RAW, FRAME.tobytes() * 2, 400),
         (RAW + "&bit_depth=9", (FRAME.astype("<u2") << 2).tobytes(), 422),
-        (RAW, np.full_like(FRAME, MAGENTA).tobytes(), 500),
+        (RAW, plain_frame(colour=MAGENTA).tobytes(), 500),
     ],
     ids=lambda value: value if isinstance(value, str | int) else len(value),
 )
@@ -212,7 +213,7 @@ def test_it_inspects_a_source_of_its_own(tmp_path):
 
 @pytest.mark.slow
 def test_abuse_gives_no_wrong_answer():
-    counts, _ = pytest.importorskip("benchmarks.server").soak(10)
+    counts, _ = soak(10)
     assert (counts["wrong"], counts["no reply"]) == (0, 0)
     assert min(counts[kind] for kind in ("inspected", "busy", "refused", "cut")) > 0
 
