@@ -3,19 +3,19 @@
 import dataclasses
 import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated, Any, NamedTuple
 
+import msgspec
 import numpy as np
-from msgspec import Meta
+from msgspec import UNSET, Meta
 from numpy.typing import NDArray
 
+from edgesdk import records
 from edgesdk.errors import FrameError
 from edgesdk.images.frame import Color, Frame, FrameLike, as_frame
 from edgesdk.options import checked
-from edgesdk.shapes.boxes import corners_of
-from edgesdk.shapes.masks import as_column, one_polygon
-from edgesdk.shapes.run_lengths import to_run_lengths
+from edgesdk.shapes.outlines import Masks, OrientedBoxes, Outlines, rounded
 from edgesdk.system.arrays import Size
 
 
@@ -53,9 +53,16 @@ class Detections:
     """Of the bundle that judged the frame. Results are equal whatever it is."""
 
     @property
+    def outlines(self) -> Outlines:
+        """The shapes of the defects. Code that works with them asks this object, and not which kind they are."""
+        if self.mask_crops is not None:
+            return Masks(self.xyxy, self.mask_crops)
+        return Outlines(self.xyxy) if self.xywhr is None else OrientedBoxes(self.xyxy, self.xywhr)
+
+    @property
     def xyxyxyxy(self) -> NDArray[np.float32] | None:
         """The N x 4 x 2 corners of oriented boxes."""
-        return None if self.xywhr is None else corners_of(self.xywhr)
+        return self.outlines.corners()
 
     @property
     def mask(self) -> NDArray[np.bool_] | None:
@@ -70,25 +77,17 @@ class Detections:
     @property
     def polygons(self) -> list[list[NDArray[np.int32]]] | None:
         """For each mask, the outer edge of each of its parts as K x 2 points. The largest part is first."""
-        return None if self.mask_crops is None else [crop.polygons() for crop in self.mask_crops]
+        return None if self.mask_crops is None else self.outlines.polygons()
 
     @property
     def area(self) -> NDArray[np.float64]:
         """In pixels: of the mask, or else of the box."""
-        if self.mask_crops is not None:
-            return np.array([crop.area for crop in self.mask_crops], np.float64)
-        sides = self.xyxy[:, 2:] - self.xyxy[:, :2] if self.xywhr is None else self.xywhr[:, 2:4]
-        return np.asarray(sides.prod(axis=1, dtype=np.float64))
+        return self.outlines.areas()
 
     @property
     def size_mm(self) -> NDArray[np.float64] | None:
         """N x 2: the width and the height. For an oriented box, the lengths of its own two sides."""
-        if self.pixel_size is None:
-            return None
-        if self.xywhr is None:
-            return np.asarray((self.xyxy[:, 2:] - self.xyxy[:, :2]) * np.array(self.pixel_size))
-        corners = corners_of(self.xywhr * np.array([0, 0, 1, 1, 1], np.float32)) * np.array(self.pixel_size)
-        return np.asarray(np.linalg.norm(corners[:, :1] - corners[:, [3, 1]], axis=2))
+        return None if self.pixel_size is None else self.outlines.sides(self.pixel_size)
 
     @property
     def area_mm2(self) -> NDArray[np.float64] | None:
@@ -96,10 +95,8 @@ class Detections:
 
     def crops(self, frame: FrameLike, margin: float = 0.1) -> list[NDArray[Any]]:
         """A copy of each box's pixels, at the frame's depth. `margin` is a share of its size, added on each side."""
-        checked_frame, margin = (
-            self._own(as_frame(frame, bit_depth=16)),
-            checked("margin", margin, Annotated[float, Meta(ge=0, le=100)]),
-        )
+        checked_frame = self._own(as_frame(frame, bit_depth=16))
+        margin = checked("margin", margin, Annotated[float, Meta(ge=0, le=100)])
         is_flat = checked_frame.pixels.shape[2] == 1 and not (isinstance(frame, np.ndarray) and frame.ndim == 3)
         crops = (checked_frame.around(box, margin).pixels for box in self.xyxy.tolist())
         return [(crop[..., 0] if is_flat else crop).copy() for crop in crops]
@@ -141,106 +138,46 @@ class Detections:
         return f"Detections({len(self)} in {self.frame_size[0]}x{self.frame_size[1]}{cut}){listing}"
 
     def to_dict(self) -> dict[str, Any]:
-        boxes = []
-        for box in self:
-            entry = box._asdict()
-            entry.update(xyxy=[round(value, 2) for value in box.xyxy], confidence=round(box.confidence, 5))
-            if (class_confidence := entry.pop("class_confidence")) is not None:
-                entry["class_confidence"] = round(class_confidence, 5)
-            boxes.append(entry)
-        for name, column in (self._outline_columns() | self._station_columns()).items():
-            for entry, value in zip(boxes, column, strict=True):
-                entry[name] = value
-        width, height = self.frame_size
-        judge = {"bundle_id": self.bundle_id} if self.bundle_id else {}
-        return {"width": width, "height": height, "truncated": self.truncated, **judge, "detections": boxes}
-
-    def _station_columns(self) -> dict[str, list[Any]]:
-        columns: dict[str, list[Any]] = {} if self.continuing is None else {"continuing": self.continuing.tolist()}
-        if (sizes := self.size_mm) is not None and (areas := self.area_mm2) is not None:
-            columns |= {"size_mm": _rounded(sizes, 6), "area_mm2": _rounded(areas, 9)}
-        return columns
-
-    def _outline_columns(self) -> dict[str, list[Any]]:
-        if (polygons := self.polygons) is not None:
-            return {"area": _rounded(self.area, 0), "polygons": [[part.tolist() for part in each] for each in polygons]}
-        if self.xywhr is not None:
-            return {
-                "area": _rounded(self.area),
-                "xywhr": _rounded(self.xywhr, 4),
-                "xyxyxyxy": _rounded(corners_of(self.xywhr)),
-            }
-        return {}
+        result: dict[str, Any] = msgspec.to_builtins(to_record(self))
+        return result
 
     def to_json(self) -> str:
         return json.dumps(self.to_dict())
 
     def to_coco(self, image_id: int | str = 0) -> list[dict[str, Any]]:
         """Entries of a COCO results file. `category_id` is the class id."""
-        entries: list[dict[str, Any]] = [
-            {
-                "image_id": image_id,
-                "category_id": class_id,
-                "bbox": [round(v, 2) for v in (x1, y1, x2 - x1, y2 - y1)],
-                "score": round(confidence, 5),
-            }
-            for (x1, y1, x2, y2), confidence, class_id, *_ in self
-        ]
-        if self.mask_crops is not None:
-            size = self.frame_size
-            outlines: list[Any] = [
-                {"size": [*size[::-1]], "counts": to_run_lengths(crop, size)} for crop in self.mask_crops
-            ]
-        elif self.xywhr is not None:
-            outlines = _rounded(corners_of(self.xywhr).reshape(-1, 1, 8))
-        else:
-            return entries
-        columns = zip(entries, outlines, _rounded(self.area), strict=True)
-        return [entry | {"segmentation": outline, "area": area} for entry, outline, area in columns]
+        columns = {
+            "image_id": [image_id] * len(self),
+            "category_id": self.class_id.tolist(),
+            "bbox": [[round(v, 2) for v in (x1, y1, x2 - x1, y2 - y1)] for x1, y1, x2, y2 in self.xyxy.tolist()],
+            "score": [round(score, 5) for score in self.confidence.tolist()],
+        }
+        return _as_rows(columns | self.outlines.coco_columns(self.frame_size))
 
     def to_yolo(self, *, confidence: bool = False) -> str:
         """The text of a YOLO label file: the class; the box, corners or polygon; and the score if asked."""
-        polygons, corners, lines = self.polygons, self.xyxyxyxy, []
-        for index, ((x1, y1, x2, y2), score, class_id, *_) in enumerate(self):
-            points: Any = [[(x1 + x2) / 2, (y1 + y2) / 2], [x2 - x1, y2 - y1]] if corners is None else corners[index]
-            if polygons is not None:
-                points = one_polygon(polygons[index]) if polygons[index] else [[x1, y1], [x2, y1], [x2, y2], [x1, y2]]
-            values = np.divide(points, self.frame_size).reshape(-1).tolist() + [score] * confidence
-            lines.append(" ".join([str(class_id), *(f"{value:.6f}" for value in values)]) + "\n")
+        lines = []
+        for box, points in zip(self, self.outlines.yolo_points(), strict=True):
+            values = np.divide(points, self.frame_size).reshape(-1).tolist()
+            if confidence:
+                values.append(box.confidence)
+            lines.append(" ".join([str(box.class_id), *(f"{value:.6f}" for value in values)]) + "\n")
         return "".join(lines)
 
     def draw(self, frame: FrameLike, *, color: Color = "bgr", bit_depth: int | None = None) -> NDArray[np.uint8]:
         """An 8-bit copy of the frame with the boxes on it. `color` is the order of an array given, and of the copy."""
-        from edgesdk.images.drawing import draw_box, draw_mask
+        from edgesdk.images.drawing import draw_outlines
 
         picture = self._own(as_frame(frame, color, bit_depth)).to_bgr()
         shown = self[::-1]  # the best ends up on top
-        if shown.mask_crops is not None:
-            for crop, class_id in zip(shown.mask_crops, shown.class_id.tolist(), strict=True):
-                draw_mask(picture, crop, class_id)
-        corners = shown.xyxyxyxy
-        for index, box in enumerate(shown):
-            draw_box(
-                picture,
-                box.xyxy,
-                box.class_name,
-                box.class_id,
-                box.confidence,
-                None if corners is None else corners[index],
-            )
+        draw_outlines(picture, shown.outlines, [(box.class_id, box.class_name, box.confidence) for box in shown])
         return picture if color == "bgr" else np.ascontiguousarray(picture[..., ::-1])
 
 
 def moved(found: Detections, right: int, down: int, frame_size: Size) -> Detections:
     """The result for a part of a frame, as one for the frame in which that part has this origin."""
-    changes: dict[str, Any] = {"frame_size": frame_size}
-    if len(found):
-        changes["xyxy"] = found.xyxy + np.array([right, down] * 2, np.float32)
-        if found.xywhr is not None:
-            changes["xywhr"] = found.xywhr + np.array([right, down, 0, 0, 0], np.float32)
-        if found.mask_crops is not None:
-            changes["mask_crops"] = as_column([crop.moved(right, down) for crop in found.mask_crops])
-    return dataclasses.replace(found, **changes)
+    changes = vars(found.outlines.moved(right, down)) if len(found) else {}
+    return dataclasses.replace(found, frame_size=frame_size, **changes)
 
 
 def concatenated(results: Sequence[Detections]) -> Detections:
@@ -250,6 +187,23 @@ def concatenated(results: Sequence[Detections]) -> Detections:
     return dataclasses.replace(results[0], truncated=any(each.truncated for each in results), **columns)
 
 
-def _rounded(values: NDArray[Any], digits: int = 2) -> list[Any]:
-    rounded: list[Any] = values.astype(np.float64).round(digits).tolist()
-    return rounded
+def to_record(found: Detections) -> records.Result:
+    columns = {
+        "xyxy": [[round(value, 2) for value in box] for box in found.xyxy.tolist()],
+        "confidence": [round(score, 5) for score in found.confidence.tolist()],
+        "class_id": found.class_id.tolist(),
+        "class_name": found.class_name.tolist(),
+        **found.outlines.json_columns(),
+    }
+    if found.class_confidence is not None:
+        columns["class_confidence"] = [round(score, 5) for score in found.class_confidence.tolist()]
+    if found.continuing is not None:
+        columns["continuing"] = found.continuing.tolist()
+    if (sizes := found.size_mm) is not None and (areas := found.area_mm2) is not None:
+        columns |= {"size_mm": rounded(sizes, 6), "area_mm2": rounded(areas, 9)}
+    boxes = [records.Detection(**fields) for fields in _as_rows(columns)]
+    return records.Result(*found.frame_size, found.truncated, found.bundle_id or UNSET, boxes)
+
+
+def _as_rows(columns: Mapping[str, list[Any]]) -> list[dict[str, Any]]:
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]

@@ -12,8 +12,7 @@ from edgesdk.heads.base import CANDIDATE_COLUMNS, Head
 from edgesdk.heads.rules import Rules
 from edgesdk.heads.segmenting import PROTOTYPES
 from edgesdk.runtimes.base import check_finite
-from edgesdk.shapes.boxes import pairwise_iou, pairwise_probiou
-from edgesdk.shapes.masks import pairwise_mask_iou
+from edgesdk.shapes.boxes import pairwise_iou
 from edgesdk.system.arrays import Floats, Size
 
 # What FP32 must hold on the same input tensor.
@@ -23,8 +22,6 @@ EXTRAS_TOLERANCE = 1e-3
 """For angles, mask coefficients and prototypes: a share of the largest of them, or of 1."""
 _IOU_TIE = 0.005
 _TINY_MASK = 16
-# A logit that is nearly 0 may fall on either side, and a box's edge on either side of a pixel.
-_MASK_TIES = 0.02
 
 
 class Cells(NamedTuple):
@@ -58,7 +55,7 @@ def decode_cells(outputs: Mapping[str, Floats], head: Head, rules: Rules) -> Cel
     check_finite(outputs)
     rows = head.decode(outputs, every_class, np.full(head.num_classes, -1, np.float32))
     rows = rows.reshape(-1, head.num_classes, rows.shape[1])
-    prototypes = outputs[PROTOTYPES][0].copy() if head.finds == "masks" else None
+    prototypes = outputs[PROTOTYPES][0].copy() if PROTOTYPES in head.shared_outputs else None
     return Cells(rows[:, 0, :4].copy(), rows[:, :, 4].copy(), rows[:, 0, CANDIDATE_COLUMNS:].copy(), prototypes)
 
 
@@ -90,15 +87,7 @@ def deviation(expected: Cells, actual: Cells) -> Deviation:
 
 def overlaps(first: Detections, second: Detections) -> Floats:
     """For each pair: the IoU of their masks, the ProbIoU of their oriented boxes, or else the IoU of their boxes."""
-    if first.mask_crops is not None and second.mask_crops is not None:
-        return pairwise_mask_iou(first.mask_crops, second.mask_crops)
-    return _box_overlaps(first, second)
-
-
-def _box_overlaps(first: Detections, second: Detections) -> Floats:
-    if first.xywhr is not None and second.xywhr is not None:
-        return pairwise_probiou(first.xywhr, second.xywhr)
-    return pairwise_iou(first.xyxy, second.xyxy)
+    return first.outlines.overlaps(second.outlines)
 
 
 def outline_changes(expected: Cells, actual: Cells, cells: NDArray[np.intp], size: Size) -> Floats:
@@ -124,19 +113,8 @@ def matches(
 ) -> NDArray[np.bool_]:
     """For each pair, whether the two are one box."""
     near_score = np.abs(first.confidence[:, None] - second.confidence) <= score_tolerance
-    near_box = np.abs(first.xyxy[:, None] - second.xyxy).max(axis=2) <= box_tolerance
-    same = np.asarray(near_score & near_box & (first.class_id[:, None] == second.class_id))
-    if (ours := first.xyxyxyxy) is not None and (theirs := second.xyxyxyxy) is not None:
-        same &= np.abs(ours[:, None] - theirs).max(axis=(2, 3)) <= box_tolerance
-    if first.mask_crops is not None and second.mask_crops is not None:
-        for row, column in np.argwhere(same):
-            one, other = first.mask_crops[row], second.mask_crops[column]
-            common = tuple(
-                np.r_[np.maximum(one.window, other.window)[:2], np.minimum(one.window, other.window)[2:]].tolist()
-            )
-            unlike = one.cut_to(common).area + other.cut_to(common).area - 2 * one.shared_area(other)
-            same[row, column] = unlike <= 2 + _MASK_TIES * one.area
-    return same
+    same_outline = first.outlines.agrees_with(second.outlines, box_tolerance)
+    return np.asarray(near_score & same_outline & (first.class_id[:, None] == second.class_id))
 
 
 def differing(
@@ -149,9 +127,9 @@ def differing(
     # A tie changes which box survives, and through it any box of a lower score.
     tied_scores = [rules.conf, *(result.confidence[-1] for result in (first, second) if result.truncated)]
     for lone, other, other_lone in ((alone[0], second, alone[1]), (alone[1], first, alone[0])):
-        at_iou = np.abs(_box_overlaps(lone, other) - rules.iou) <= _IOU_TIE
+        at_iou = np.abs(lone.outlines.box_overlaps(other.outlines) - rules.iou) <= _IOU_TIE
         swapped = np.abs(lone.confidence[:, None] - other_lone.confidence) <= score_tolerance
-        rivals = _box_overlaps(lone, other_lone) > (0 if rules.nms == "soft-gaussian" else rules.iou)
+        rivals = lone.outlines.box_overlaps(other_lone.outlines) > (0 if rules.nms == "soft-gaussian" else rules.iou)
         one_cell = np.abs(lone.xyxy[:, None] - other_lone.xyxy).max(axis=2) <= box_tolerance  # whose classes tie
         swapped &= rivals | one_cell
         tied_scores += list(lone.confidence[at_iou.any(axis=1) | swapped.any(axis=1)])
@@ -163,9 +141,7 @@ def has_counterpart(boxes: Detections, others: Detections, min_iou: float = 0.5)
     """For each box, whether the others hold one of its class in about its place."""
     overlapping = overlaps(boxes, others) >= min_iou
     identical = (boxes.xyxy[:, None] == others.xyxy).all(axis=2)  # a box clipped flat has no IoU
-    identical |= (
-        (pairwise_iou(boxes.xyxy, others.xyxy) >= min_iou)
-        & (np.maximum(boxes.area[:, None], others.area) < _TINY_MASK)
-        & (boxes.mask_crops is not None)
-    )
+    if boxes.outlines.masks():
+        is_tiny = np.maximum(boxes.area[:, None], others.area) < _TINY_MASK
+        identical |= is_tiny & (pairwise_iou(boxes.xyxy, others.xyxy) >= min_iou)
     return np.asarray(((overlapping | identical) & (boxes.class_id[:, None] == others.class_id)).any(axis=1))

@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 
 from edgesdk.datasets import Sample
 from edgesdk.detections import Detections
-from edgesdk.shapes.boxes import least_rectangle, pairwise_iou, pairwise_probiou
-from edgesdk.shapes.masks import MaskCrop, pairwise_mask_iou
+from edgesdk.shapes.boxes import least_rectangle, pairwise_iou
+from edgesdk.shapes.masks import MaskCrop, as_column
+from edgesdk.shapes.outlines import Masks, OrientedBoxes, OutlineKind, Outlines
 from edgesdk.system.arrays import Floats
 
 MATCH_IOU = 0.5
@@ -41,17 +42,19 @@ def overlaps_with_labels(found: Detections, sample: Sample, *, boxes_only: bool 
     overlap = pairwise_iou(found.xyxy, sample.boxes)
     sizes = np.tile(box_areas(found.xyxy)[:, None], len(sample.labels)), box_areas(sample.boxes)
     outlined = [index for index, label in enumerate(sample.labels) if label.outline and not boxes_only]
-    if outlined and found.mask_crops is not None:
-        masks = [sample.mask(sample.labels[index]) for index in outlined]
-        overlap[:, outlined] = pairwise_mask_iou(found.mask_crops, masks)
-        sizes[0][:, outlined], sizes[1][outlined] = found.area[:, None], [mask.area for mask in masks]
-    elif outlined and found.xywhr is not None:
-        points = (np.vstack(sample.polygons(sample.labels[index]) or [np.zeros((1, 2))]) for index in outlined)
-        boxes = np.array([least_rectangle(each) for each in points])
-        overlap[:, outlined] = pairwise_probiou(found.xywhr, boxes)
-        sizes[0][:, outlined], sizes[1][outlined] = found.area[:, None], boxes[:, 2] * boxes[:, 3]
+    if outlined and found.outlines.kind != "boxes":
+        drawn = _outlines_of(sample, outlined, found.outlines.kind)
+        overlap[:, outlined] = found.outlines.overlaps(drawn)
+        sizes[0][:, outlined], sizes[1][outlined] = found.area[:, None], drawn.areas()
     inside = overlap / (1 + overlap) * (sizes[0] + sizes[1]) / np.maximum(sizes[0], 1e-12)
     return np.asarray(np.where(sample.crowd, inside, overlap), np.float32)
+
+
+def _outlines_of(sample: Sample, indices: list[int], kind: OutlineKind) -> Outlines:
+    labels = [sample.labels[index] for index in indices]
+    if kind == "masks":
+        return Masks(sample.boxes[indices], as_column([sample.mask(label) for label in labels]))
+    return OrientedBoxes.of([least_rectangle(np.vstack(sample.polygons(label) or [np.zeros(2)])) for label in labels])
 
 
 def box_areas(boxes: Floats) -> Floats:

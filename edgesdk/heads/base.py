@@ -4,21 +4,31 @@ A candidate is a float32 row of x1, y1, x2, y2, score and class, in pixels of th
 follow: the coefficients of its mask, or the angle by which the box is turned about its centre.
 """
 
-from collections.abc import Mapping
-from typing import Literal
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, ClassVar
 
 from msgspec import Struct
 
 from edgesdk.heads.rules import Rules
 from edgesdk.options import Count
-from edgesdk.system.arrays import Floats, Shape, Size
+from edgesdk.shapes.outlines import OutlineKind, Outlines
+from edgesdk.system.arrays import Array, Floats, Shape, Size
+
+if TYPE_CHECKING:
+    from edgesdk.inference.letterbox import Placement
 
 CANDIDATE_COLUMNS = 6
 """Without the extras."""
-Outline = Literal["boxes", "masks", "oriented boxes"]
+PrototypesFor = Callable[[Array], Floats]
+"""Gives the prototypes. They need to be right only in some windows of them: rows of left, top, right and bottom."""
 
 
 class Head(Struct, frozen=True, tag_field="kind"):
+    finds: ClassVar[OutlineKind] = "boxes"
+    drops_empty: ClassVar[bool] = False
+    """Whether a detection with no area is left out."""
+    shared_outputs: ClassVar[tuple[str, ...]] = ()
+    """Those that belong to no cell."""
     num_classes: Count
 
     def outputs(self, size: Size) -> dict[str, Shape]:
@@ -33,9 +43,15 @@ class Head(Struct, frozen=True, tag_field="kind"):
         """How many boxes each level predicts."""
         raise NotImplementedError
 
-    @property
-    def finds(self) -> Outline:
-        return "boxes"
+    def angles(self, candidates: Floats) -> Floats | None:
+        """By which NMS turns their boxes."""
+        return None
+
+    def outlines(
+        self, kept: Floats, placement: "Placement", rules: Rules, prototypes: PrototypesFor | None
+    ) -> Outlines:
+        """Those of some candidates, in pixels of the frame."""
+        return Outlines(placement.to_frame(kept[:, :4], rules.box_mapping == "nominal"))
 
     @property
     def extras(self) -> int:

@@ -96,6 +96,7 @@ class GridHead(Head, frozen=True):
         for level in self.levels:
             if cell < math.prod(grid := level.grid(size)):
                 anchor, row, column = np.unravel_index(cell, grid)
-                return f"stride {level.stride}, row {row}, column {column}" + f", anchor {anchor}" * bool(level.anchors)
+                place = f"stride {level.stride}, row {row}, column {column}"
+                return f"{place}, anchor {anchor}" if level.anchors else place
             cell -= math.prod(grid)
         raise IndexError(cell)

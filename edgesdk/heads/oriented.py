@@ -1,20 +1,32 @@
 """The head of YOLOv8-obb and later: an anchor-free one whose boxes are turned about their cell."""
 
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from edgesdk.heads.anchor_free import AnchorFree
-from edgesdk.heads.base import Outline
+from edgesdk.heads.base import CANDIDATE_COLUMNS, PrototypesFor
+from edgesdk.heads.rules import Rules
+from edgesdk.shapes.boxes import oriented
+from edgesdk.shapes.outlines import OrientedBoxes, Outlines
+from edgesdk.system.arrays import Floats
+
+if TYPE_CHECKING:
+    from edgesdk.inference.letterbox import Placement
 
 AngleForm = Literal["sigmoid", "raw"]
 
 
 class Oriented(AnchorFree, frozen=True, tag="oriented"):
+    finds = "oriented boxes"
     angle: AngleForm = "sigmoid"
     """Clockwise, in radians: (sigmoid - 0.25) x pi, or the output as it is."""
 
-    @property
-    def finds(self) -> Outline:
-        return "oriented boxes"
+    def angles(self, candidates: Floats) -> Floats:
+        return candidates[:, CANDIDATE_COLUMNS].copy()
+
+    def outlines(
+        self, kept: Floats, placement: "Placement", rules: Rules, prototypes: PrototypesFor | None
+    ) -> Outlines:
+        return OrientedBoxes.of(placement.oriented_to_frame(oriented(kept, self.angles(kept))))
 
     @property
     def extras(self) -> int:

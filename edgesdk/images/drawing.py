@@ -3,13 +3,14 @@
 import colorsys
 import contextlib
 import functools
+from collections.abc import Sequence
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
-from edgesdk.shapes.masks import MaskCrop
+from edgesdk.shapes.outlines import Outlines
 from edgesdk.system.arrays import Floats
 
 _FONT = cv2.FONT_HERSHEY_SIMPLEX
@@ -24,13 +25,18 @@ _MASK_OPACITY = 0.4
 _NO_CHARACTER = "\U0010ffff"
 
 
-def draw_box(
-    picture: NDArray[np.uint8],
-    xyxy: tuple[float, ...],
-    name: str,
-    class_id: int,
-    score: float,
-    corners: Floats | None = None,
+def draw_outlines(picture: NDArray[np.uint8], outlines: Outlines, labels: Sequence[tuple[int, str, float]]) -> None:
+    """A label is a class's id, its name and a score."""
+    for mask, (class_id, _, _) in zip(outlines.masks(), labels, strict=False):
+        crop, inside = picture[mask.place], mask.pixels
+        crop[inside] = crop[inside] * (1 - _MASK_OPACITY) + np.multiply(_colour(class_id), _MASK_OPACITY)
+    corners = outlines.corners()
+    for index, (xyxy, label) in enumerate(zip(outlines.xyxy.tolist(), labels, strict=True)):
+        _draw_box(picture, xyxy, None if corners is None else corners[index], *label)
+
+
+def _draw_box(
+    picture: NDArray[np.uint8], xyxy: list[float], corners: Floats | None, class_id: int, name: str, score: float
 ) -> None:
     """`corners` are those of an oriented box. Its label goes at the top left one."""
     height, width = picture.shape[:2]
@@ -48,11 +54,6 @@ def draw_box(
     top = min(max(y1 - len(ink) if y1 >= len(ink) else y1, 0), height)
     tag = picture[top : top + len(ink), left : left + ink.shape[1]]
     tag[...] = (1 - ink[: len(tag), : tag.shape[1], None] / 255) * colour
-
-
-def draw_mask(picture: NDArray[np.uint8], mask: MaskCrop, class_id: int) -> None:
-    crop, inside = picture[mask.place], mask.pixels
-    crop[inside] = crop[inside] * (1 - _MASK_OPACITY) + np.multiply(_colour(class_id), _MASK_OPACITY)
 
 
 def _colour(class_id: int) -> tuple[float, ...]:

@@ -3,34 +3,11 @@
 from typing import Any
 
 import msgspec
-from msgspec import UNSET, Struct, UnsetType
+from msgspec import Struct
 
+from edgesdk.records import Result
 from edgesdk.server.bodies import Query
 from edgesdk.server.refusals import STATUS, Reason
-
-
-class Detection(Struct, forbid_unknown_fields=True):
-    xyxy: list[float]
-    confidence: float
-    class_id: int
-    class_name: str
-    class_confidence: float | UnsetType = UNSET
-    area: float | UnsetType = UNSET
-    polygons: list[list[list[int]]] | UnsetType = UNSET
-    xywhr: list[float] | UnsetType = UNSET
-    xyxyxyxy: list[list[float]] | UnsetType = UNSET
-    size_mm: list[float] | UnsetType = UNSET
-    area_mm2: float | UnsetType = UNSET
-
-
-class Result(Struct, forbid_unknown_fields=True):
-    """The frame was inspected. With no detections, nothing was found."""
-
-    width: int
-    height: int
-    truncated: bool
-    bundle_id: str
-    detections: list[Detection]
 
 
 class Error(Struct, forbid_unknown_fields=True):
@@ -43,6 +20,7 @@ class Error(Struct, forbid_unknown_fields=True):
 (_RESULT, _ERROR), _SCHEMAS = msgspec.json.schema_components(
     [Result, Error], ref_template="#/components/schemas/{name}"
 )
+del _SCHEMAS["Detection"]["properties"]["continuing"]  # only a strip has it
 
 
 def _response(description: str, schema: object) -> dict[str, Any]:
@@ -72,4 +50,5 @@ PREDICT: dict[str, Any] = {
 
 def shared(needs_token: bool) -> dict[str, Any]:
     schemes = {"token": {"type": "http", "scheme": "bearer"}}
-    return {"components": {"schemas": _SCHEMAS, "securitySchemes": schemes}, "security": [{"token": []}] * needs_token}
+    security: list[object] = [{"token": []}] if needs_token else []
+    return {"components": {"schemas": _SCHEMAS, "securitySchemes": schemes}, "security": security}

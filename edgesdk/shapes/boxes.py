@@ -61,9 +61,3 @@ def corners_within(box: Floats, window: Floats) -> Floats | None:
 
     points = cv2.intersectConvexConvex(corners_of(box[None])[0], window[BOX_CORNERS])[1]
     return None if points is None else np.asarray(points[:, 0], np.float32)
-
-
-def hull_within(box: Floats, window: Floats) -> Floats | None:
-    """The upright box around that part."""
-    points = corners_within(box, window)
-    return None if points is None else np.concatenate([points.min(axis=0), points.max(axis=0)])

@@ -80,7 +80,7 @@ class MaskCrop:
 
     def rectangle(self) -> Floats:
         """The oriented box of the least area around its pixels."""
-        through_centres = least_rectangle(np.vstack(self.polygons() or [self.window[:2]]))
+        through_centres = least_rectangle(np.vstack(self.polygons() or [np.array(self.window[:2])]))
         return through_centres + np.array([0.5, 0.5, 1, 1, 0], np.float32)
 
     def shared_area(self, other: "MaskCrop") -> int:
@@ -113,7 +113,7 @@ def as_column(crops: Sequence[MaskCrop]) -> NDArray[Any]:
     return column
 
 
-def pairwise_mask_iou(first: Sequence[MaskCrop] | Array, second: Sequence[MaskCrop] | Array) -> Floats:
+def pairwise_mask_iou(first: Sequence[MaskCrop], second: Sequence[MaskCrop]) -> Floats:
     ours, theirs = (np.array([crop.window for crop in crops]).reshape(-1, 4) for crops in (first, second))
     meet = (np.maximum(ours[:, None, :2], theirs[:, :2]) < np.minimum(ours[:, None, 2:], theirs[:, 2:])).all(axis=2)
     overlaps = np.zeros(meet.shape, np.float32)

@@ -8,9 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from edgesdk.heads.grid import Level
-from edgesdk.heads.segmenting import AnchorBasedMasks, AnchorFreeMasks, Prototypes
+from edgesdk.heads.segmenting import AnchorBasedMasks, AnchorFreeMasks, Prototypes, assemble_masks
 from edgesdk.inference.letterbox import fit
-from edgesdk.inference.masks import assemble_masks
 from edgesdk.inference.sparse_head import blocks_covering
 
 seeds, sides = st.integers(0, 2**32 - 1), st.integers(9, 300)

@@ -86,7 +86,7 @@ def test_oriented_boxes_compete_by_probiou(seed, count, threshold):
     is_beaten = ((overlaps > threshold) & (rows[:, None, 4] < rows[:, 4]) & (rows[:, None, 5] == rows[:, 5])).any(
         axis=1
     )
-    kept = suppress(rows, Rules(iou=threshold, nms="fast"), np.zeros(2, np.float32), angles).indices
+    kept = suppress(rows, Rules(iou=threshold, nms="fast"), np.zeros(2, np.float32), angles)[1]
     assert sorted(kept) == np.flatnonzero(~is_beaten).tolist()
 
 

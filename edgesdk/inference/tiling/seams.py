@@ -10,14 +10,15 @@ edge. So thin pieces are also one defect where they lie along each other.
 A box is a row of x1, y1, x2, y2, score and class, in pixels of the frame.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from edgesdk.inference.tiling.grid import Grid
-from edgesdk.shapes.boxes import lengthwise, oriented
+from edgesdk.shapes.boxes import lengthwise
+from edgesdk.shapes.outlines import Outlines
 from edgesdk.system.arrays import Floats
 
 Indices = NDArray[np.intp]
@@ -39,10 +40,6 @@ _WHOLE_LENGTH = 0.8
 _OUTWARDS = np.array([-1, -1, 1, 1], np.float32)
 
 
-Footprint = Callable[[int, Floats], Floats | None]
-"""The upright box around what a piece's mask or oriented box covers in a window."""
-
-
 class Groups(NamedTuple):
     """The pieces of each defect."""
 
@@ -55,18 +52,9 @@ class Groups(NamedTuple):
     """It is no defect, but the edge of one that another tile saw better."""
 
 
-def join(
-    boxes: Floats,
-    tile: Indices,
-    grid: Grid,
-    margin: float,
-    agnostic: bool,
-    footprint: Footprint | None = None,
-    rectangles: Floats | None = None,
-) -> Groups:
+def join(boxes: Floats, tile: Indices, grid: Grid, margin: float, agnostic: bool, outlines: Outlines) -> Groups:
     """From the boxes that survived NMS in each tile. `tile` numbers the tile of each, in rising order."""
-    rectangles = oriented(boxes, np.zeros(len(boxes), np.float32)) if rectangles is None else rectangles
-    pieces, occupied = _Pieces(boxes, tile, grid, margin, footprint, rectangles), set(tile.tolist())
+    pieces, occupied = _Pieces(boxes, tile, grid, margin, outlines), set(tile.tolist())
     links = [pieces.links(*pair, agnostic) for pair in grid.neighbours() if not occupied.isdisjoint(pair)]
     group = _groups(np.concatenate([np.empty((0, 3)), *links]), pieces.tile)
 
@@ -107,13 +95,13 @@ def add_large(joined: Floats, overall: Floats, least: Sequence[float], agnostic:
 class _Pieces:
     """The boxes of all tiles, and how the tiles' edges bear on them."""
 
-    def __init__(
-        self, boxes: Floats, tile: Indices, grid: Grid, margin: float, footprint: Footprint | None, rectangles: Floats
-    ) -> None:
-        self.boxes, self.tile, self._footprint, self._margin = boxes, tile, footprint, margin
-        self._rectangles = lengthwise(rectangles)
+    def __init__(self, boxes: Floats, tile: Indices, grid: Grid, margin: float, outlines: Outlines) -> None:
+        self.boxes, self.tile, self._outlines, self._margin = boxes.copy(), tile, outlines, margin
+        self._rectangles = lengthwise(outlines.rectangles())
         self.is_thin: Mask = self._rectangles[:, 2] > THIN * self._rectangles[:, 3]
         windows = np.array(grid.windows, np.float32)
+        # The corners of an oriented box may lie beyond its tile.
+        self.boxes[:, :4] = boxes[:, :4].clip(np.tile(windows[tile, :2], 2), np.tile(windows[tile, 2:], 2))
         self._firsts = np.searchsorted(tile, np.arange(len(windows) + 1)).tolist()
         is_seam = windows != np.concatenate([windows[0, :2], windows[-1, 2:]])
         # Grown by the margin, so that even tiles with no overlap share a strip.
@@ -165,11 +153,9 @@ class _Pieces:
     def _footprints(self, pieces: Indices, strip: Floats) -> Floats:
         """The boxes of two slanting cracks may be nearly the same, but not the places where they cross a seam."""
         boxes = _intersection(self._reach[pieces], strip)
-        if self._footprint is None:
-            return boxes
         is_narrow = np.tile(strip[2:] - strip[:2] <= 2 * self._margin + 1, 2)  # as with no overlap: no pixel is shared
         for box, piece in zip(boxes, pieces.tolist(), strict=True):
-            if (covered := self._footprint(piece, strip)) is not None:
+            if (covered := self._outlines.hull_within(piece, strip)) is not None:
                 box[:] = np.where(is_narrow, box, _intersection(covered + self._margin * _OUTWARDS, box))
         return boxes
 

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from edgesdk.inference.tiling import seams
 from edgesdk.inference.tiling.grid import Grid
+from edgesdk.shapes.outlines import Outlines
 
 MARGIN = 3
 PAIR = Grid.covering((1152, 640), (640, 640), 0.2)
@@ -31,7 +32,8 @@ def as_tiles_see(defects, grid):
 
 def joined(found, grid=PAIR, agnostic=False):
     tiles = np.repeat(np.arange(len(found)), list(map(len, found)))
-    groups = seams.join(np.concatenate(found), tiles, grid, MARGIN, agnostic)
+    boxes = np.concatenate(found)
+    groups = seams.join(boxes, tiles, grid, MARGIN, agnostic, Outlines(boxes[:, :4]))
     return sorted(groups.boxes[~groups.is_sliver].tolist())
 
 
