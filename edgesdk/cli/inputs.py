@@ -7,10 +7,8 @@ from pathlib import Path
 from edgesdk.errors import DatasetError
 from edgesdk.images import IMAGE_SUFFIXES
 from edgesdk.images.files import Listing, scan_folder
-from edgesdk.streams.addresses import Address, address_of
-
-Input = Path | Address
-"""An image file, or something with many frames."""
+from edgesdk.streams.addresses import address_of
+from edgesdk.writers.destinations import Input
 
 
 def image_files(inputs: Sequence[Path]) -> list[Path]:

@@ -1,5 +1,4 @@
 import contextlib
-import functools
 import itertools
 import logging
 import signal
@@ -12,18 +11,18 @@ from typing import Any, get_args
 
 import click
 
-from edgesdk.cli import records
-from edgesdk.cli.destinations import Destinations
-from edgesdk.cli.inputs import Input, named_inputs
+from edgesdk.cli.inputs import named_inputs
 from edgesdk.cli.options import PATH, bundle_argument, detector_options
-from edgesdk.cli.output import progress
-from edgesdk.cli.pictures import crop_writer, picture_places, picture_writer
+from edgesdk.cli.output import print_json, progress
 from edgesdk.cli.strip import inspect_chunks
 from edgesdk.detector import Detector
 from edgesdk.errors import OptionError, SourceError
 from edgesdk.streams.addresses import Address, mentions_url
 from edgesdk.streams.options import DEADLINE, TIMEOUT, OnDrop
 from edgesdk.streams.results import StreamResult, Tagged
+from edgesdk.writers import frame_writer
+from edgesdk.writers.destinations import Entry, Input
+from edgesdk.writers.text import stamp
 
 logger = logging.getLogger(__name__)
 
@@ -54,13 +53,7 @@ _STREAM_OPTIONS = ("live", "on_drop", "backlog", "timeout", "deadline", "allow_s
 @click.option("--camera-size", metavar="WxH", help="Default: the size of the bundle's frames, or the camera's largest.")
 @detector_options
 def command(
-    bundle: Path,
-    arguments: tuple[str, ...],
-    as_json: bool,
-    strip: bool,
-    overwrite: bool,
-    max_frames: int | None,
-    **options: Any,
+    bundle: Path, arguments: tuple[str, ...], as_json: bool, strip: bool, max_frames: int | None, **options: Any
 ) -> None:
     """Find defects in images, folders, videos and cameras.
 
@@ -74,11 +67,11 @@ def command(
     if mentions_url(bundle):
         raise OptionError("The bundle comes first, and is a file: edgesdk predict BUNDLE INPUTS...")
     streaming = {name: options.pop(name) for name in _STREAM_OPTIONS}
-    outputs = {name: options.pop(name) for name in ("save", "csv", "coco", "yolo", "crops")}
+    outputs = {name: options.pop(name) for name in ("save", "csv", "coco", "yolo", "crops", "overwrite")}
     inputs, ignored = named_inputs(arguments)
     if strip:
         with _ending_cleanly_on_signals(), Detector(bundle, **options) as detector:
-            inspect_chunks(detector, inputs, Destinations(inputs, bundle, overwrite), as_json, **outputs)
+            inspect_chunks(detector, inputs, as_json, keep=[bundle], **outputs)
         return
     if not max_frames and any(isinstance(each, Address) and each.runs_on(streaming["live"]) for each in inputs[:-1]):
         raise OptionError("Inputs are read in turn, and a camera never ends. Put it last, or give --max-frames.")
@@ -86,25 +79,39 @@ def command(
     only_images = all(isinstance(each, Path) for each in inputs)
     counts: Counter[str] = Counter()
     with _ending_cleanly_on_signals(), Detector(bundle, **options) as detector, contextlib.ExitStack() as opened:
-        writers = _writers(opened, detector, Destinations(inputs, bundle, overwrite), **outputs)
-        writers.append(
-            functools.partial(records.print_json_line, detector.bundle_id) if as_json else records.print_summary
-        )
+        write = opened.enter_context(frame_writer(detector, inputs, keep=[bundle], **outputs))
         step = opened.enter_context(progress("Inspecting", len(inputs) if only_images else None))
         results = opened.enter_context(contextlib.closing(_results(detector, inputs, max_frames, streaming)))
         opened.callback(lambda: _log_counts(counts, ignored))
         for source, result in results:
             if not result.page:
                 step()
-            if result.error:
-                place = "" if str(source) in str(result.error) else f"{records.frame_name(source, result)}: "
-                click.echo(f"Error: {place}{result.error}", err=True)
-            for write in writers:
-                write(source, result)
+            _print(write(result, source), as_json)
             counts.update({"failed" if result.error else "inspected": 1, "dropped": result.dropped})
     if failed := counts["failed"]:
         what = "files were not inspected" if only_images else "results are errors"
         raise click.ClickException(f"{failed} of {failed + counts['inspected']} {what}.")
+
+
+def _print(entry: Entry, as_json: bool) -> None:
+    source, result, bundle_id = entry
+    is_image = isinstance(source, Path)
+    name = str(source) if entry.number is None else f"{source} {'page' if is_image else 'frame'} {entry.number}"
+    if result.error:
+        prefix = "" if str(source) in str(result.error) else f"{name}: "
+        click.echo(f"Error: {prefix}{result.error}", err=True)
+    if as_json:
+        place: dict[str, object] = {"index": result.index, "dropped": result.dropped, "gap": round(result.gap, 3)}
+        if is_image:
+            place = {} if result.page is None else {"page": result.page}
+        outcome = {"error": str(result.error)} if result.error else result.detections.to_dict()
+        print_json({"source": str(source), **place, **stamp(bundle_id, result.time), **outcome})
+    elif not result.error:
+        counts = Counter(result.detections.class_name.tolist()).most_common()
+        summary = ", ".join(f"{count} {class_name}" for class_name, count in counts) or "nothing found"
+        cut = " (cut by --max-det)" if result.detections.truncated else ""
+        dropped = f" ({result.dropped} dropped before it)" if result.dropped else ""
+        click.echo(f"{name}: {summary}{cut}{dropped}")
 
 
 def _log_counts(counts: Counter[str], ignored: int) -> None:
@@ -133,39 +140,6 @@ def _results(
                     yield address, result
         except SourceError as error:
             yield address, StreamResult(index, 0, 0.0, None, str(address), None, None, None, error)
-
-
-def _writers(
-    opened: contextlib.ExitStack,
-    detector: Detector,
-    destinations: Destinations,
-    *,
-    save: Path | None,
-    csv: Path | None,
-    coco: Path | None,
-    yolo: Path | None,
-    crops: Path | None,
-) -> list[records.Writer]:
-    """Every destination is checked before any is opened."""
-    labels = yolo and destinations.in_folder(yolo, _label_name, ".txt")
-    writers = [
-        csv and records.csv_writer(destinations.file(csv), detector.bundle_id),
-        coco and records.coco_writer(destinations.file(coco), detector.names, destinations),
-        yolo
-        and labels
-        and records.yolo_writer(labels, destinations.file(yolo / records.NOT_INSPECTED), detector.bundle_id),
-        save and picture_writer(picture_places(save, destinations), detector.workers),
-        crops
-        and crop_writer(
-            destinations.in_folder(crops, lambda _, name: Path(f"{name}-defects"), ".png", of_defects=True)
-        ),
-    ]
-    destinations.clear()
-    return [opened.enter_context(writer) for writer in writers if writer]
-
-
-def _label_name(source: Input, name: Path) -> Path:
-    return name.with_suffix(".txt") if isinstance(source, Path) else Path(f"{name}-frames")
 
 
 @contextlib.contextmanager

@@ -13,8 +13,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from edgesdk.bundle import read_bundle, write_bundle
-from edgesdk.cli.growing_json import growing_json
 from edgesdk.images import write_image
+from edgesdk.writers.growing_json import growing_json
 from tests.streams.sources import PASSWORD, http_camera, numbered_jpegs, write_video
 from tests.support import COLOURS, patch_frame, run_cli
 

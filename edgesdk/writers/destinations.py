@@ -1,24 +1,41 @@
-"""Where the outputs of `predict` go, so that none overwrites an input, another output or an earlier result."""
+"""Where outputs go, so that none overwrites an input, another output or an earlier result."""
 
 import functools
 import itertools
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from edgesdk.bundle.archive import MODEL_SUFFIXES, is_bundle
-from edgesdk.cli.inputs import Input
 from edgesdk.errors import OptionError
-from edgesdk.streams.results import StreamResult
+from edgesdk.streams.addresses import Address
+from edgesdk.streams.results import Source, StreamResult
+from edgesdk.streams.stream import resolve_source
 from edgesdk.system.files import has_content
 
+Input = Path | Address
+"""An image file, or something with many frames."""
+Place = str | os.PathLike[str]
+
 _NUMBERED = "[0-9]" * 6 + "*"
+_WRITABLE = (".bmp", ".dib", ".jpe", ".jpeg", ".jpg", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp")
 
 
-def number_in_source(source: Input, result: StreamResult) -> int | None:
-    """The frame's place in its video, camera or file of several pages."""
-    return result.page if isinstance(source, Path) else result.index
+class Entry(NamedTuple):
+    """A result on its way to the writers."""
+
+    source: Input
+    result: StreamResult
+    bundle_id: str
+
+    @property
+    def number(self) -> int | None:
+        """The frame's place in its video, camera or file of several pages."""
+        return self.result.page if isinstance(self.source, Path) else self.result.index
+
+
+Writer = Callable[[Entry], None]
 
 
 class Places(NamedTuple):
@@ -29,29 +46,54 @@ class Places(NamedTuple):
     """For an input with several frames."""
     suffix: str
 
-    def of(self, source: Input, result: StreamResult) -> Path:
-        number = number_in_source(source, result)
+    def of(self, entry: Entry) -> Path:
+        source, number = entry.source, entry.number
         return self.files[source] if number is None else self.folders[source] / f"{number:06d}{self.suffix}"
 
 
 class Destinations:
-    def __init__(self, inputs: Sequence[Input], bundle: Path, overwrite: bool) -> None:
-        self._files = {each: _file_of(each) for each in inputs}
-        self._bundle, self._overwrite = bundle, overwrite
+    def __init__(self, source: Source | Sequence[Input], overwrite: bool, keep: Sequence[Path]) -> None:
+        self._files = {each: _file_of(each) for each in _inputs_of(source)}
+        self._keep, self._overwrite = keep, overwrite
         self._taken: set[str] = set()
         self._earlier: list[Path] = []
 
-    def file(self, path: Path) -> Path:
+    def input_of(self, result: StreamResult) -> Input:
+        """For one source, as `stream` takes it. Only videos and cameras have a frame rate."""
+        first = next(iter(self._files))
+        origin = first if isinstance(first, Address) else Path(result.source)
+        if origin not in self._files or (result.fps and isinstance(origin, Path)):
+            raise OptionError(f"Give the writer the same source as stream. It does not know {result.source!r}.")
+        return origin
+
+    def file(self, place: Place) -> Path:
         """A file that the user named."""
-        if not self._claim(path):
+        if not self._claim(path := Path(place)):
             raise OptionError(f"Two outputs would be written to {path}. Give each its own file.")
         if has_content(path) and (path.suffix.lower() in MODEL_SUFFIXES or is_bundle(path)):
             raise OptionError(f"That would overwrite the model {path}. Choose another place for the output.")
         return path
 
-    def in_folder(
+    def labels(self, folder: Place) -> Places:
+        def rename(source: Input, name: Path) -> Path:
+            return name.with_suffix(".txt") if isinstance(source, Path) else Path(f"{name}-frames")
+
+        return self._in_folder(Path(folder), rename, ".txt")
+
+    def pictures(self, folder: Place) -> Places:
+        def rename(source: Input, name: Path) -> Path:
+            if not isinstance(source, Path):
+                return name.with_suffix(".mp4")
+            return name if name.suffix.lower() in _WRITABLE else Path(f"{name}.png")
+
+        return self._in_folder(Path(folder), rename, ".png")
+
+    def crops(self, folder: Place) -> Places:
+        return self._in_folder(Path(folder), lambda _, name: Path(f"{name}-defects"), ".png", of_defects=True)
+
+    def _in_folder(
         self, folder: Path, rename: Callable[[Input, Path], Path], suffix: str, of_defects: bool = False
-    ) -> "Places":
+    ) -> Places:
         """`rename` turns a name of `names` into that of its output. `suffix` is that of a numbered frame's file.
 
         With `of_defects`, that output is a folder of numbered files.
@@ -67,11 +109,11 @@ class Destinations:
                 self._earlier += places.folders[each].glob(_NUMBERED + suffix)
         return places
 
-    def numbered_in(self, folder: Path, suffix: str) -> Path:
+    def numbered_in(self, folder: Place, suffix: str) -> Path:
         """A folder that gets numbered files for the whole run."""
-        for file in folder.glob(_NUMBERED + suffix):
+        for file in Path(folder).glob(_NUMBERED + suffix):
             self._claim(file)
-        return folder
+        return Path(folder)
 
     def clear(self) -> None:
         """Delete the earlier results in these places, which would pass for this run's, if the user asked for that."""
@@ -99,7 +141,7 @@ class Destinations:
 
     @functools.cached_property
     def _inputs(self) -> set[str]:
-        return {os.path.normcase(file.resolve()) for file in (self._bundle, *self._files.values()) if file}
+        return {os.path.normcase(file.resolve()) for file in (*self._keep, *self._files.values()) if file}
 
     def _claim(self, path: Path) -> bool:
         resolved = os.path.normcase(path.resolve())
@@ -111,6 +153,16 @@ class Destinations:
         if is_free and path.is_file():
             self._earlier.append(path)
         return is_free
+
+
+def _inputs_of(source: Source | Sequence[Input]) -> list[Input]:
+    """An iterable whose files cannot be known beforehand is like a camera with no name."""
+    origin = source if isinstance(source, list | tuple) else resolve_source(cast(Source, source), None)[0]
+    if isinstance(origin, Address):
+        return [origin]
+    if isinstance(origin, Sequence) and origin and all(isinstance(each, str | Path | Address) for each in origin):
+        return [each if isinstance(each, Address) else Path(str(each)) for each in origin]
+    return [Address("pipeline", "")]
 
 
 def _file_of(source: Input) -> Path | None:
