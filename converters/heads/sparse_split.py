@@ -73,7 +73,7 @@ def _branches(head: GridHead, values: Mapping[str, ir.Value]) -> Iterator[tuple[
             yield level, "", KINDS[type(head)].sparse_part(head, chain)
         if level.extras:
             yield level, "extras", _last_layers(values[level.extras])
-    if head.finds == "masks":
+    if PROTOTYPES in head.shared_outputs:
         yield head.levels[0], "prototypes", _last_layers(values[PROTOTYPES], may_enlarge=True)
 
 

@@ -11,7 +11,6 @@ from edgesdk.converters.graph.models import set_outputs, values_of
 from edgesdk.converters.heads import KINDS
 from edgesdk.heads.grid import GridHead, Level
 from edgesdk.heads.rows import BOXES, SCORES
-from edgesdk.heads.segmenting import PROTOTYPES
 from edgesdk.inference.top_cells import TOP_CELLS_OUTPUTS
 from edgesdk.system.arrays import Array, Size
 
@@ -62,7 +61,7 @@ def with_decoding(detector: ir.Model, manifest: Manifest) -> ir.Model:
         matrices = {BOXES: new.Concat(*corners, axis=0), SCORES: scores}
         matrices |= KINDS[type(head)].other_outputs(new, head, columns)
         outputs = {name: new.Unsqueeze(new.Transpose(matrix, perm=[1, 0]), [0]) for name, matrix in matrices.items()}
-        outputs |= {PROTOTYPES: values[PROTOTYPES]} if head.finds == "masks" else {}
+        outputs |= {name: values[name] for name in head.shared_outputs}
     else:
         outputs = {BOXES: values[BOXES], SCORES: new.Sigmoid(values[SCORES]) if head.logits else values[SCORES]}
         values[SCORES].name = "logits"

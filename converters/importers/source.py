@@ -12,7 +12,7 @@ from edgesdk.bundle.manifest import Family
 from edgesdk.converters.graph.models import simplify, to_float32
 from edgesdk.converters.graph.opset import check_standard_operators, to_opset
 from edgesdk.errors import ConversionError
-from edgesdk.heads.base import Outline
+from edgesdk.shapes.outlines import OutlineKind
 from edgesdk.system.arrays import Floats
 
 _OTHER_TASKS = {
@@ -22,7 +22,7 @@ _OTHER_TASKS = {
     "classify": "classification",
     "depth": "depth",
 }
-_OUTLINES: dict[str, Outline] = {"segment": "masks", "obb": "oriented boxes"}
+_OUTLINES: dict[str, OutlineKind] = {"segment": "masks", "obb": "oriented boxes"}
 
 
 class Facts(msgspec.Struct, kw_only=True):
@@ -75,7 +75,7 @@ class SourceModel(ABC):
         pass
 
 
-def check_task(task: str, head_finds: Outline | None = None) -> None:
+def check_task(task: str, head_finds: OutlineKind | None = None) -> None:
     """Refuse a model that does more than its bundle would."""
     for word, kind in _OTHER_TASKS.items():
         if word in task.lower():

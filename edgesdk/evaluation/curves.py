@@ -109,4 +109,4 @@ def pseudo_labels(
 def _outlines(found: Detections) -> list[Any]:
     if (corners := found.xyxyxyxy) is not None:
         return [(tuple(polygon),) for polygon in corners.reshape(-1, 8).tolist()]
-    return [()] * len(found) if found.mask_crops is None else list(found.mask_crops)
+    return list(found.outlines.masks()) or [()] * len(found)

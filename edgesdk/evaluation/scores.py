@@ -17,7 +17,7 @@ from edgesdk.detector import Detector
 from edgesdk.errors import DatasetError, FrameError, OptionError
 from edgesdk.evaluation.average_precision import SIZES, average_precisions
 from edgesdk.evaluation.matching import IN_CROWD, match_boxes, without_faint_masks
-from edgesdk.heads.base import Outline
+from edgesdk.shapes.outlines import OutlineKind
 from edgesdk.system.concurrency import ordered_map
 
 MAP_CONF = 0.001
@@ -72,7 +72,7 @@ class Evaluation(Struct, frozen=True, kw_only=True):
     classes: list[ClassScore]
     sizes: dict[str, SizeScore]
     parts: PartScore = PartScore()
-    compared: Outline = "boxes"
+    compared: OutlineKind = "boxes"
     """What was compared with the labels: masks or oriented boxes, if both the model and the labels have them."""
     upright_boxes: SizeScore | None = None
     """Then also the mAP of the boxes around them."""
@@ -183,7 +183,8 @@ def evaluate(
         located = match_boxes(found, sample, by_class=False)
         named += (found.class_id[located >= 0] == sample.class_ids[located[located >= 0]]).tolist()
 
-    curves, compared = average_precisions(results, labelled), _compared(results[0], labelled)
+    curves = average_precisions(results, labelled)
+    compared = results[0].outlines.kind if labelled.has_outlines else "boxes"
     upright = None if compared == "boxes" else average_precisions(results, labelled, boxes_only=True)[:, 0]
     return Evaluation(
         map50=_mean(curves[0, 0]) or 0.0,
@@ -219,12 +220,6 @@ def evaluate(
         compared=compared,
         upright_boxes=None if upright is None else SizeScore(_mean(upright[0]), _mean(upright)),
     )
-
-
-def _compared(found: Detections, labelled: LabelledSet) -> Outline:
-    if not labelled.has_outlines or (found.mask_crops is None and found.xywhr is None):
-        return "boxes"
-    return "masks" if found.xywhr is None else "oriented boxes"
 
 
 def _check_scorable(labelled: LabelledSet) -> None:

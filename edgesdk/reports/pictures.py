@@ -1,11 +1,10 @@
 """A frame with its labels and detections, as `picture.html` draws it."""
 
 import base64
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import cv2
-import numpy as np
 
 from edgesdk.datasets import Sample
 from edgesdk.detections import Detections
@@ -51,43 +50,20 @@ def picture_of(
         left = max(min(x, width - _LETTER_WIDTH * font_size * len(text)), 0)
         return round(left, 1), round(min(max(y, font_size), height - font_size / 4), 1)
 
-    def label_marks(has_outlines: bool) -> Iterator[Mark]:
-        for label, box in zip(sample.labels, sample.boxes, strict=True):
-            outlines, name = (has_outlines and sample.polygons(label)) or [box[BOX_CORNERS]], names[label.class_id]
-            yield Mark(
-                _listed(outlines),
-                _LABEL_COLOUR,
-                1.5,
-                "4 3",
-                name,
-                place(float(box[0]), float(box[3]) + font_size, name),
-            )
-
     shown = [(found, colour) for found, colour in zip(results, COLOURS, strict=True) if found is not None]
-    marks = (
-        list(label_marks(any(found.mask_crops is not None or found.xywhr is not None for found, _ in shown)))
-        if names
-        else []
-    )
+    has_outlines = any(found.outlines.kind != "boxes" for found, _ in shown)
+    marks = []
+    for label, box in zip(sample.labels, sample.boxes, strict=True) if names else ():
+        outlines, name = (has_outlines and sample.polygons(label)) or [box[BOX_CORNERS]], names[label.class_id]
+        below = place(float(box[0]), float(box[3]) + font_size, name)
+        marks.append(Mark(_listed(outlines), _LABEL_COLOUR, 1.5, "4 3", name, below))
     for found, colour in shown:
-        is_on_top, corners = (
-            found is shown[-1][0],
-            found.xyxy[:, BOX_CORNERS] if found.xywhr is None else found.xyxyxyxy,
-        )
-        every = found.polygons or [[each] for each in np.asarray(corners)]
+        is_on_top = found is shown[-1][0]
         is_named = is_on_top | ~has_counterpart(found, shown[-1][0])  # or else two names would cover each other
-        for box, outlines, named in zip(found, every, is_named, strict=True):
+        for box, outlines, named in zip(found, found.outlines.polygons(), is_named, strict=True):
             text = f"{box.class_name} {box.confidence:.2f}" if named else ""
-            marks.append(
-                Mark(
-                    _listed(outlines),
-                    colour,
-                    1.5 if is_on_top else 4,
-                    "",
-                    text,
-                    place(box.xyxy[0], box.xyxy[1] - font_size / 4, text),
-                )
-            )
+            above = place(box.xyxy[0], box.xyxy[1] - font_size / 4, text)
+            marks.append(Mark(_listed(outlines), colour, 1.5 if is_on_top else 4, "", text, above))
     return Picture(sample.size, base64.b64encode(cv2.imencode(".jpg", small)[1].tobytes()).decode(), font_size, marks)
 
 

@@ -30,7 +30,7 @@ def open_stream(
     owner: Handover[Any],
 ) -> Results:
     """Checks the source now, and starts to read it when the first result is asked for. `predict` takes `bulk`."""
-    origin, live = _resolved(source, options.live)
+    origin, live = resolve_source(source, options.live)
     if options.camera_size and not (isinstance(origin, Address) and origin.kind == "camera"):
         raise OptionError("camera_size is for a camera that is given by its index or device, such as 0.")
     bulk = not live and not (isinstance(origin, Sized) and not isinstance(origin, Address) and len(origin) <= workers)
@@ -59,7 +59,7 @@ def open_stream(
     return _without_drops(results) if options.on_drop == "raise" else results
 
 
-def _resolved(source: Source, live: bool | None) -> tuple[Address | Iterable[FrameLike | Tagged], bool]:
+def resolve_source(source: Source, live: bool | None) -> tuple[Address | Iterable[FrameLike | Tagged], bool]:
     if isinstance(source, bool) or not isinstance(source, int | str | os.PathLike):
         if isinstance(source, bool) or is_one_frame(source):
             raise OptionError(

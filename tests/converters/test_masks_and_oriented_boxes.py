@@ -144,6 +144,15 @@ def test_a_defect_across_a_seam_is_one(trained, files):
     assert (np.median(ious) > 0.85, np.median(counts)) == (True, 1)
 
 
+def test_a_thin_crack_that_two_tiles_see_is_one(tmp_path):
+    edgesdk.convert(shared("models/yolo11n-obb-magnetic-tile.pt"), tmp_path / "m.edge")
+    frame = read_image(shared("faults/crack-on-a-seam.png"))
+    with Detector(tmp_path / "m.edge", tile=True) as tiled:
+        for shift in (-40, -20, 0):
+            shifted = np.roll(frame, shift, axis=0)
+            assert tiled.predict(shifted).class_name.tolist().count("crack") == 1
+
+
 def test_prototypes_are_computed_only_for_detections_and_exactly(files, tmp_path, monkeypatch):
     checkpoint = shared("models/yolo11n-seg-magnetic-tile.pt")
     edgesdk.convert(checkpoint, tmp_path / "m.edge", imgsz=448)

@@ -1,6 +1,7 @@
 """Endless strips, through the bundle that finds coloured patches and through the demo model."""
 
 import csv
+import gc
 import itertools
 import json
 import tracemalloc
@@ -107,6 +108,8 @@ def test_an_endless_defect_comes_in_bounded_pieces_that_add_up_and_memory_stays_
     pieces, peaks = [], []
     for number, part in enumerate(perfect.strip(itertools.repeat(chunk, 300), max_length=500)):
         pieces += defects([part])
+        if number % 60 == 0:
+            gc.collect()  # empties Python's lists of free tuples, which would look like growth
         peaks += [tracemalloc.get_traced_memory()[1]] * (number in (60, 290))
     tracemalloc.stop()
     assert peaks[1] < 1.3 * peaks[0]
