@@ -14,6 +14,7 @@ from edgesdk.images import write_image
 from edgesdk.judged import Judged
 from edgesdk.streams.results import StreamResult
 from edgesdk.system.arrays import Array
+from edgesdk.system.files import partial_beside
 from edgesdk.writers.destinations import Entry, Input, Places, Writer
 
 _USUAL_FPS = 25
@@ -72,8 +73,7 @@ def _video(path: Path, first: StreamResult) -> Iterator[Callable[[StreamResult],
 
     from edgesdk.images.drawing import draw_notice
 
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial, size = path.absolute().with_name(f".{os.urandom(8).hex()}.partial.mp4"), first.detections.frame_size
+    partial, size = partial_beside(path.absolute(), ".mp4"), first.detections.frame_size
     # MPEG-4, since the OpenCV wheels have no H.264 encoder.
     video = cv2.VideoWriter(str(partial), cv2.VideoWriter.fourcc(*"mp4v"), round(first.fps or _USUAL_FPS, 2), size)
     if not video.isOpened():
