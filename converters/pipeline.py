@@ -14,7 +14,7 @@ import numpy as np
 from edgesdk.bundle import write_bundle
 from edgesdk.bundle.findings import USER_REPLACEMENT, Findings
 from edgesdk.bundle.manifest import CropResize, Family, Precision, Recall, Resize
-from edgesdk.bundle.settings import Settings, checked_settings
+from edgesdk.bundle.settings import BY_CLASS, Settings, checked_settings
 from edgesdk.bundle.summary import ConversionReport
 from edgesdk.converters.classifier import crop_rules
 from edgesdk.converters.fp16.bundling import add_fp16
@@ -111,7 +111,7 @@ def convert(
     family = family and checked("family", family, Family)
     # A mistake should not wait for the export. Values by class must, since they need the names of the last stage.
     settings = checked_settings(settings)
-    by_class = {name: settings.pop(name) for name in ("conf",) if not isinstance(settings.get(name, 0), int | float)}
+    by_class = {name: settings.pop(name) for name in BY_CLASS if not isinstance(settings.get(name, 0.0), float)}
     early = Settings().merged(settings, ("",))
     recall = checked("recall", recall, Recall | None)
     inputs = {
@@ -163,9 +163,9 @@ def convert(
         seen = pictures_seen(sizes, region, early.tile)
         geometry = choose_geometry(trained, stated, imgsz, seen, findings.notes)
         bundle, decoded = convert_detector(trained, stated, geometry, labelled, findings)
-        # Crops are pictures of the camera's region already, so it applies only once they have been used.
+        # Crops are pictures of the camera's region already, so it and the zones apply only once they have been used.
         if camera and sizes.are_crops_of(region):
-            bundle = bundle.with_settings(roi="all")
+            bundle = bundle.with_settings(roi="all", zone=(), ignore_zone=())
         bundle = with_exposure(sizes.stored_in(bundle), files, findings.notes)
         findings.verification = verify_bundle(bundle, trained, decoded, sample, findings.notes)
         if second_stage is not None:
@@ -193,7 +193,9 @@ def convert(
             # INT8 may have lowered the thresholds to reach the recall target.
             if labelled and findings.accuracy and not np.array_equal(measured_at, bundle.manifest.thresholds):
                 findings.accuracy = measure_accuracy(bundle, labels_for(bundle.manifest, labelled), [])
-        bundle = bundle.with_settings(roi=region).with_manifest(report=findings)
+        bundle = bundle.with_settings(roi=region, zone=early.zone, ignore_zone=early.ignore_zone).with_manifest(
+            report=findings
+        )
         write_bundle(bundle, output)
 
         if page is not None:

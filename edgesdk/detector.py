@@ -15,7 +15,7 @@ import numpy as np
 from edgesdk.bundle import Bundle, read_bundle
 from edgesdk.bundle.archive import BundleSource
 from edgesdk.bundle.manifest import Precision
-from edgesdk.bundle.settings import Conf, PixelSize, Roi, Settings
+from edgesdk.bundle.settings import Conf, GivenZones, PixelSize, Roi, Settings
 from edgesdk.detections import Detections
 from edgesdk.errors import BundleError, FrameError, OptionError
 from edgesdk.heads.rules import NmsKind
@@ -70,6 +70,9 @@ class Detector:
         tile_whole: bool | None = None,
         roi: Roi | None = None,
         pixel_size: PixelSize | None = None,
+        min_size: Conf | None = None,
+        zone: GivenZones | None = None,
+        ignore_zone: GivenZones | None = None,
         check_exposure: bool | None = None,
         cache: bool | None = None,
     ) -> None:
@@ -274,7 +277,11 @@ class Detector:
         runtime, call = inspector.runtime, inspector.call({})
         self._path = Path(source).absolute() if isinstance(source, str | os.PathLike) else None
         self.bundle, self.bundle_id = inspector.bundle, inspector.bundle.id
-        self.names, self.settings, self.rules = self.bundle.manifest.final_names, inspector.views.settings, call.rules
+        self.names, self.settings, self.rules = (
+            self.bundle.manifest.final_names,
+            inspector.views.settings,
+            inspector.rules,
+        )
         self.thresholds = call.final_thresholds.copy()
         """The score that each class must exceed."""
         self.backend, self.device, self.precision = runtime.name, runtime.device, inspector.precision

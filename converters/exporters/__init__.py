@@ -58,6 +58,11 @@ def export(
         raise OptionError("--whole writes an ONNX model. Pass --to onnx.")
     target, source = TARGETS[to], read_bundle(bundle)
     bundle_id, settings = source.id, source.manifest.settings
+    if settings.has_rules:
+        raise OptionError(
+            "An export cannot hold this bundle's least size and zones, so it would reject other parts. Use `edgesdk "
+            "serve`, or remove them: edgesdk configure --min-size 0 --zone none --ignore-zone none"
+        )
     # An export is the whole detector, which may lack a precision that the trunk has.
     source = source.with_manifest(graphs=tuple(graph for graph in source.manifest.graphs if graph.name != TRUNK))
     checked("precision", precision, Precision | None)

@@ -33,6 +33,7 @@ from edgesdk.evaluation.matching import without_faint_masks
 from edgesdk.evaluation.scores import MAP_CONF, Results
 from edgesdk.heads.rules import override_rules
 from edgesdk.images.frame import Frame, as_frame
+from edgesdk.inference.counting import counted
 from edgesdk.inference.letterbox import place
 from edgesdk.inference.views import Views
 from edgesdk.runtimes import Loaded, installed_cpu_backends
@@ -167,7 +168,10 @@ def source_results(
         pixels = placed_pixels(region, placement, geometry)
         outputs = trained.run(source_tensor(pixels, trained.facts.channels, manifest.pixels))
         every, working = (
-            moved(layout.detections(outputs, placement, manifest, each), *view.region[:2], frame.size)
+            counted(
+                moved(layout.detections(outputs, placement, manifest, each), *view.region[:2], frame.size),
+                manifest.settings,
+            )
             for each in (lowered, rules)
         )
         results.every.append(without_faint_masks(every, sample, rules.conf))

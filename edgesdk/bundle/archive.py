@@ -13,9 +13,11 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import msgspec
+import numpy as np
 
 from edgesdk.bundle.earlier_formats import brought_up_to_date
 from edgesdk.bundle.manifest import DETECTOR, FORMAT_VERSION, TRUNK, Graph, Manifest, Precision
+from edgesdk.bundle.settings import BY_CLASS
 from edgesdk.bundle.shared_weights import Insertion, StoredGraph, checksum_of, share_weights
 from edgesdk.errors import BundleError, reported_as
 from edgesdk.heads.grid import GridHead
@@ -50,7 +52,8 @@ class Bundle:
         """Without a classifier. The detector then has the lowest of its thresholds."""
         if self.manifest.classifier is None:
             return self
-        return self.with_manifest(classifier=None).with_settings(conf=self.manifest.rules.conf)
+        lowest = {name: np.min(getattr(self.manifest.settings, name)) for name in BY_CLASS}
+        return self.with_settings(**lowest).with_manifest(classifier=None)
 
     def with_settings(self, **given: Any) -> "Bundle":
         """A setting that is None stays as it is."""
@@ -59,7 +62,7 @@ class Bundle:
     def bare(self) -> "Bundle":
         """The network alone, for comparisons: it shows all of a frame of any size in one pass, filling its input."""
         geometry = self.manifest.geometry
-        return self.with_settings(tile=False, roi="all").with_manifest(
+        return self.with_settings(tile=False, roi="all", min_size=0, zone=(), ignore_zone=()).with_manifest(
             geometry=msgspec.structs.replace(geometry, imgsz=max(geometry.size)),
             data_sizes=None,
             frame_sizes=((1, 1), (MAX_FRAME_SIDE, MAX_FRAME_SIDE)),
@@ -277,8 +280,9 @@ def _check_consistency(bundle: Bundle) -> None:
         raise ValueError("it has no FP32 detector of the size that its manifest states")
     if len(manifest.names) != head.num_classes:
         raise ValueError("its class names do not fit its head")
-    if isinstance(conf := manifest.settings.conf, tuple) and len(conf) != len(manifest.final_names):
-        raise ValueError("its thresholds do not fit its classes")
+    for name in BY_CLASS:
+        if isinstance(values := getattr(manifest.settings, name), tuple) and len(values) != len(manifest.final_names):
+            raise ValueError(f"its values of {name} do not fit its classes")
     if classifier := manifest.classifier:
         for batch in {1, *classifier.batches}:
             stage = bundle.graph(classifier.graph_name(batch), "fp32", backend="")

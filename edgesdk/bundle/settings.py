@@ -3,6 +3,7 @@
 A field here becomes an option of all of them. `Detector` also spells it out, so that editors show it.
 """
 
+import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any
@@ -13,15 +14,22 @@ from msgspec.structs import replace
 
 from edgesdk.errors import OptionError
 from edgesdk.heads.rules import NmsKind, Rules
+from edgesdk.limits import MAX_FRAME_SIDE
 from edgesdk.options import BitDepth, Count, Pixel, Share, checked
+from edgesdk.shapes.polygons import crosses_itself, polygon_area
 from edgesdk.system.arrays import Floats, Window
 
 Conf = float | Sequence[float] | Mapping[str, float]
-"""One threshold, one for each class in order, or some by class name."""
+"""One value, one for each class in order, or some by class name."""
 Roi = Sequence[int] | str
 """Left, top, right and bottom; or "all"."""
 PixelSize = float | Sequence[float] | str
 """In millimetres: one number, or one for x and one for y."""
+GivenZones = Sequence[Any] | str
+"""One polygon or several, each as x, y, x, y... or as pairs; or "none"."""
+Zones = tuple[tuple[float, ...], ...]
+_LeastSize = Annotated[float, Meta(ge=0, le=1e6)]
+_MOST_POINTS = 1000
 _Millimetres = Annotated[float, Meta(gt=0, le=1e6)]
 _TILE_OPTIONS = ("tile_overlap", "tile_scale", "tile_whole")
 
@@ -52,6 +60,12 @@ class Settings(Struct, frozen=True, kw_only=True):
     pixel_size: Annotated[
         tuple[_Millimetres, _Millimetres] | None, _about("The millimetres of a pixel, or of its width and its height.")
     ] = None
+    min_size: Annotated[
+        _LeastSize | tuple[_LeastSize, ...],
+        _about("The least longer side that counts, in millimetres, or some by class: pit=0.5,dent=2."),
+    ] = 0.0
+    zone: Annotated[Zones, _about('A defect counts only if it touches such a polygon. Repeat it, or give "none".')] = ()
+    ignore_zone: Annotated[Zones, _about("A defect that lies wholly in such a polygon does not count.")] = ()
 
     @classmethod
     def of(cls, rules: Rules) -> "Settings":
@@ -63,15 +77,22 @@ class Settings(Struct, frozen=True, kw_only=True):
         most = self.max_det or rules.max_det
         return replace(rules, conf=lowest, iou=self.iou, nms=self.nms, agnostic=self.agnostic, max_det=most)
 
+    @property
+    def has_rules(self) -> bool:
+        """Whether some defects do not count."""
+        return bool(self.min_size or self.zone or self.ignore_zone)
+
     def thresholds(self, classes: int) -> Floats:
         return np.full(classes, self.conf, np.float32)
 
     def merged(self, given: Mapping[str, Any], names: Sequence[str]) -> "Settings":
         """With each given value that is not None in place of its own. `names` are the model's classes."""
         changes = checked_settings(given)
-        if "conf" in changes:
-            changes["conf"] = by_class("conf", changes["conf"], names, self.conf, Share)
+        for name in BY_CLASS.keys() & changes:
+            changes[name] = by_class(name, changes[name], names, getattr(self, name), BY_CLASS[name])
         new = replace(self, **changes)
+        if new.min_size and not new.pixel_size:
+            raise OptionError("min_size is in millimetres, so it needs pixel_size (--pixel-size).")
         if not new.tile:
             if any(changes.get(name, False) is not False for name in _TILE_OPTIONS):
                 raise OptionError("tile_overlap, tile_scale and tile_whole work only with tile=True (--tile).")
@@ -83,10 +104,12 @@ class Settings(Struct, frozen=True, kw_only=True):
 
     def finds_the_same_as(self, other: "Settings") -> bool:
         """Whether the two differ in nothing that decides which defects are found."""
-        return replace(self, pixel_size=other.pixel_size) == other
+        return (self if self.min_size else replace(self, pixel_size=other.pixel_size)) == other
 
 
 _DEFAULTS = Settings()
+BY_CLASS = {"conf": Share, "min_size": _LeastSize}
+"""The settings that may differ by class, and the type of one value."""
 
 
 def checked_settings(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -115,8 +138,34 @@ def by_class(name: str, given: Any, names: Sequence[str], before: Any, kind: Any
     return values if len(set(values)) > 1 else values[0]
 
 
-def _read_conf(conf: Conf) -> Conf:
-    return conf if isinstance(conf, Mapping) or np.ndim(conf) else checked("conf", conf, Share)
+def _read_by_class(name: str, given: Conf) -> object:
+    return given if isinstance(given, Mapping) or np.ndim(given) else checked(name, given, BY_CLASS[name])
+
+
+def _read_zones(name: str, given: GivenZones) -> Zones:
+    if not isinstance(given, str | Sequence | np.ndarray):
+        raise OptionError(f"{name}={given!r} is not valid. Give a list of polygons.")
+    # A list of numbers, or of pairs, is one polygon.
+    is_one = isinstance(given, str) or (len(given) and not isinstance(given[0], str) and np.size(given[0]) <= 2)
+    polygons = [given] if is_one else list(given)
+    if len(polygons) == 1 and str(polygons[0]).strip().lower() == "none":
+        return ()
+    return tuple(_read_polygon(name, each) for each in polygons)
+
+
+def _read_polygon(name: str, given: Any) -> tuple[float, ...]:
+    try:
+        numbers = re.findall(r"[^\s,;()\[\]]+", given) if isinstance(given, str) else given
+        points = np.array(numbers, float).reshape(-1, 2)
+    except (TypeError, ValueError):
+        points = np.empty((0, 2))
+    if not (3 <= len(points) <= _MOST_POINTS and (np.abs(points) <= MAX_FRAME_SIDE).all()):
+        fault = f"is not a polygon. Give 3 to {_MOST_POINTS} corners in pixels, as in 0,0,640,0,640,200,0,200"
+    elif crosses_itself(points) or not polygon_area(points):
+        fault = "crosses itself or has no area. Give its corners in their order around it"
+    else:
+        return tuple(points.reshape(-1).tolist())
+    raise OptionError(f"{name}={given!r:.200} {fault}.")
 
 
 def _read_roi(roi: Roi) -> Window | None:
@@ -138,4 +187,9 @@ def _read_pixel_size(size: PixelSize) -> object:
     return checked("pixel_size", np.tile(sides, 2 if len(sides) == 1 else 1), tuple[_Millimetres, _Millimetres])
 
 
-_READERS: dict[str, Callable[[Any], object]] = {"conf": _read_conf, "roi": _read_roi, "pixel_size": _read_pixel_size}
+_READERS: dict[str, Callable[[Any], object]] = {
+    "roi": _read_roi,
+    "pixel_size": _read_pixel_size,
+    **{name: functools.partial(_read_by_class, name) for name in BY_CLASS},
+    **{name: functools.partial(_read_zones, name) for name in ("zone", "ignore_zone")},
+}

@@ -1,6 +1,6 @@
 """A bundle and its conversion in words, for the terminal and the report."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from edgesdk.bundle.findings import Accuracy, Findings, Gate, HalfPrecision, Rewrite, some_of
 from edgesdk.bundle.manifest import DETECTOR, Cost, Geometry, Manifest, PixelFormat
@@ -102,22 +102,25 @@ def setting_rows(manifest: Manifest) -> list[tuple[str, str]]:
     return [
         ("Thresholds", describe_thresholds(manifest, manifest.settings)),
         ("NMS", f"{nms}; at most {rules.max_det} boxes"),
-        *_station_rows(manifest.settings),
+        *_station_rows(manifest.settings, manifest.final_names),
         *(("INT8", _describe_drop(gate)) for gate in manifest.report.int8),
     ]
 
 
+def _by_class(values: float | tuple[float, ...], names: Sequence[str]) -> str:
+    if isinstance(values, tuple):
+        return ", ".join(f"{name} {value:g}" for name, value in zip(names, values, strict=True))
+    return f"{values:g}"
+
+
 def describe_thresholds(manifest: Manifest, settings: Settings) -> str:
-    if isinstance(settings.conf, tuple):
-        text = ", ".join(f"{name} {conf:g}" for name, conf in zip(manifest.final_names, settings.conf, strict=True))
-    else:
-        text = f"{settings.conf:g}"
+    text = _by_class(settings.conf, manifest.final_names)
     if manifest.recall_target and settings.conf == manifest.settings.conf:
         return f"{text}; chosen for a recall of {manifest.recall_target:g}"
     return text
 
 
-def _station_rows(settings: Settings) -> Iterator[tuple[str, str]]:
+def _station_rows(settings: Settings, names: Sequence[str]) -> Iterator[tuple[str, str]]:
     if settings.tile:
         whole = ", and the whole frame" if settings.tile_whole else ""
         yield "Tiles", f"scale {settings.tile_scale:g}, overlap {settings.tile_overlap:g}{whole}"
@@ -125,6 +128,11 @@ def _station_rows(settings: Settings) -> Iterator[tuple[str, str]]:
         yield "Region", "left {}, top {}, right {}, bottom {}".format(*settings.roi)
     if settings.pixel_size:
         yield "Pixel size", "{:g} x {:g} mm".format(*settings.pixel_size)
+    if settings.min_size:
+        yield "Least size", f"{_by_class(settings.min_size, names)} mm, of the longer side"
+    for title, zones in (("Zone", settings.zone), ("Ignored zone", settings.ignore_zone)):
+        for zone in zones:
+            yield title, ", ".join(f"({x:g}, {y:g})" for x, y in zip(zone[::2], zone[1::2], strict=True))
 
 
 def _describe_half(half: HalfPrecision) -> str:

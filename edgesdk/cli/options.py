@@ -56,9 +56,13 @@ class _Region(click.ParamType):  # type: ignore[type-arg,unused-ignore]
 bundle_argument = click.argument("bundle", type=PATH)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 
+_POLYGONS = {"metavar": "X,Y,X,Y,X,Y...", "multiple": True, "callback": lambda _context, _option, given: given or None}
 # Those that are typed in a way of their own. Any other option follows from its field.
 _TYPED: dict[str, dict[str, Any]] = {
     "conf": {"type": _Conf()},
+    "min_size": {"type": _Conf(), "metavar": "MM"},
+    "zone": _POLYGONS,
+    "ignore_zone": _POLYGONS,
     "roi": {"type": _Region()},
     "pixel_size": {"metavar": "MM[xMM]"},
 }

@@ -4,10 +4,12 @@ import contextlib
 import dataclasses
 import logging
 import os
+import sys
 import threading
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from edgesdk.bundle import Bundle
@@ -16,6 +18,7 @@ from edgesdk.bundle.settings import Settings
 from edgesdk.detections import Detections, moved
 from edgesdk.errors import BundleError
 from edgesdk.images.frame import Frame
+from edgesdk.inference.counting import counted
 from edgesdk.inference.network import Call, Network
 from edgesdk.inference.second_stage import SecondStage
 from edgesdk.inference.tiling.tiler import find_in_tiles
@@ -33,6 +36,7 @@ class Inspector:
         self._bulk_runtime, self._process, self._compiling = runtime.for_throughput(), os.getpid(), threading.Lock()
         self.workers, self._names = self._bulk_runtime.workers, np.array(bundle.manifest.final_names)
         self._stamp: dict[str, Any] = {"pixel_size": views.settings.pixel_size, "bundle_id": bundle.id}
+        self.rules = views.settings.applied_to(bundle.manifest.model_rules)
         self._usual_call = self._call_under(views.settings)
         runtime.check_precision(precision)  # before a classifier, which is never INT8, is loaded for nothing
         self._opened = contextlib.ExitStack()
@@ -89,7 +93,11 @@ class Inspector:
             found = find_in_tiles(self.bulk_network(), self.views.tiles, region, call)
         if region is not frame:
             found = moved(found, *view.region[:2], frame.size)
-        return self.finished(frame, found, call)
+        found = self.finished(frame, found, call)
+        if (settings := self.views.settings).has_rules:
+            found = counted(found, settings, settings.max_det if settings.tile else self.rules.max_det)
+            call.stopwatch.lap("postprocess")
+        return found
 
     def finished(self, frame: Frame, found: Detections, call: Call) -> Detections:
         """The first stage's result, named by any classifier, and with what the caller needs to know of the bundle."""
@@ -111,6 +119,8 @@ class Inspector:
         manifest = self.bundle.manifest
         rules, final = settings.applied_to(manifest.model_rules), settings.thresholds(len(self._names))
         first = np.full(len(manifest.names), final.min()) if manifest.classifier else final
+        if settings.has_rules:  # or else boxes that do not count could crowd out one that does
+            rules = msgspec.structs.replace(rules, max_det=sys.maxsize)
         return Call(rules, first, final, Stopwatch())
 
 

@@ -3,7 +3,7 @@
 from collections import Counter, deque
 from typing import NamedTuple
 
-from edgesdk.errors import BundleError, FrameError
+from edgesdk.errors import BundleError, FrameError, OptionError
 from edgesdk.images.frame import Frame
 from edgesdk.inference.views import Views
 from edgesdk.system.arrays import Size
@@ -56,6 +56,6 @@ def check_takes_over(old: Views, new: Views, forms: set[Form]) -> None:
 def _refusal(views: Views, form: Form) -> str:
     try:
         views.of(form.size, form.is_chunk)
-    except FrameError as error:
+    except (FrameError, OptionError) as error:
         return str(error)
     return ""

@@ -9,6 +9,7 @@ from edgesdk.bundle.settings import Settings
 from edgesdk.errors import FrameError
 from edgesdk.images.exposure import Limit, check_picture, limits_for
 from edgesdk.images.frame import Frame
+from edgesdk.inference.counting import check_zones_meet, for_strips
 from edgesdk.inference.letterbox import Placement, place
 from edgesdk.inference.scale import check_not_swapped, check_scale, seen_like
 from edgesdk.inference.tiling.plan import TilePlan
@@ -64,6 +65,7 @@ class Views:
         if roi and (roi[2] > size[0] or roi[3] > size[1]):
             raise FrameError(f"roi={roi} reaches beyond this {size[0]}x{size[1]} frame. Correct it (--roi).")
         region = roi or (0, 0, *size)
+        check_zones_meet(self.settings, region)
         if self.settings.tile:
             return self._view(region, self._scale_of_tiles())
         like = seen_like(size, size_of(region), manifest.data_sizes) if roi else size
@@ -76,6 +78,7 @@ class Views:
         left, _, right, _ = roi or (0, 0, *size)
         if right > size[0]:
             raise FrameError(f"roi={roi} reaches beyond this strip of {size[0]} columns. Correct it (--roi).")
+        check_zones_meet(for_strips(self.settings), (left, 0, right, size[1]))
         return self._view((left, 0, right, size[1]), self._scale_of_tiles())
 
     def _scale_of_tiles(self) -> float:

@@ -18,6 +18,7 @@ from edgesdk.shapes.boxes import (
     pairwise_probiou,
 )
 from edgesdk.shapes.masks import MaskCrop, as_column, one_polygon, pairwise_mask_iou
+from edgesdk.shapes.polygons import holds, share_within
 from edgesdk.shapes.run_lengths import to_run_lengths
 from edgesdk.system.arrays import Array, Floats, Size
 
@@ -60,6 +61,10 @@ class Outlines:
     def hull_within(self, index: int, window: Floats) -> Floats | None:
         """The upright box around what one covers in a window, if that is something and is known better than its box."""
         return None
+
+    def shares_within(self, polygon: Array) -> NDArray[np.float64]:
+        """How much of each lies in a polygon, from 0 to 1."""
+        return np.array([share_within(corners, polygon) for (corners,) in self.polygons()], np.float64)
 
     def moved(self, right: int, down: int) -> "Outlines":
         return Outlines(self.xyxy + np.array([right, down] * 2, np.float32))
@@ -170,6 +175,14 @@ class Masks(Outlines):
 
     def hull_within(self, index: int, window: Floats) -> Floats | None:
         return MaskCrop.hull_within(self.mask_crops[index], window)
+
+    def shares_within(self, polygon: Array) -> NDArray[np.float64]:
+        shares = Outlines(self.xyxy).shares_within(polygon)  # which stands for an empty mask
+        for index, mask in enumerate(self.mask_crops):
+            if mask.area:
+                rows, columns = np.nonzero(mask.pixels)
+                shares[index] = holds(polygon, columns + mask.left + 0.5, rows + mask.top + 0.5).mean()
+        return shares
 
     def moved(self, right: int, down: int) -> Outlines:
         return Masks(super().moved(right, down).xyxy, as_column([mask.moved(right, down) for mask in self.mask_crops]))

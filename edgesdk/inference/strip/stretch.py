@@ -10,6 +10,7 @@ import numpy as np
 
 from edgesdk.detections import concatenated, moved
 from edgesdk.images.frame import Frame
+from edgesdk.inference.counting import counted, for_strips
 from edgesdk.inference.inspector import Inspector
 from edgesdk.inference.network import Call
 from edgesdk.inference.strip.parts import StripPart
@@ -28,6 +29,7 @@ class Stretch:
     def __init__(self, inspector: Inspector, call: Call, first_row: int, size: Size, max_length: int | None) -> None:
         """`size` is that of its first chunk."""
         self.inspector, self._call = inspector, call
+        self._settings = for_strips(inspector.views.settings)
         self._plan = plan = inspector.views.tiles
         left, _, right, _ = inspector.views.of(size, is_chunk=True).region
         spans = Grid.covering((right - left, 1), plan.tile, plan.settings.tile_overlap).columns
@@ -99,6 +101,8 @@ class Stretch:
 
         found = concatenated(results)
         found = self.inspector.finished(frame, found[np.argsort(-found.confidence, kind="stable")], self._call)
+        if self._settings.has_rules:
+            found = counted(found, self._settings)
         part = StripPart(self._origin, height, found.bundle_id, frame, found)
         self._keep_only(rest)
         return part

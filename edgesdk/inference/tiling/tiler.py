@@ -25,7 +25,9 @@ def find_in_tiles(network: Network, plan: TilePlan, frame: Frame, call: Call) ->
     for overall in found[tiles:]:
         # Whatever fits into the overlap, some tile has seen whole and in more detail.
         joined = with_large(joined, overall, [side * plan.settings.tile_overlap for side in plan.tile], rules.agnostic)
-    kept = joined[np.argsort(-joined.confidence, kind="stable")[: plan.settings.max_det]]
+    kept = joined[
+        np.argsort(-joined.confidence, kind="stable")[: None if plan.settings.has_rules else plan.settings.max_det]
+    ]
     return dataclasses.replace(kept, truncated=kept.truncated or len(kept) < len(joined))
 
 
