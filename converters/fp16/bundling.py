@@ -5,13 +5,18 @@ import logging
 from collections.abc import Sequence
 from pathlib import Path
 
+import msgspec
 import numpy as np
 
 from edgesdk.bundle import Bundle
 from edgesdk.bundle.manifest import DETECTOR, Graph, Manifest
+from edgesdk.bundle.probe import TOLERANCE, probe_errors, probe_input
 from edgesdk.converters.classifier import sample_crops
 from edgesdk.converters.findings import Findings
 from edgesdk.converters.fp16.guard import Judge, Outputs, guard
+from edgesdk.converters.fp16.rounding import with_true_rounding
+from edgesdk.converters.graph.running import Reference
+from edgesdk.converters.heads.sampling import add_gather_form
 from edgesdk.converters.inputs.pixels import frame_pixels
 from edgesdk.converters.packing import add_graph, read_graph
 from edgesdk.errors import ConversionError, VerificationError
@@ -28,6 +33,7 @@ _MARGIN = SCORE_MARGIN["fp16"]
 _BOX_DRIFT = 0.05
 # Of an angle, in radians, or of a mask, as a share of it.
 _OUTLINE_DRIFT = 0.1
+_ROUNDING_HEADROOM, _LEAST_TOLERANCE = 3, 0.005
 
 
 def add_fp16(bundle: Bundle, files: Sequence[Path], findings: Findings, *, required: bool) -> Bundle:
@@ -53,7 +59,24 @@ def add_fp16(bundle: Bundle, files: Sequence[Path], findings: Findings, *, requi
         logger.warning("%s", findings.notes[-1])
         return bundle
     findings.fp16 = reports
+    result = add_gather_form(_with_strict_probe(result), "fp16", findings.notes)
     return result.with_manifest(precision="fp16") if required else result
+
+
+def _with_strict_probe(bundle: Bundle) -> Bundle:
+    """Wrong sampling moves a DETR's outputs less than FP16's usual tolerance, so it gets one from its own rounding."""
+    graph = bundle.graph(DETECTOR, "fp16", backend="")
+    half = read_graph(bundle, graph)
+    if graph is None or not any(node.op_type == "GridSample" for node in half.graph):
+        return bundle
+    recorded, rounding = bundle.files[graph.probe_file], 0.0
+    for half_sums in (False, True):
+        outputs = Reference(with_true_rounding(half, half_sums=half_sums))(probe_input(graph))
+        rounding = max(rounding, *probe_errors(graph, outputs, recorded).values())
+    # Rounded, so that the last digits of one machine's sums do not change the bundle.
+    tolerance = min(max(round(_ROUNDING_HEADROOM * rounding, 3), _LEAST_TOLERANCE), TOLERANCE["fp16"])
+    strict = msgspec.structs.replace(graph, tolerance=tolerance)
+    return bundle.with_manifest(graphs=tuple(strict if each == graph else each for each in bundle.manifest.graphs))
 
 
 def _trial(bundle: Bundle, graph: Graph, files: Sequence[Path]) -> tuple[list[Array], Judge]:

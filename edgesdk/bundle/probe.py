@@ -42,18 +42,25 @@ def record_probe(graph: Graph, outputs: Mapping[str, NDArray[Any]]) -> bytes:
 
 
 def check_probe(graph: Graph, outputs: Mapping[str, NDArray[Any]], recorded: bytes, where: str) -> None:
-    samples = [_sample(outputs[output.name], graph.unordered) for output in graph.outputs]
-    if sum(sample.nbytes for sample in samples) != len(recorded):
+    if len(record_probe(graph, outputs)) != len(recorded):
         raise SelfCheckError(f"On {where}, graph {graph.name!r} has other outputs than its bundle records.")
-    expectations = np.split(np.frombuffer(recorded, "<f4"), np.cumsum([sample.size for sample in samples[:-1]]))
-    for output, actual, expected in zip(graph.outputs, samples, expectations, strict=False):
-        error = relative_error(expected, actual, floor=1)
-        if error > TOLERANCE[graph.precision]:
+    tolerance = graph.tolerance or TOLERANCE[graph.precision]
+    for name, error in probe_errors(graph, outputs, recorded).items():
+        if error > tolerance:
             raise SelfCheckError(
-                f"Self-check failed on {where}: output {output.name!r} of the {graph.precision} graph is off by "
-                f"{error:.2%} on the probe ({TOLERANCE[graph.precision]:.1%} is allowed). Do not inspect with this "
+                f"Self-check failed on {where}: output {name!r} of the {graph.precision} graph is off by "
+                f"{error:.2%} on the probe ({tolerance:.1%} is allowed). Do not inspect with this "
                 "set-up: try another precision or back end, or update the driver."
             )
+
+
+def probe_errors(graph: Graph, outputs: Mapping[str, NDArray[Any]], recorded: bytes) -> dict[str, float]:
+    samples = [_sample(outputs[output.name], graph.unordered) for output in graph.outputs]
+    expectations = np.split(np.frombuffer(recorded, "<f4"), np.cumsum([sample.size for sample in samples[:-1]]))
+    return {
+        output.name: relative_error(expected, actual, floor=1)
+        for output, actual, expected in zip(graph.outputs, samples, expectations, strict=True)
+    }
 
 
 def in_any_order(rows: NDArray[Any]) -> NDArray[Any]:

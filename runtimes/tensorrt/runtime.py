@@ -3,6 +3,7 @@
 import os
 
 from edgesdk.bundle import Bundle
+from edgesdk.bundle.gathers import gathers_file, with_gathers
 from edgesdk.bundle.manifest import Graph, Precision
 from edgesdk.runtimes.base import Executable, Runtime, Slot
 from edgesdk.runtimes.step_down import or_step_down
@@ -57,6 +58,18 @@ class TensorRtRuntime(Runtime):
         return TensorRtExecutable(graph, self.gpu, Engine(self.library, self.gpu, compiled), self._captures)
 
     def load(self, bundle: Bundle, name: str, precision: Precision) -> Executable:
+        graph = self.graph_in(bundle, name, precision)
+        if graph is None or gathers_file(graph) not in bundle.files:
+            return self._load(bundle, name, precision)
+        return or_step_down(
+            self,
+            bundle.manifest.checksums[graph.model_file],
+            f"In {precision.upper()}, the model samples with gathers and not with GridSample.",
+            lambda: self._load(bundle, name, precision),
+            lambda: self._load(with_gathers(bundle, graph), name, precision),
+        )
+
+    def _load(self, bundle: Bundle, name: str, precision: Precision) -> Executable:
         executable = super().load(bundle, name, precision)
         if not self._captures:
             return executable
@@ -64,7 +77,7 @@ class TensorRtRuntime(Runtime):
         def without_cuda_graph() -> Executable:
             executable.close()
             self._captures = False
-            return self.load(bundle, name, precision)
+            return self._load(bundle, name, precision)
 
         checksum = bundle.manifest.checksums[executable.graph.model_file]
         change = "The engine runs without a CUDA graph."
