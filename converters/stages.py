@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import msgspec
+
 from edgesdk._version import __version__
 from edgesdk.bundle import Bundle
 from edgesdk.bundle.manifest import DETECTOR, Family, Geometry, Manifest, PixelFormat
@@ -18,23 +20,29 @@ from edgesdk.converters.classifier import (
 from edgesdk.converters.findings import Findings, some_of
 from edgesdk.converters.graph.cost import count_cost
 from edgesdk.converters.graph.models import simplify
+from edgesdk.converters.heads.distributions import read_distributions
 from edgesdk.converters.heads.recognise import recognise_head
-from edgesdk.converters.heads.rows import Layout, read_rows
+from edgesdk.converters.heads.rows import Layout, check_stated, read_rows
+from edgesdk.converters.heads.sampling import add_gather_form
 from edgesdk.converters.heads.source_output import DecodedLayout
+from edgesdk.converters.heads.spare_columns import keep_columns
 from edgesdk.converters.heads.sparse_split import add_sparse_head
 from edgesdk.converters.heads.tails import top_cells_tail
-from edgesdk.converters.importers.families import DEFAULTS, family_rules
-from edgesdk.converters.importers.names import GivenNames, choose_names, known_names
-from edgesdk.converters.importers.source import SourceModel, check_task, static_graph
+from edgesdk.converters.importers.families import DEFAULTS, RAW_HEADS, family_rules
+from edgesdk.converters.importers.names import SPARE, GivenNames, known_names, names_option
+from edgesdk.converters.importers.source import Facts, SourceModel, check_task, static_graph
+from edgesdk.converters.importers.unused_options import check_nms_options, check_pixel_options
 from edgesdk.converters.inputs.convention import checked_inputs, with_inputs
 from edgesdk.converters.inputs.pixels import take_pixels
 from edgesdk.converters.packing import add_graph
 from edgesdk.converters.rewrites import rewrite_graph
-from edgesdk.converters.verify.labels import check_input
+from edgesdk.converters.verify.columns import check_no_background, columns_by_labels, misplaced_names, stated_columns
+from edgesdk.converters.verify.labels import better_input, refuse
+from edgesdk.converters.verify.source_trial import SourceTrial
 from edgesdk.datasets import LabelledSet
-from edgesdk.datasets.samples import as_one_class
-from edgesdk.errors import DatasetError, FrameError, OptionError
+from edgesdk.errors import FrameError, OptionError
 from edgesdk.heads.grid import GridHead
+from edgesdk.heads.rows import Rows
 from edgesdk.heads.rules import override_rules
 from edgesdk.inference.top_cells import TOP_CELLS_FILE
 from edgesdk.system.machine import package_versions
@@ -51,6 +59,8 @@ class Given(NamedTuple):
     inputs: Mapping[str, Any]
     rules: Mapping[str, object]
     rewrite: bool
+    is_tiled: bool = False
+    insist: bool = False
 
 
 def convert_detector(
@@ -60,25 +70,30 @@ def convert_detector(
     facts, whole = trained.facts, static_graph(trained, geometry.width, geometry.height)
     if trained.unused_weights:
         findings.notes.append(f"The model's own code never runs these layers: {some_of(trained.unused_weights)}.")
+    check_pixel_options(facts.channels, given.inputs)
     stated, inputs = given.family or facts.family, checked_inputs(facts.inputs) | dict(given.inputs)
     defaults, names = DEFAULTS[stated or "generic"], known_names(given.names, facts.names)
-    if layout := given.layout or (defaults.layout and Layout.parse(defaults.layout)):
-        found = read_rows(whole, layout, stated or "generic", len(names or ()), facts.class_slots)
+    if stated in RAW_HEADS:
+        if given.layout:
+            raise OptionError(f"--layout has no effect with --family {stated}, whose outputs are known. Leave it out.")
+        found = read_distributions(whole, stated)
+    elif layout := given.layout or (defaults.layout and Layout.parse(defaults.layout)):
+        found = read_rows(whole, layout, stated or "generic")
     else:
         found = recognise_head(whole, with_inputs(geometry, defaults.pixels, inputs)[1])
     check_task(facts.task, found.head.finds)
-    names = choose_names(names, None, found.head.num_classes)
     family = stated or found.family()
     defaults = DEFAULTS[family]
     inputs = {"resize": defaults.resize, "antialias": defaults.antialias} | inputs
     geometry, pixels = with_inputs(geometry, defaults.pixels, inputs)
+    geometry = msgspec.structs.replace(geometry, pad_value=defaults.pad_value)
     if found.head.finds == "oriented boxes" and geometry.resize == "stretch":
         raise OptionError("Oriented boxes need a letterbox: in a stretched frame they would not be rectangles.")
     rules = family_rules(family, found.head, found.layout.best_rows)
     source_cost = count_cost(whole)
     manifest = Manifest(
         family=family,
-        names=names,
+        names=tuple(map(str, range(found.head.num_classes))),
         geometry=geometry,
         pixels=pixels,
         head=found.head,
@@ -88,16 +103,21 @@ def convert_detector(
         cost=source_cost,
         tools={"edgesdk": __version__} | package_versions("onnx", "onnxsim", "onnxruntime", "openvino", "torch"),
     )
+    check_nms_options(manifest.rules, given.rules, given.is_tiled)
+    trial = SourceTrial(whole, found.layout, manifest)
+    if given.layout:
+        check_stated(given.layout, found, trial.probe_outputs())
+    classes = _classes_by_column(names, facts, given, trial, labelled, findings.notes)
+    found = keep_columns(found, list(classes))
+    manifest = msgspec.structs.replace(manifest, names=tuple(classes.values()), head=found.head)
+
     is_its_own_input = facts.knows_input and not given.inputs and given.family in (None, facts.family)
     if labelled and not is_its_own_input:
-        # Labels of other classes, which the note on accuracy reports; or frames that only tiles or a region can take.
-        with contextlib.suppress(DatasetError, FrameError):
-            check_input(
-                whole,
-                found.layout,
-                manifest,
-                as_one_class(labelled, names) if len(names) == 1 else labelled.in_order_of(names),
-            )
+        with contextlib.suppress(FrameError):  # frames that only tiles or a region can take
+            if fault := better_input(SourceTrial(whole, found.layout, manifest), labelled):
+                # The wrong order of names can make another input look better.
+                misnamed = misplaced_names(manifest.names, list(classes), trial, labelled)
+                refuse(f"{misnamed}\n{fault}" if misnamed else fault, given.insist, findings.notes)
 
     network = take_pixels(simplify(found.network), pixels)
     network, rewrites = rewrite_graph(network) if given.rewrite else (network, [])
@@ -105,7 +125,35 @@ def convert_detector(
     bundle = add_graph(Bundle(manifest, {}).with_manifest(cost=count_cost(network)), DETECTOR, "fp32", network)
     if isinstance(found.head, GridHead):
         bundle = bundle.with_files({TOP_CELLS_FILE: top_cells_tail(found.head, geometry.size)})
+    bundle = add_gather_form(bundle, "fp32", findings.notes)
     return add_sparse_head(bundle, network) if given.rewrite else bundle, found.layout
+
+
+def _classes_by_column(
+    names: Sequence[str] | None,
+    facts: Facts,
+    given: Given,
+    trial: SourceTrial,
+    labelled: LabelledSet | None,
+    notes: list[str],
+) -> dict[int, str]:
+    """The name of each column of scores that is a class."""
+    is_softmax = given.layout is not None and given.layout.scores == "softmax"
+    columns = stated_columns(names, trial.manifest, facts.class_slots, is_softmax)
+    assert names is not None
+    is_stated = columns is not None
+    if columns is None:
+        columns = columns_by_labels(names, trial, labelled)
+        option = names_option(names, columns, trial.manifest.head.num_classes)
+        notes.append(f"Your labels show which columns of scores are the classes. To convert without them: {option}")
+    # A recorded name is a class, however it is spelled.
+    classes = {at: name for at, name in zip(columns, names, strict=True) if name != SPARE or given.names is None}
+    if isinstance(trial.manifest.head, Rows):
+        check_no_background(list(classes.values()), list(classes), trial)
+    has_spare = len(classes) < trial.manifest.head.num_classes
+    if is_stated and has_spare and (fault := misplaced_names(list(classes.values()), list(classes), trial, labelled)):
+        refuse(fault, given.insist, notes)
+    return classes
 
 
 def add_classifier(

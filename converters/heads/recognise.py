@@ -28,11 +28,13 @@ from edgesdk.system.arrays import Floats
 _RESHAPING = {"Reshape", "Flatten", "Transpose"}
 _WAY_OUT = (
     "edgesdk knows the heads of YOLOv5 to YOLO26, YOLOX, RT-DETR and RF-DETR. If this model ends in boxes and scores, "
-    "state their form with --layout, such as --layout xyxy,scores"
+    "state their form with --layout, such as --layout xyxy,scores. If it leaves the decoding of boxes to the caller, "
+    "first add that to the model"
 )
 _NOT_DECODED = (
-    "The model's output, of shape {}, is not decoded, so it records no anchors. Convert the .pt file with --source, or "
-    "export again with decoding (for YOLOv7, --grid)."
+    "The model's output, of shape {}, is not decoded: it holds the raw values of a head, and no boxes. For a YOLOv5 or "
+    "YOLOv7, convert the .pt file with --source, or export again with decoding (for YOLOv7, --grid). For another "
+    "model, add the decoding to it so that it ends in boxes and scores, and state their form with --layout."
 )
 
 MapsByStride = dict[int, list[str]]

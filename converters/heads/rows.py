@@ -27,7 +27,8 @@ _TO_CORNERS = {
     "xywh": np.array([[1, 0, 1, 0], [0, 1, 0, 1], [0, 0, 1, 0], [0, 0, 0, 1]], float),
     "cxcywh": np.array([[1, 0, 1, 0], [0, 1, 0, 1], [-0.5, 0, 0.5, 0], [0, -0.5, 0, 0.5]]),
 }
-_COCO_SLOTS = tuple(sorted(set(range(1, 91)) - {12, 26, 29, 30, 45, 66, 68, 69, 71, 83}))
+# A normalised box may reach beyond the input, but most do not by much.
+_MOST_NORMALIZED = 4
 
 
 class Layout(NamedTuple):
@@ -50,12 +51,12 @@ class Layout(NamedTuple):
 
     def probabilities(self, scores: Floats) -> Floats:
         if self.scores != "scores":
-            scores = softmax(scores)[:, :-1] if self.scores == "softmax" else np.exp(-np.logaddexp(0, -scores))
+            scores = softmax(scores) if self.scores == "softmax" else np.exp(-np.logaddexp(0, -scores))
         return scores[:, :1] * scores[:, 1:] if self.objectness else scores
 
 
-def read_rows(model: ir.Model, layout: Layout, family: Family, names: int, slots: Sequence[int] | None) -> Found:
-    """`names` is how many class names there are, and `slots` the columns of scores that the model says they name."""
+def read_rows(model: ir.Model, layout: Layout, family: Family) -> Found:
+    """Every column of scores is taken for a class."""
     network, new = model.clone(), Builder("head/")
     outputs, (_, _, height, width) = _without_maps(network.graph.outputs), dims(model.graph.inputs[0])
     if picked := _before_top_k(outputs):
@@ -66,10 +67,9 @@ def read_rows(model: ir.Model, layout: Layout, family: Family, names: int, slots
     else:
         boxes, scores = _boxes_and_scores(new, outputs)
     rows, columns = _rows_and_columns(outputs) if not picked else dims(scores)[1:]
-    classes = columns - layout.objectness - (layout.scores == "softmax")
+    classes = columns - layout.objectness
     if classes < 1:
         raise ConversionError(f"With this --layout, outputs of shapes {list(map(dims, outputs))} hold no class.")
-    kept = list(_named_slots(classes, names, slots) if family == "rf-detr" else range(classes))
 
     if layout.normalized:
         boxes = new.Mul(boxes, np.array([width, height] * 2, float))
@@ -82,8 +82,6 @@ def read_rows(model: ir.Model, layout: Layout, family: Family, names: int, slots
         scores = new.Sigmoid(scores) if layout.scores == "logits" else new.Softmax(scores, axis=2)
     if layout.objectness:
         scores = new.Mul(new.Slice(scores, [0], [1], [2]), new.Slice(scores, [1], [1 + classes], [2]))
-    if len(kept) < columns - layout.objectness:
-        scores = new.Gather(scores, kept, axis=2)
     results = {BOXES: new.Identity(boxes), SCORES: new.Identity(scores)}
     for value in values_of(network).values():
         value.name = f"source/{value.name}" if value.name in results else value.name
@@ -91,12 +89,14 @@ def read_rows(model: ir.Model, layout: Layout, family: Family, names: int, slots
     set_outputs(network, results)
 
     unordered = any(node.op_type == "TopK" and dims(node.outputs[0])[1:] == (rows,) for node in network.graph)
+    kind: Literal["best", "queries", "scores"] = "best"
     if not picked:
-        best_rows = min(DEFAULTS[family].rules.max_det, rows * len(kept)) if DEFAULTS[family].rules.multi_label else 0
-        arrange = functools.partial(_own_rows, layout, (width, height), kept, best_rows, unordered)
-    kind: Literal["best", "scores"] = "best" if best_rows or unordered else "scores"
+        rules = DEFAULTS[family].rules
+        best_rows = min(rules.max_det, rows * classes) if rules.multi_label and rules.nms == "none" else 0
+        arrange = functools.partial(_own_rows, layout, (width, height))
+        kind = "queries" if best_rows or unordered else "scores"
     source_layout = DecodedLayout(kind, corners=True, best_rows=best_rows or None, arrange=arrange)
-    return Found(network, Rows(len(kept), rows, are_logits, unordered), source_layout, lambda: family)
+    return Found(network, Rows(classes, rows, are_logits, unordered), source_layout, lambda: family)
 
 
 def _without_maps(outputs: Sequence[Any]) -> list[Any]:
@@ -144,31 +144,42 @@ def _boxes_and_scores(new: Builder, outputs: Sequence[ir.Value]) -> tuple[ir.Val
     return new.Slice(both, [0], [4], [2]), new.Slice(both, [4], [4 + columns], [2])
 
 
-def _named_slots(columns: int, names: int, recorded: Sequence[int] | None) -> Sequence[int]:
-    """RF-DETR scores a class more than it has, and its COCO models number theirs with gaps."""
-    if recorded and len(recorded) == names:
-        return recorded
-    if (columns, names) == (_COCO_SLOTS[-1] + 1, len(_COCO_SLOTS)):
-        return _COCO_SLOTS
-    return range(columns if names == columns else columns - 1)
-
-
 def _picked_rows(layout: Layout, size: Size, outputs: Sequence[Floats]) -> Floats:
     rows = np.column_stack([output[0] for output in outputs]).astype(np.float32)
     return np.hstack([layout.corners(rows[:, :4], size), rows[:, 4:]])[None]
 
 
-def _own_rows(
-    layout: Layout, size: Size, kept: list[int], best: int, unordered: bool, outputs: Sequence[Floats]
-) -> Floats:
+def _own_rows(layout: Layout, size: Size, outputs: Sequence[Floats]) -> Floats:
+    rows = _joined(outputs)
+    return np.hstack([layout.corners(rows[:, :4], size), layout.probabilities(rows[:, 4:])])[None]
+
+
+def _joined(outputs: Sequence[Floats]) -> Floats:
+    """A row for each box, of its four numbers and its scores."""
     outputs = _without_maps(outputs)
     rows = np.hstack([output.reshape(output.shape[-2:]) for output in outputs])
-    rows = rows.T if len(outputs) == 1 and len(rows) < rows.shape[1] else rows
-    boxes, scores = layout.corners(rows[:, :4], size), layout.probabilities(rows[:, 4:])[:, kept]
-    if best:
-        cells, labels = np.unravel_index(np.argsort(-scores, axis=None, kind="stable")[:best], scores.shape)
-    elif unordered:
-        cells, labels = np.arange(len(scores)), scores.argmax(axis=1)
-    else:
-        return np.hstack([boxes, scores])[None]
-    return np.column_stack([boxes[cells], scores[cells, labels], labels]).astype(np.float32)[None]
+    return rows.T if len(outputs) == 1 and len(rows) < rows.shape[1] else rows
+
+
+def check_stated(layout: Layout, found: Found, outputs: Sequence[Floats]) -> None:
+    """Refuses a layout that the model's outputs for some frame contradict. Verification would take it on trust."""
+    if found.layout.kind == "best":
+        return
+    rows = _joined(outputs)
+    boxes, scores = rows[:, :4], rows[:, 4:]
+    are_shares = scores.min() >= 0 and scores.max() <= 1 + 1e-5
+    if layout.scores == "scores" and not are_shares:
+        raise OptionError(
+            f"The model's scores run from {scores.min():.3g} to {scores.max():.3g}, and not from 0 to 1. If they come "
+            "before a sigmoid or a softmax, end --layout with logits or softmax. If some of these columns are raw "
+            "values of boxes, add their decoding to the model and export it again."
+        )
+    if layout.scores != "scores" and are_shares:
+        raise OptionError(
+            f"The model's scores already run from 0 to 1, so they are not {layout.scores!r}. End --layout with scores. "
+            "In --names, write _ for a column of background."
+        )
+    reach = float(np.median(np.abs(boxes).max(axis=1)))
+    if layout.normalized == (reach > _MOST_NORMALIZED):
+        advice = "Take normalized out of" if layout.normalized else "Add normalized to"
+        raise OptionError(f"The numbers of the model's boxes are typically up to {reach:.3g}. {advice} --layout.")

@@ -18,9 +18,13 @@ class Defaults(NamedTuple):
     pixels: PixelFormat = PixelFormat()
     layout: str | None = None
     """That of its outputs, where the boxes are decoded in the graph."""
+    pad_value: int = 114
 
 
 _NOMINAL, _DETR = Rules(box_mapping="nominal"), Rules(nms="none", multi_label=True)
+_GFL = Rules(iou=0.6, max_det=100, multi_label=True)
+RAW_HEADS = ("nanodet", "picodet")
+"""The families whose exports end in the scores and the distributions of each level."""
 DEFAULTS: dict[Family, Defaults] = {
     "ultralytics": Defaults(Rules(iou=0.7)),
     "yolov5": Defaults(Rules(max_det=1000, box_mapping="nominal")),
@@ -32,6 +36,10 @@ DEFAULTS: dict[Family, Defaults] = {
     "rf-detr": Defaults(_DETR, "stretch", pixels=IMAGENET, layout="cxcywh,normalized,logits"),
     # Releases that do not pick the best pairs in the model take each query's best class.
     "ultralytics-rt-detr": Defaults(Rules(nms="none"), "stretch", layout="cxcywh,normalized,scores"),
+    "nanodet": Defaults(
+        _GFL, pixels=PixelFormat("bgr", 255, (103.53, 116.28, 123.675), (57.375, 57.12, 58.395)), pad_value=0
+    ),
+    "picodet": Defaults(_GFL, "stretch", pixels=IMAGENET),
     "classic": Defaults(_NOMINAL),  # YOLOv5 or YOLOv7, where it does not matter which
     "generic": Defaults(Rules()),
 }

@@ -12,6 +12,7 @@ import onnx_ir as ir
 from onnx_ir.passes.common import RemoveInitializersFromInputsPass
 
 from edgesdk.bundle.manifest import Family
+from edgesdk.converters.graph.builder import Builder
 from edgesdk.converters.graph.models import to_float32
 from edgesdk.converters.graph.nodes import dims, name_of
 from edgesdk.converters.graph.running import Reference
@@ -33,6 +34,7 @@ class OnnxFile(SourceModel):
         self._metadata = self._model.metadata_props
         _check_operators(graph, path)
         self._sizes = graph.inputs.pop() if [value.name for value in graph.inputs[1:]] == [_SIZES_INPUT] else None
+        _put_channels_first(graph)
         batch, channels, height, width = _input_shape(graph, path)
         stride, recorded = self._recorded("stride"), self._recorded_family()
         self.facts = Facts(
@@ -117,10 +119,22 @@ def _check_operators(graph: ir.Graph, path: Path) -> None:
             )
 
 
+def _put_channels_first(graph: ir.Graph) -> None:
+    """TensorFlow's exports take them last. Most begin with a transpose, which this one then cancels."""
+    shape = dims(graph.inputs[0]) if graph.inputs else ()
+    if len(shape) != 4 or shape[1] in (1, 3) or shape[3] not in (1, 3):
+        return
+    last, new = graph.inputs[0], Builder("channels_last/")
+    sides = [shape[axis] or None for axis in (0, 3, 1, 2)]
+    graph.inputs[0] = first = ir.Value(name="channels_last/planes", type=last.type, shape=ir.Shape(sides))
+    last.replace_all_uses_with(new.Transpose(first, perm=[0, 2, 3, 1]))
+    graph.insert_before(graph[0], new.nodes)
+
+
 def _input_shape(graph: ir.Graph, path: Path) -> tuple[int, ...]:
     shapes = [dims(value) for value in graph.inputs]
     if len(shapes) != 1 or len(shapes[0]) != 4 or shapes[0][1] not in (0, 1, 3) or not graph.outputs:
-        raise ConversionError(f"{path} takes inputs of shapes {shapes}, not one image of 1x3xHxW.")
+        raise ConversionError(f"{path} takes inputs of shapes {shapes}, not one image of 1x3xHxW or 1xHxWx3.")
     if shapes[0][0] > 1:
         raise ConversionError(f"{path} is fixed to batches of {shapes[0][0]}. Export it again with a batch of 1.")
     element = graph.inputs[0].dtype

@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Sequence
+from typing import NoReturn
 
 from edgesdk.bundle.manifest import Family
+from edgesdk.converters.importers.families import RAW_HEADS
 from edgesdk.errors import ConversionError
 from edgesdk.system.arrays import Shape
 
@@ -12,6 +14,14 @@ _BOX_NAME = re.compile(r"box|dets", re.IGNORECASE)
 
 def answer_among(shapes: Sequence[Shape], names: Sequence[str], family: Family | None) -> list[int]:
     """The places of the decoded output and any prototypes; or of boxes and scores; or of boxes, scores and labels."""
+    if family in RAW_HEADS:
+        return _raw_levels(shapes) or _refuse_as_raw(shapes)
+    if family in (None, "generic") and _raw_levels(shapes):
+        raise ConversionError(
+            "This model gives class scores and raw values of boxes for each level, and leaves their decoding to the "
+            "caller. If it is a NanoDet or a PicoDet, pass --family nanodet or --family picodet. For another model, "
+            "add the decoding to it so that it ends in boxes and scores, and state their form with --layout."
+        )
     rows = [place for place, shape in enumerate(shapes) if len(shape) == 3]
     if [len(shape) for shape in shapes] == [2, 3, 2] and "labels" in names[0]:
         return [1, 2, 0]
@@ -32,6 +42,29 @@ def answer_among(shapes: Sequence[Shape], names: Sequence[str], family: Family |
             "the one that it predicts with."
         )
     return [0, *prototypes_among(shapes)]
+
+
+def _raw_levels(shapes: Sequence[Shape]) -> list[int]:
+    """The places of each level's scores and then of each level's distributions, if the outputs are such pairs."""
+    by_cells: dict[int, list[int]] = {}
+    for place, shape in enumerate(shapes):
+        by_cells.setdefault(shape[1] if len(shape) == 3 else 0, []).append(place)
+    pairs = list(by_cells.values())
+    if len(pairs) < 2 or 0 in by_cells or any(len(pair) != 2 for pair in pairs):
+        return []
+    widths = {(shapes[scores][2], shapes[sides][2]) for scores, sides in pairs}
+    if len(widths) > 1 or (sides := widths.pop()[1]) % 4 or sides <= 4:
+        return []
+    return [pair[which] for which in (0, 1) for pair in pairs]
+
+
+def _refuse_as_raw(shapes: Sequence[Shape]) -> NoReturn:
+    raise ConversionError(
+        "This family needs two outputs of fixed shape for each level: the scores, and then the distributions of the "
+        f"distances. This model's are {list(shapes)}. One output that holds both, as NanoDet-Plus has, does not tell "
+        "where its cells lie. Add the decoding to the model so that it ends in boxes and scores, and state their form "
+        "with --layout in place of --family."
+    )
 
 
 def prototypes_among(shapes: Sequence[Shape]) -> list[int]:

@@ -1,28 +1,28 @@
-"""Checking a conversion against labels. A bundle can equal its source and still be fed the wrong pixels."""
+"""Checking a conversion against labels. A bundle can equal its source, and still have the wrong pixels or names."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import get_args
 
 import msgspec
 import numpy as np
-import onnx_ir as ir
 
 from edgesdk.bundle import Bundle
-from edgesdk.bundle.manifest import Geometry, Manifest, PixelFormat, Resize
+from edgesdk.bundle.manifest import Geometry, PixelFormat, Resize
 from edgesdk.bundle.summary import describe_input
 from edgesdk.converters.findings import Accuracy
-from edgesdk.converters.graph.nodes import dims
-from edgesdk.converters.graph.running import Reference
-from edgesdk.converters.heads.source_output import DecodedLayout
 from edgesdk.converters.importers.families import IMAGENET
-from edgesdk.converters.inputs.pixels import letterboxed, source_tensor
-from edgesdk.converters.inputs.samples import spread
+from edgesdk.converters.inputs.samples import labels_for, spread
+from edgesdk.converters.verify.naming import gather_evidence, labels_of_classes, misnaming
+from edgesdk.converters.verify.source_trial import Input, SourceTrial, some_frames
 from edgesdk.datasets import LabelledSet
+from edgesdk.datasets.samples import as_one_class
+from edgesdk.detections import Detections
 from edgesdk.detector import Detector
-from edgesdk.errors import VerificationError
-from edgesdk.evaluation import evaluate, evaluate_detector
-from edgesdk.evaluation.scores import MAP_CONF, POOR_RECALL
+from edgesdk.errors import DatasetError, VerificationError
+from edgesdk.evaluation import evaluate
+from edgesdk.evaluation.scores import MAP_CONF, POOR_RECALL, Evaluation, Results, inspect_images
 from edgesdk.heads.rules import override_rules
 
 logger = logging.getLogger(__name__)
@@ -38,66 +38,129 @@ _USUAL_SCALES = (
     PixelFormat(mean=(0.5, 0.5, 0.5), std=(0.5, 0.5, 0.5)),
     PixelFormat(input_range=255, mean=(123.675, 116.28, 103.53)),
 )
+_ANY_CLASS = "defect"
 
-_Input = tuple[Geometry, PixelFormat]
+
+def refuse(fault: str, insist: bool, notes: list[str]) -> None:
+    if not insist:
+        raise VerificationError(f"{fault}\nNo bundle was written. To write it all the same, pass --insist.")
+    notes.append(f"The bundle failed on your labels, and was written only because of --insist. {fault}")
+    logger.warning("%s", notes[-1])
 
 
-def measure_accuracy(bundle: Bundle, labelled: LabelledSet, notes: list[str]) -> Accuracy:
-    with Detector(bundle.first_stage(), device="CPU", precision="fp32") as detector:
-        score = evaluate_detector(detector, _some(labelled, _SCORED_FRAMES))
-    if score.recall < POOR_RECALL:
-        notes.append(
-            f"The model finds only {score.recall:.0%} of your labelled boxes. Check the order of the class names, "
-            "--imgsz, and the input that it was trained on."
-        )
+def measure_accuracy(bundle: Bundle, labelled: LabelledSet) -> Accuracy:
+    """`labelled` has the classes of the first stage."""
+    some = _some(labelled)
+    return _accuracy(_score(bundle.first_stage(), some, _inspect(bundle.first_stage(), some)))
+
+
+def check_accuracy(bundle: Bundle, labelled: LabelledSet, insist: bool, notes: list[str]) -> Accuracy | None:
+    """Refuses a bundle that misnames the labelled boxes, or finds next to none of them.
+
+    A set with classes that the model lacks gives no accuracy, and is checked as far as it can be.
+    """
+    first, some = bundle.first_stage(), _some(labelled)
+    results = _inspect(first, some)
+    try:
+        score = _score(first, labels_for(bundle.manifest, some) if some.has_classes else some, results)
+        accuracy = _accuracy(score)
+    except DatasetError as error:
+        notes.append(f"The model's accuracy was not measured. {error}")
         logger.warning("%s", notes[-1])
+        known = labels_of_classes(some, first.manifest.names) or replace(some, has_classes=False)
+        accuracy, score = None, _score(first, known, results)
+
+    fault = _misnaming(first.manifest.names, "--names", results, some)
+    if bundle.manifest.classifier and not fault:
+        fault = _misnaming(bundle.manifest.final_names, "--classifier-names", _inspect(bundle, some), some)
+    if fault := fault or _poor_recall(score):
+        refuse(fault, insist, notes)
+    return accuracy
+
+
+def _some(labelled: LabelledSet) -> LabelledSet:
+    return replace(labelled, samples=spread(labelled.samples, _SCORED_FRAMES))
+
+
+def _inspect(bundle: Bundle, labelled: LabelledSet) -> Results:
+    with Detector(bundle, device="CPU", precision="fp32") as detector:
+        every, working = inspect_images(detector, labelled.samples)
+        return Results(every, [found[found.confidence > detector.thresholds[found.class_id]] for found in working])
+
+
+def _score(bundle: Bundle, labelled: LabelledSet, results: Results) -> Evaluation:
+    if not labelled.has_classes:
+        labelled, results = as_one_class(labelled, [_ANY_CLASS]), Results(*map(_as_one_class, results))
+    return evaluate(results.every, labelled, conf=bundle.manifest.thresholds.min(), working=results.working)
+
+
+def _as_one_class(results: list[Detections]) -> list[Detections]:
+    return [
+        replace(found, class_id=np.zeros_like(found.class_id), class_name=np.full(len(found), _ANY_CLASS))
+        for found in results
+    ]
+
+
+def _accuracy(score: Evaluation) -> Accuracy:
     return Accuracy(score.map50, score.recall, score.images, score.boxes)
 
 
-def check_input(whole: ir.Model, layout: DecodedLayout, manifest: Manifest, labelled: LabelledSet) -> None:
-    """Raise if the source model does far better on another of the usual inputs than on the one that was assumed."""
-    logger.info("Trying other kinds of input on labelled frames.")
-    run, channels = Reference(whole, optimize=True), dims(whole.graph.inputs[0])[1]
-    rules = override_rules(manifest.rules, conf=MAP_CONF)
-    labelled = LabelledSet(labelled.names, [sample for sample in labelled.samples if sample.labels])
+def _misnaming(names: Sequence[str], option: str, results: Results, labelled: LabelledSet) -> str | None:
+    known = labels_of_classes(labelled, names)
+    if known is None:
+        return None
+    return misnaming(gather_evidence(results.working, known, len(names)), names, range(len(names)), option)
 
-    def map50(given: _Input, frames: int) -> float:
-        some, results = _some(labelled, frames), []
-        for sample in some.samples:
-            pixels, placement = letterboxed(sample.image, given[0])
-            outputs = [np.nan_to_num(each) for each in run(source_tensor(pixels, channels, given[1])).values()]
-            with np.errstate(all="ignore"):
-                results.append(layout.detections(outputs, placement, manifest, rules))
-        return evaluate(results, some).map50
+
+def _poor_recall(score: Evaluation) -> str | None:
+    if score.recall >= POOR_RECALL:
+        return None
+    finds = f"The model finds only {score.recall:.0%} of your {score.boxes} labelled boxes."
+    if score.located >= max(POOR_RECALL, 2 * score.recall):
+        return f"{finds} It locates {score.located:.0%}, but misnames them. Check the order of --names."
+    return f"{finds} Check that the set is this model's, and check --names, --imgsz, --conf and the input's options."
+
+
+def better_input(trial: SourceTrial, labelled: LabelledSet) -> str | None:
+    """Says so if the source model does far better on another of the usual inputs than on the one that was assumed."""
+    logger.info("Trying other kinds of input on labelled frames.")
+    manifest = trial.manifest
+    rules, known = override_rules(manifest.rules, conf=MAP_CONF), labels_of_classes(labelled, manifest.names)
+
+    def map50(given: Input, frames: int) -> float:
+        some = some_frames(known or as_one_class(labelled, [_ANY_CLASS]), frames)
+        results = trial.results(some, given, rules)
+        return evaluate(results if known else _as_one_class(results), some).map50
 
     assumed = manifest.geometry, manifest.pixels
     own = map50(assumed, _COMPARED_FRAMES)
     if (far := max(own * _FAR_FACTOR, own + _FAR_GAIN)) > 1:
-        return
+        return None
     others = sorted(_other_inputs(*assumed), key=lambda other: -map50(other, _SCREENED_FRAMES))
     scores = {other: map50(other, _COMPARED_FRAMES) for other in others[:_FINALISTS]}
-    if scores[best := max(scores, key=scores.__getitem__)] > far:
-        raise VerificationError(
-            f"On your labelled frames this model scores mAP50 {own:.2f} with the input that was assumed "
-            f"({describe_input(*assumed)}), and {scores[best]:.2f} with another ({describe_input(*best)}). "
-            f"Check how it was trained. For that other input, pass: {_options(*best)}"
-        )
+    if scores[best := max(scores, key=scores.__getitem__)] <= far:
+        return None
+    return (
+        f"On your labelled frames this model scores mAP50 {own:.2f} with the input that was assumed "
+        f"({describe_input(*assumed)}), and {scores[best]:.2f} with another ({describe_input(*best)}). "
+        f"Check how it was trained. For that other input, pass: {_options(*best)}"
+    )
 
 
-def _some(labelled: LabelledSet, count: int) -> LabelledSet:
-    return LabelledSet(labelled.names, spread(labelled.samples, count))
-
-
-def _other_inputs(geometry: Geometry, pixels: PixelFormat) -> Iterator[_Input]:
+def _other_inputs(geometry: Geometry, pixels: PixelFormat) -> Iterator[Input]:
     for scale in _USUAL_SCALES:
         # In BGR the mean and the deviation are in that order too.
         for other in (scale, PixelFormat("bgr", scale.input_range, scale.mean[::-1], scale.std[::-1])):
-            yield from [(geometry, other)] * (other != pixels)
+            if other != pixels:
+                yield geometry, other
     for resize in get_args(Resize):
-        yield from [(msgspec.structs.replace(geometry, resize=resize), pixels)] * (resize != geometry.resize)
+        if resize != geometry.resize:
+            yield msgspec.structs.replace(geometry, resize=resize), pixels
+    yield msgspec.structs.replace(geometry, antialias=not geometry.antialias), pixels
 
 
 def _options(geometry: Geometry, pixels: PixelFormat) -> str:
     mean, std = (" ".join(f"{value:g}" for value in values) for values in (pixels.mean, pixels.std))
     scale = f"--input-range {pixels.input_range:g} --mean {mean} --std {std}"
-    return f"--resize {geometry.resize} --channels {pixels.channels} {scale}"
+    antialias = "--antialias" if geometry.antialias else "--no-antialias"
+    return f"--resize {geometry.resize} {antialias} --channels {pixels.channels} {scale}"

@@ -62,7 +62,8 @@ def test_names_as_users_give_them(tmp_path, file, content):
     ("options", "error", "words"),
     [
         ({"names": None}, OptionError, "no class names.*--names"),
-        ({"names": ["one"]}, OptionError, "3 classes, but has 1"),
+        ({"names": ["one"]}, OptionError, "3 columns of scores, and these names are too few"),
+        ({"names": "a,b,c,d"}, OptionError, "3 classes, but has 4"),
         ({"imgsz": 640}, OptionError, "fixed to 128x96"),
         ({"frame": (96, 128)}, FrameError, "fitted to 128x96"),
         ({"crop_size": 64}, OptionError, "--classifier"),

@@ -68,9 +68,9 @@ def test_a_wrong_replacement_is_refused(model, output, stand_in, error, message)
     assert not output.exists()
 
 
-def test_a_hook_that_replaces_nothing_is_noted(output):
-    report = edgesdk.convert(small_detector(nn.Identity), output, replace=median_by_clamping)
-    assert "replaced no layer" in report.notes[0]
+def test_a_hook_that_replaces_nothing_is_an_error(output):
+    with pytest.raises(edgesdk.OptionError, match="replaced no layer"):
+        edgesdk.convert(small_detector(nn.Identity), output, replace=median_by_clamping)
 
 
 def test_only_a_function_that_another_process_can_load_has_an_address(tmp_path):
