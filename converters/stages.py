@@ -107,7 +107,7 @@ def convert_detector(
     trial = SourceTrial(whole, found.layout, manifest)
     if given.layout:
         check_stated(given.layout, found, trial.probe_outputs())
-    classes = _classes_by_column(names, facts, given, trial, labelled, findings.notes)
+    classes = _classes_by_column(names, facts, given, trial, labelled, findings)
     found = keep_columns(found, list(classes))
     manifest = msgspec.structs.replace(manifest, names=tuple(classes.values()), head=found.head)
 
@@ -117,7 +117,7 @@ def convert_detector(
             if fault := better_input(SourceTrial(whole, found.layout, manifest), labelled):
                 # The wrong order of names can make another input look better.
                 misnamed = misplaced_names(manifest.names, list(classes), trial, labelled)
-                refuse(f"{misnamed}\n{fault}" if misnamed else fault, given.insist, findings.notes)
+                refuse(f"{misnamed}\n{fault}" if misnamed else fault, given.insist, findings)
 
     network = take_pixels(simplify(found.network), pixels)
     network, rewrites = rewrite_graph(network) if given.rewrite else (network, [])
@@ -135,7 +135,7 @@ def _classes_by_column(
     given: Given,
     trial: SourceTrial,
     labelled: LabelledSet | None,
-    notes: list[str],
+    findings: Findings,
 ) -> dict[int, str]:
     """The name of each column of scores that is a class."""
     is_softmax = given.layout is not None and given.layout.scores == "softmax"
@@ -145,14 +145,16 @@ def _classes_by_column(
     if columns is None:
         columns = columns_by_labels(names, trial, labelled)
         option = names_option(names, columns, trial.manifest.head.num_classes)
-        notes.append(f"Your labels show which columns of scores are the classes. To convert without them: {option}")
+        findings.notes.append(f"Your labels show which columns are the classes. To convert without them: {option}")
     # A recorded name is a class, however it is spelled.
     classes = {at: name for at, name in zip(columns, names, strict=True) if name != SPARE or given.names is None}
     if isinstance(trial.manifest.head, Rows):
         check_no_background(list(classes.values()), list(classes), trial)
     has_spare = len(classes) < trial.manifest.head.num_classes
+    if is_softmax and not has_spare:
+        raise OptionError(f"A softmax has a column for the background. Write {SPARE} in its place in --names.")
     if is_stated and has_spare and (fault := misplaced_names(list(classes.values()), list(classes), trial, labelled)):
-        refuse(fault, given.insist, notes)
+        refuse(fault, given.insist, findings)
     return classes
 
 

@@ -164,6 +164,11 @@ def _joined(outputs: Sequence[Floats]) -> Floats:
 def check_stated(layout: Layout, found: Found, outputs: Sequence[Floats]) -> None:
     """Refuses a layout that the model's outputs for some frame contradict. Verification would take it on trust."""
     if found.layout.kind == "best":
+        if len(outputs) == 3 and layout != Layout.parse("xyxy,scores"):
+            raise OptionError(
+                "This model picks its best boxes as RT-DETR does, and only --layout xyxy,scores describes its outputs. "
+                "Any other would have no effect."
+            )
         return
     rows = _joined(outputs)
     boxes, scores = rows[:, :4], rows[:, 4:]

@@ -11,7 +11,7 @@ import numpy as np
 from edgesdk.bundle import Bundle
 from edgesdk.bundle.manifest import Geometry, PixelFormat, Resize
 from edgesdk.bundle.summary import describe_input
-from edgesdk.converters.findings import Accuracy
+from edgesdk.converters.findings import Accuracy, Findings
 from edgesdk.converters.importers.families import IMAGENET
 from edgesdk.converters.inputs.samples import labels_for, spread
 from edgesdk.converters.verify.naming import gather_evidence, labels_of_classes, misnaming
@@ -41,11 +41,12 @@ _USUAL_SCALES = (
 _ANY_CLASS = "defect"
 
 
-def refuse(fault: str, insist: bool, notes: list[str]) -> None:
+def refuse(fault: str, insist: bool, findings: Findings) -> None:
     if not insist:
         raise VerificationError(f"{fault}\nNo bundle was written. To write it all the same, pass --insist.")
-    notes.append(f"The bundle failed on your labels, and was written only because of --insist. {fault}")
-    logger.warning("%s", notes[-1])
+    findings.failed_on_labels = True
+    findings.notes.append(f"The bundle failed on your labels, and was written only because of --insist. {fault}")
+    logger.warning("%s", findings.notes[-1])
 
 
 def measure_accuracy(bundle: Bundle, labelled: LabelledSet) -> Accuracy:
@@ -54,7 +55,7 @@ def measure_accuracy(bundle: Bundle, labelled: LabelledSet) -> Accuracy:
     return _accuracy(_score(bundle.first_stage(), some, _inspect(bundle.first_stage(), some)))
 
 
-def check_accuracy(bundle: Bundle, labelled: LabelledSet, insist: bool, notes: list[str]) -> Accuracy | None:
+def check_accuracy(bundle: Bundle, labelled: LabelledSet, insist: bool, findings: Findings) -> Accuracy | None:
     """Refuses a bundle that misnames the labelled boxes, or finds next to none of them.
 
     A set with classes that the model lacks gives no accuracy, and is checked as far as it can be.
@@ -65,8 +66,8 @@ def check_accuracy(bundle: Bundle, labelled: LabelledSet, insist: bool, notes: l
         score = _score(first, labels_for(bundle.manifest, some) if some.has_classes else some, results)
         accuracy = _accuracy(score)
     except DatasetError as error:
-        notes.append(f"The model's accuracy was not measured. {error}")
-        logger.warning("%s", notes[-1])
+        findings.notes.append(f"The model's accuracy was not measured. {error}")
+        logger.warning("%s", findings.notes[-1])
         known = labels_of_classes(some, first.manifest.names) or replace(some, has_classes=False)
         accuracy, score = None, _score(first, known, results)
 
@@ -74,7 +75,7 @@ def check_accuracy(bundle: Bundle, labelled: LabelledSet, insist: bool, notes: l
     if bundle.manifest.classifier and not fault:
         fault = _misnaming(bundle.manifest.final_names, "--classifier-names", _inspect(bundle, some), some)
     if fault := fault or _poor_recall(score):
-        refuse(fault, insist, notes)
+        refuse(fault, insist, findings)
     return accuracy
 
 

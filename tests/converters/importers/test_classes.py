@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 import edgesdk
 from edgesdk import ConversionError, Detector, OptionError, VerificationError
 from edgesdk.bundle import read_bundle
+from edgesdk.bundle.manifest import PixelFormat
 from edgesdk.datasets import LabelledSet, load_labelled_set
 from edgesdk.evaluation import evaluate_detector
 from edgesdk.images import list_images, write_image
@@ -19,7 +20,8 @@ from tests.support import COLOURS, patch_frame, run_cli, shared
 
 onnx = pytest.importorskip("onnx")
 
-from edgesdk.converters.verify.labels import check_accuracy  # noqa: E402
+from edgesdk.converters.findings import Findings  # noqa: E402
+from edgesdk.converters.verify.labels import _other_inputs, check_accuracy  # noqa: E402
 from edgesdk.converters.verify.naming import Evidence, columns_in_order, fitting_order  # noqa: E402
 from tests.colour_model import NAMES, colour_model  # noqa: E402
 
@@ -119,7 +121,8 @@ def test_a_bundle_that_finds_next_to_nothing_is_written_only_if_the_user_insists
     with pytest.raises(VerificationError, match="finds only 0%"):
         edgesdk.convert(model, tmp_path / "m.edge", **options)
     assert not (tmp_path / "m.edge").exists()
-    report = edgesdk.convert(model, tmp_path / "m.edge", insist=True, **options)
+    report = edgesdk.convert(model, tmp_path / "m.edge", insist=True, report=tmp_path / "page.html", **options)
+    assert "Passed" not in (tmp_path / "page.html").read_text()
     assert any("only because of --insist" in note for note in report.notes)
 
 
@@ -128,7 +131,7 @@ def test_labels_without_the_models_classes_are_compared_by_place(tmp_path, has_c
     def check(folder, **options):
         labelled = load_labelled_set(write_set(tmp_path / folder, ("a", "b", "c"), **options))
         labelled = LabelledSet(labelled.names, labelled.samples, has_classes=has_classes)
-        return check_accuracy(read_bundle(COLOURS), labelled, False, [])
+        return check_accuracy(read_bundle(COLOURS), labelled, False, Findings())
 
     accuracy = check("right")
     assert accuracy is None if has_classes else accuracy.recall == 1
@@ -173,6 +176,11 @@ def test_labels_never_put_a_class_in_a_wrong_column(data):
 def test_options_that_have_no_effect_or_contradict_the_model(tmp_path, model, options, words):
     with pytest.raises(OptionError, match=words):
         edgesdk.convert(model, tmp_path / "m.edge", names=NAMES, **options)
+
+
+def test_antialiasing_is_among_the_other_inputs():
+    geometry = read_bundle(COLOURS).manifest.geometry
+    assert [other.antialias for other, _ in _other_inputs(geometry, PixelFormat())].count(True) == 1
 
 
 def test_with_tiles_agnostic_joins_pieces_even_without_nms(tmp_path, model):

@@ -135,7 +135,7 @@ def test_a_yolov7_export_is_asked_for_what_it_does_not_record(fork, tmp_path):
     options = {"dynamo": False, "opset_version": 12, "input_names": ["images"], "dynamic_axes": axes}
     torch.onnx.export(model, (torch.zeros(1, 3, 64, 64),), file, **options)
     given = {}
-    for option, value in (("imgsz", 128), ("names", ["pit"]), ("family", "yolov7")):
+    for option, value in (("imgsz", 128), ("family", "yolov7"), ("names", ["pit"])):
         with pytest.raises(edgesdk.EdgeSDKError, match=f"--{option}"):
             edgesdk.convert(file, bundle, **given)
         given[option] = value
