@@ -144,7 +144,7 @@ def test_a_yolov7_export_is_asked_for_what_it_does_not_record(fork, tmp_path):
 
     model.model[-1].export = True
     torch.onnx.export(model, (torch.zeros(1, 3, 64, 64),), file, **options)
-    with pytest.raises(ConversionError, match=r"no anchors.*--grid"):
+    with pytest.raises(ConversionError, match=r"not decoded.*--grid"):
         edgesdk.convert(file, bundle, **given)
 
 
