@@ -47,6 +47,7 @@ def bundle_of(workload: Workload) -> Path:
     bundle = workload.folder / "model.edge"
     if workload.architecture and not workload.checkpoint.exists():
         write_untrained(workload)
+    has_int8 = workload.labelled and workload.family == "ultralytics"
     if not bundle.exists():
         edgesdk.convert(
             workload.checkpoint,
@@ -55,8 +56,9 @@ def bundle_of(workload: Workload) -> Path:
             source=YOLOV5_SOURCE if workload.family == "yolov5" else None,
             imgsz=workload.imgsz,
             names=workload.labelled / "data.yaml" if workload.labelled and workload.family in _OWN_CODE else None,
-            max_drop=1 if workload.architecture else 0.01,  # an untrained model has no accuracy to lose
-            precision="int8" if workload.labelled and workload.family == "ultralytics" else "fp32",
+            max_drop=1 if workload.architecture and has_int8 else 0.01,  # an untrained model has no accuracy to lose
+            insist=bool(workload.architecture and workload.labelled),
+            precision="int8" if has_int8 else "fp32",
         )
     return bundle
 

@@ -25,6 +25,7 @@ from edgesdk.converters.importers.names import GivenNames
 from edgesdk.converters.importers.replacement import GivenHook
 from edgesdk.converters.importers.sizing import choose_imgsz
 from edgesdk.converters.importers.source import check_task
+from edgesdk.converters.importers.unused_options import check_code_options
 from edgesdk.converters.inputs.convention import checked_inputs
 from edgesdk.converters.inputs.destination import checked_output
 from edgesdk.converters.inputs.recall import require_labels, with_recall
@@ -33,7 +34,7 @@ from edgesdk.converters.int8.bundling import add_int8, checked_budget
 from edgesdk.converters.int8.splits import split_data
 from edgesdk.converters.stages import Given, add_classifier, convert_detector
 from edgesdk.converters.verify.compare import source_results, verify_bundle
-from edgesdk.converters.verify.labels import measure_accuracy
+from edgesdk.converters.verify.labels import check_accuracy, measure_accuracy
 from edgesdk.errors import DatasetError, EdgeSDKError, OptionError
 from edgesdk.evaluation.benchmark import int8_speedup
 from edgesdk.evaluation.scores import labels_for
@@ -61,6 +62,7 @@ def convert(
     max_drop: float = 0.01,
     time_limit: float = 600,
     report: AnyPath | None = None,
+    insist: bool = False,
     rewrite: bool = True,
     replace: GivenHook = None,
     family: Family | None = None,
@@ -88,12 +90,14 @@ def convert(
     source:    the folder of the code that trained a checkpoint.
     imgsz:     the long side of the network's input. Default: what the model records.
     frame:     the camera's (width, height). Default: that of `data`; with mixed shapes or no frames, a square.
-    names:     the class names, in order, or a file of them. Default: what the model records.
+    names:     the class names, in order, or a file of them; "_" for a column that is no class.
+               Default: what the model records.
     precision: every bundle gets FP32 and, if it passes its check, guarded FP16. "fp16" makes a failed check an error.
                "int8" adds INT8, calibrated and gated on `data`, and makes it the bundle's default.
     max_drop:  the most that INT8 may cost in mAP50, and in recall at the working threshold.
     time_limit: the seconds after which the search for an INT8 graph that holds this budget gives up.
     report:    an .html file, for a page with the verdict and the evidence.
+    insist:    True writes a bundle that misnames the labelled boxes of `data`, or finds next to none of them.
     rewrite:   False leaves the graph as it was exported.
     replace:   a function, or a Python file that defines `replace`, which takes each module of the model and returns
                an exportable one to stand for it, or None.
@@ -122,7 +126,11 @@ def convert(
         "mean": mean,
         "std": std,
     }
-    stated = Given(names, family, Layout.parse(layout) if layout else None, checked_inputs(inputs), settings, rewrite)
+    insist = checked("insist", insist, bool)
+    stated = Given(names, family, Layout.parse(layout) if layout else None, checked_inputs(inputs), rewrite, insist)
+    check_code_options([model] if classifier is None else [model, classifier], source, replace)
+    if precision != "int8" and (max_drop, time_limit) != (0.01, 600):
+        raise OptionError("--max-drop and --time-limit have no effect without --precision int8.")
     budget = checked_budget(max_drop, time_limit)
     crop = {"size": crop_size, "margin": crop_margin, "resize": crop_resize, "mean": crop_mean, "std": crop_std}
     if precision == "int8" and data is None:
@@ -155,6 +163,8 @@ def convert(
         given = None if data is None else read_data(Path(data))
         files, labelled = (given.files, given.labelled) if given else ([], None)
         splits = split_data(given) if given and precision == "int8" else None
+        if insist and not labelled:
+            raise OptionError("--insist has no effect without a labelled set as --data.")
         if recall:
             require_labels(labelled)
         sizes = FrameSizes.of(files, early.bit_depth, camera)
@@ -162,10 +172,10 @@ def convert(
 
         seen = pictures_seen(sizes, region, early.tile)
         geometry = choose_geometry(trained, stated, imgsz, seen, findings.notes)
-        bundle, decoded = convert_detector(trained, stated, geometry, labelled, findings)
-        # Crops are pictures of the camera's region already, so it and the zones apply only once they have been used.
-        if camera and sizes.are_crops_of(region):
-            bundle = bundle.with_settings(roi="all", zone=(), ignore_zone=())
+        of_camera = {}
+        if camera and sizes.are_crops_of(region):  # they show the region already, so places apply only after them
+            of_camera = {name: settings.pop(name, None) for name in ("roi", "zone", "ignore_zone")}
+        bundle, decoded = convert_detector(trained, stated, settings, geometry, labelled, findings)
         bundle = with_exposure(sizes.stored_in(bundle), files, findings.notes)
         findings.verification = verify_bundle(bundle, trained, decoded, sample, findings.notes)
         if second_stage is not None:
@@ -174,13 +184,9 @@ def convert(
         if recall:
             bundle = with_recall(bundle, labelled, recall)
         if labelled:
-            try:
-                findings.accuracy = measure_accuracy(bundle, labels_for(bundle.manifest, labelled), findings.notes)
-            except DatasetError as error:
-                findings.notes.append(f"The model and its input were not checked against your labels. {error}")
-                logger.warning("%s", findings.notes[-1])
+            findings.accuracy = check_accuracy(bundle, labelled, insist, findings)
         if replace is not None and not any(record.rule == USER_REPLACEMENT for record in findings.rewrites):
-            findings.notes.append("The replace function replaced no layer that the model runs.")
+            raise OptionError("--replace has no effect: its function replaced no layer that the model runs.")
         if not files:
             findings.notes.append(
                 "No frames were given, so the exposure check refuses only a blank frame. Pass some as --data."
@@ -192,10 +198,8 @@ def convert(
             bundle = add_int8(bundle, splits, budget, findings, labelled)
             # INT8 may have lowered the thresholds to reach the recall target.
             if labelled and findings.accuracy and not np.array_equal(measured_at, bundle.manifest.thresholds):
-                findings.accuracy = measure_accuracy(bundle, labels_for(bundle.manifest, labelled), [])
-        bundle = bundle.with_settings(roi=region, zone=early.zone, ignore_zone=early.ignore_zone).with_manifest(
-            report=findings
-        )
+                findings.accuracy = measure_accuracy(bundle, labels_for(bundle.manifest, labelled))
+        bundle = bundle.with_settings(**of_camera).with_manifest(report=findings)
         write_bundle(bundle, output)
 
         if page is not None:

@@ -32,7 +32,7 @@ from edgesdk.converters.heads.tails import top_cells_tail
 from edgesdk.converters.importers.families import DEFAULTS, RAW_HEADS, family_rules
 from edgesdk.converters.importers.names import SPARE, GivenNames, known_names, names_option
 from edgesdk.converters.importers.source import Facts, SourceModel, check_task, static_graph
-from edgesdk.converters.importers.unused_options import check_nms_options, check_pixel_options
+from edgesdk.converters.importers.unused_options import check_pixel_options
 from edgesdk.converters.inputs.convention import checked_inputs, with_inputs
 from edgesdk.converters.inputs.pixels import take_pixels
 from edgesdk.converters.packing import add_graph
@@ -58,14 +58,17 @@ class Given(NamedTuple):
     family: Family | None
     layout: Layout | None
     inputs: Mapping[str, Any]
-    settings: Mapping[str, object]
     rewrite: bool
-    is_tiled: bool = False
-    insist: bool = False
+    insist: bool
 
 
 def convert_detector(
-    trained: SourceModel, given: Given, geometry: Geometry, labelled: LabelledSet | None, findings: Findings
+    trained: SourceModel,
+    given: Given,
+    settings: Mapping[str, Any],
+    geometry: Geometry,
+    labelled: LabelledSet | None,
+    findings: Findings,
 ) -> tuple[Bundle, DecodedLayout]:
     logger.info("Exporting at %dx%d.", geometry.width, geometry.height)
     facts, whole = trained.facts, static_graph(trained, geometry.width, geometry.height)
@@ -105,7 +108,7 @@ def convert_detector(
         cost=source_cost,
         tools={"edgesdk": __version__} | package_versions("onnx", "onnxsim", "onnxruntime", "openvino", "torch"),
     )
-    check_nms_options(manifest.rules, given.rules, given.is_tiled)
+    manifest = msgspec.structs.replace(manifest, settings=manifest.settings_with(settings))
     trial = SourceTrial(whole, found.layout, manifest)
     if given.layout:
         check_stated(given.layout, found, trial.probe_outputs())

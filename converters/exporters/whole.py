@@ -98,7 +98,8 @@ def _build(bundle: Bundle, precision: Precision, check_exposure: bool) -> ir.Mod
     outputs["truncated"] = new.And(truncated, new.Equal(is_fault, [0]))
     graph.extend(new.nodes)
     model = set_outputs(model, outputs)
-    for value, shape in zip(model.graph.outputs, (("count", 4), ("count",), ("count",), (1,)), strict=True):
+    shapes: list[list[int | str]] = [["count", 4], ["count"], ["count"], [1]]
+    for value, shape in zip(model.graph.outputs, shapes, strict=True):
         value.shape = ir.Shape(shape)
     return model
 

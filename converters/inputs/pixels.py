@@ -16,6 +16,7 @@ from edgesdk.converters.graph.nodes import dims
 from edgesdk.images.frame import Frame, as_frame
 from edgesdk.inference.letterbox import Placement, place, write_frame
 from edgesdk.inference.views import Views
+from edgesdk.system.arrays import Window
 
 INPUT = "pixels"
 _PLAIN = PixelFormat()
@@ -29,10 +30,11 @@ def placed_pixels(frame: Frame, placement: Placement, geometry: Geometry) -> NDA
     return pixels
 
 
-def letterboxed(frame: Frame, geometry: Geometry) -> tuple[NDArray[np.uint8], Placement]:
-    """The detector's input for a frame, as the device would make it, and where the frame lies in it."""
-    placement = place(frame.size, geometry)
-    return placed_pixels(frame, placement, geometry), placement
+def letterboxed(frame: Frame, geometry: Geometry, roi: Window | None = None) -> tuple[NDArray[np.uint8], Placement]:
+    """The detector's input for one of the conversion's frames, in one pass, and where its region lies in it."""
+    region = frame.crop(*roi) if roi else frame
+    placement = place(region.size, geometry, frame.size)
+    return placed_pixels(region, placement, geometry), placement
 
 
 def frame_pixels(file: Path, manifest: Manifest) -> NDArray[np.uint8]:

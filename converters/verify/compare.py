@@ -14,7 +14,7 @@ from edgesdk.bundle.manifest import DETECTOR, Manifest
 from edgesdk.bundle.probe import probe_pixels
 from edgesdk.converters.heads.source_output import DecodedLayout
 from edgesdk.converters.importers.source import SourceModel
-from edgesdk.converters.inputs.pixels import frame_pixels, letterboxed, placed_pixels, source_tensor
+from edgesdk.converters.inputs.pixels import frame_pixels, letterboxed, source_tensor
 from edgesdk.converters.packing import read_graph
 from edgesdk.converters.verify.blame import explain
 from edgesdk.datasets import Sample
@@ -34,8 +34,6 @@ from edgesdk.evaluation.scores import MAP_CONF, Results
 from edgesdk.heads.rules import override_rules
 from edgesdk.images.frame import Frame, as_frame
 from edgesdk.inference.counting import counted
-from edgesdk.inference.letterbox import place
-from edgesdk.inference.views import Views
 from edgesdk.runtimes import Loaded, installed_cpu_backends
 from edgesdk.system.progress import logged_progress
 
@@ -156,24 +154,16 @@ def _check_detections(expected: Detections, found: Detections, manifest: Manifes
 def source_results(
     trained: SourceModel, layout: DecodedLayout, manifest: Manifest, images: Sequence[Path | Sample]
 ) -> Results:
-    geometry, rules = manifest.geometry, manifest.rules
-    views = Views(manifest, check_exposure=False)
+    geometry, rules, settings = manifest.geometry, manifest.rules, manifest.settings
     lowered = override_rules(rules, conf=min(MAP_CONF, rules.conf))
     results, step = Results([], []), logged_progress("Running the source model for the report", len(images))
     for image in images:
         file, sample = (image.image, image) if isinstance(image, Sample) else (image, None)
         frame = as_frame(file, bit_depth=manifest.settings.bit_depth)
-        region, view = views.admit(frame)
-        placement = view.placement or place(region.size, geometry)
-        pixels = placed_pixels(region, placement, geometry)
+        pixels, placement = letterboxed(frame, geometry, settings.roi)
         outputs = trained.run(source_tensor(pixels, trained.facts.channels, manifest.pixels))
-        every, working = (
-            counted(
-                moved(layout.detections(outputs, placement, manifest, each), *view.region[:2], frame.size),
-                manifest.settings,
-            )
-            for each in (lowered, rules)
-        )
+        found = (layout.detections(outputs, placement, manifest, each) for each in (lowered, rules))
+        every, working = (counted(moved(each, *(settings.roi or (0, 0))[:2], frame.size), settings) for each in found)
         results.every.append(without_faint_masks(every, sample, rules.conf))
         results.working.append(working)
         step()

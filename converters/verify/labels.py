@@ -13,7 +13,7 @@ from edgesdk.bundle.findings import Accuracy, Findings
 from edgesdk.bundle.manifest import Geometry, PixelFormat, Resize
 from edgesdk.bundle.summary import describe_input
 from edgesdk.converters.importers.families import IMAGENET
-from edgesdk.converters.inputs.samples import labels_for, spread
+from edgesdk.converters.inputs.samples import spread
 from edgesdk.converters.verify.naming import gather_evidence, labels_of_classes, misnaming
 from edgesdk.converters.verify.source_trial import Input, SourceTrial, some_frames
 from edgesdk.datasets import LabelledSet
@@ -22,7 +22,7 @@ from edgesdk.detections import Detections
 from edgesdk.detector import Detector
 from edgesdk.errors import DatasetError, VerificationError
 from edgesdk.evaluation import evaluate
-from edgesdk.evaluation.scores import MAP_CONF, POOR_RECALL, Evaluation, Results, inspect_images
+from edgesdk.evaluation.scores import MAP_CONF, POOR_RECALL, Evaluation, Results, inspect_images, labels_for
 from edgesdk.heads.rules import override_rules
 
 logger = logging.getLogger(__name__)

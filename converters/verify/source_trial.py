@@ -15,8 +15,9 @@ from edgesdk.converters.inputs.pixels import letterboxed, source_tensor
 from edgesdk.converters.inputs.samples import spread
 from edgesdk.converters.verify.naming import Evidence, gather_evidence
 from edgesdk.datasets import LabelledSet
-from edgesdk.detections import Detections
+from edgesdk.detections import Detections, moved
 from edgesdk.heads.rules import Rules, override_rules
+from edgesdk.images.frame import as_frame
 from edgesdk.system.arrays import Array, Floats
 
 Input = tuple[Geometry, PixelFormat]
@@ -35,11 +36,13 @@ class SourceTrial:
     manifest: Manifest
 
     def results(self, labelled: LabelledSet, given: Input, rules: Rules) -> list[Detections]:
-        results = []
+        results, settings = [], self.manifest.settings
         for sample in labelled.samples:
-            pixels, placement = letterboxed(sample.image, given[0])
+            frame = as_frame(sample.image, bit_depth=settings.bit_depth)
+            pixels, placement = letterboxed(frame, given[0], settings.roi)
             with np.errstate(all="ignore"):
-                results.append(self.layout.detections(self._run(pixels, given[1]), placement, self.manifest, rules))
+                found = self.layout.detections(self._run(pixels, given[1]), placement, self.manifest, rules)
+            results.append(moved(found, *(settings.roi or (0, 0))[:2], frame.size))
         return results
 
     def evidence(self, labelled: LabelledSet) -> Evidence:

@@ -106,6 +106,8 @@ class Findings(Struct, kw_only=True):
 
     verification: list[Verification] = field(default_factory=list)
     accuracy: Accuracy | None = None
+    failed_on_labels: bool = False
+    """It was written because the user insisted. A note gives the fault."""
     classifier_error: float | None = None
     """The largest difference in a second stage's probabilities."""
     rewrites: list[Rewrite] = field(default_factory=list)

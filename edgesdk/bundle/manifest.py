@@ -33,6 +33,8 @@ Family = Literal[
     "rt-detr",
     "rf-detr",
     "ultralytics-rt-detr",
+    "nanodet",
+    "picodet",
     "classic",
     "generic",
 ]
@@ -59,6 +61,8 @@ class Graph(Struct, frozen=True):
     input_type: Literal["uint8", "float32"] = "uint8"
     unordered: bool = False
     """The order of its outputs' rows may change with rounding, so the probe compares sorted values."""
+    tolerance: Positive | None = None
+    """On the probe, where that of the precision would let a fault through."""
 
     @property
     def model_file(self) -> str:

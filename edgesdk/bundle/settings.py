@@ -97,9 +97,14 @@ class Settings(Struct, frozen=True, kw_only=True):
             if any(changes.get(name, False) is not False for name in _TILE_OPTIONS):
                 raise OptionError("tile_overlap, tile_scale and tile_whole work only with tile=True (--tile).")
             new = replace(new, **{name: getattr(_DEFAULTS, name) for name in _TILE_OPTIONS})
+        if "iou" in changes and new.nms == "soft-gaussian":
+            raise OptionError("--iou has no effect with --nms soft-gaussian, which has no threshold. Leave it out.")
         # Without NMS, `agnostic` still says which boxes of two tiles are joined.
         if new.nms == "none" and ("iou" in changes or (changes.get("agnostic") and not new.tile)):
-            raise OptionError("iou and agnostic have no effect without NMS. Leave them out, or pass --nms greedy too.")
+            raise OptionError(
+                "--iou and --agnostic have no effect, because this bundle runs no NMS. To suppress overlapping boxes, "
+                "pass --nms greedy too."
+            )
         return new
 
     def finds_the_same_as(self, other: "Settings") -> bool:

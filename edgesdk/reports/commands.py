@@ -77,6 +77,8 @@ def write_conversion_page(
             0, f"At the stored thresholds, every class reaches the recall target of {target:g} on the whole set."
         )
     verdict, identity = Verdict("passed", "\n".join(lines)), _identity(output, detector, data, comparison)
+    if manifest.report.failed_on_labels:
+        verdict = Verdict("failed", f"It fails on your labels, and was written because of --insist.\n{verdict.text}")
     write_page(path, f"Conversion of {output.name}", verdict, bundle, comparison, _timed(output, files, {}), identity)
 
 

@@ -38,7 +38,7 @@ def crosses_itself(points: Array) -> bool:
     def sides(of: Array) -> Array:
         """On which side of each edge each point is."""
         offsets = of - starts[:, None]
-        return np.sign(along[:, None, 0] * offsets[..., 1] - along[:, None, 1] * offsets[..., 0])
+        return np.asarray(np.sign(along[:, None, 0] * offsets[..., 1] - along[:, None, 1] * offsets[..., 0]))
 
     straddles = sides(starts) * sides(starts + along) < 0
     return bool((straddles & straddles.T).any())

@@ -161,8 +161,8 @@ def test_labels_never_put_a_class_in_a_wrong_column(data):
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({"nms": "none", "iou": 0.5}, "--iou would have no effect.*--nms"),
-        ({"nms": "none", "agnostic": True}, "--agnostic would have no effect"),
+        ({"nms": "none", "iou": 0.5}, "--iou .*have no effect.*--nms"),
+        ({"nms": "none", "agnostic": True}, "--agnostic have no effect"),
         ({"nms": "soft-gaussian", "iou": 0.5}, "--iou has no effect"),
         ({"source": "."}, "--source has no effect"),
         ({"replace": "hook.py"}, "--replace has no effect"),
