@@ -1,6 +1,7 @@
 """What the readers share: reading a file, and the names that splits go by."""
 
 from pathlib import Path
+from xml.etree import ElementTree
 
 from edgesdk.errors import DatasetError
 
@@ -33,6 +34,27 @@ def read_lines(path: Path) -> list[str]:
         return [line.strip() for line in read_bytes(path).decode("utf-8-sig").splitlines()]
     except UnicodeDecodeError as error:
         raise DatasetError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from error
+
+
+def read_xml(path: Path) -> ElementTree.Element:
+    """An empty file is a VOC file with no objects, as some tools leave it."""
+    content = read_bytes(path).lstrip() or b"<annotation/>"
+    try:
+        return ElementTree.fromstring(content)
+    except (ElementTree.ParseError, ValueError, LookupError) as error:
+        raise DatasetError(f"{path} is not valid XML in UTF-8: {error}.") from error
+
+
+def read_class_names(path: Path) -> list[str]:
+    """One name a line. The number of its line is its class, so an empty line between two names is ambiguous."""
+    names = read_lines(path)
+    while names and not names[-1]:
+        names.pop()
+    if not names or "" in names:
+        raise DatasetError(f"{path} must have one class name on each line, with no empty line before the last name.")
+    if len(set(names)) < len(names):
+        raise DatasetError(f"{path} has a name twice in {names}. Give each class its own.")
+    return names
 
 
 def portable(path: object) -> Path:
