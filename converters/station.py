@@ -2,19 +2,21 @@
 
 import logging
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
 from edgesdk.bundle import Bundle, read_bundle, write_bundle
-from edgesdk.bundle.manifest import Manifest, Recall
+from edgesdk.bundle.manifest import Manifest
 from edgesdk.bundle.settings import SETTINGS, with_settings
+from edgesdk.bundle.sign_off import Targets
 from edgesdk.converters.inputs.destination import checked_output
-from edgesdk.converters.inputs.recall import with_recall
 from edgesdk.converters.inputs.samples import read_data
+from edgesdk.converters.inputs.targets import labels_to_choose_on, with_targets
 from edgesdk.errors import OptionError
-from edgesdk.options import checked
+from edgesdk.evaluation.acceptance import checked_targets
 
 logger = logging.getLogger(__name__)
 
@@ -23,7 +25,9 @@ def configure(
     bundle: str | os.PathLike[str],
     output: str | os.PathLike[str],
     *,
-    recall: float | None = None,
+    max_escapes: float | None = None,
+    max_false_rejects: float | None = None,
+    recall: float | Mapping[str, float] | None = None,
     data: str | os.PathLike[str] | None = None,
     max_drop: float | None = None,
     time_limit: float = 600,
@@ -32,28 +36,33 @@ def configure(
 ) -> Manifest:
     """Write a copy of a bundle with other settings. They have the names of the options of `Detector`.
 
-    recall:   choose each class's threshold so that it finds this share of its defects in the labelled set `data`.
-    data:     also needed for a bundle with INT8, which is gated again if the settings change its results.
+    max_escapes, max_false_rejects, recall: the targets of a sign-off, as shares. `recall` may be given by class.
+    data:     a labelled set, on which the thresholds for the targets are chosen, apart from those that `conf` gives.
+              Also needed for a bundle with INT8, which is gated again if the settings change its results.
     max_drop, time_limit: as for `convert`. By default the bundle keeps its budget.
     int8:     False leaves the INT8 graphs out.
     """
     if unknown := settings.keys() - set(SETTINGS):
         raise OptionError(f"A bundle cannot store {', '.join(sorted(unknown))}. It can store {', '.join(SETTINGS)}.")
     destination, old = checked_output(Path(output)), read_bundle(bundle)
-    new, recall = Bundle(with_settings(old.manifest, **settings), old.files), checked("recall", recall, Recall | None)
+    targets = checked_targets(max_escapes, max_false_rejects, recall)
+    manifest, conf = with_settings(old.manifest, **settings), settings.get("conf")
     given = None if data is None else read_data(Path(data))
-    has_new_settings = _what_decides_results(new.manifest) != _what_decides_results(old.manifest)
-    if has_new_settings:
-        if old.manifest.station.recall_target and not recall:
-            logger.warning("The stored recall target was for the earlier settings. Pass --recall again to keep it.")
-        new = new.with_manifest(station=replace(new.manifest.station, recall_target=None))
-    if recall:
-        new = with_recall(new, given.labelled if given else None, recall)
+    findings = replace(manifest.report)
+    if _what_decides_results(manifest) != _what_decides_results(old.manifest):
+        if old.manifest.targets and targets != old.manifest.targets:
+            logger.warning(
+                "The stored targets were for the earlier settings: %s. Pass them again to keep them.",
+                old.manifest.targets.describe(),
+            )
+        manifest, findings.trade_off = manifest.with_targets(Targets()), None
+    new = with_targets(Bundle(manifest, old.files), targets, labels_to_choose_on(targets, given, conf), conf, findings)
 
     has_int8 = any(graph.precision == "int8" for graph in old.manifest.graphs)
-    is_changed = has_new_settings or bool(recall)
+    is_changed = _what_decides_results(new.manifest) != _what_decides_results(old.manifest)
     if is_changed:
-        new = new.with_manifest(report=replace(new.manifest.report, accuracy=None))
+        findings.accuracy = None
+    new = new.with_manifest(report=findings)
     if has_int8 and (is_changed or not int8):
         new = _without_int8(new)
     if has_int8 and is_changed and int8:
@@ -67,14 +76,14 @@ def configure(
 
         earlier = min((gate.max_drop for gate in old.manifest.report.int8), default=0.01)
         budget = checked_budget(earlier if max_drop is None else max_drop, time_limit)
-        new = add_int8(new, split_data(given), budget, new.manifest.report, given.labelled)
+        new = add_int8(new, split_data(given), budget, new.manifest.report)
     write_bundle(new, destination)
     return new.manifest
 
 
 def _what_decides_results(manifest: Manifest) -> object:
     station = replace(manifest.station, pixel_size=None, recall_target=None)
-    return manifest.rules, station if station.tiling else replace(station, max_det=None)
+    return manifest.rules, manifest.geometry.bit_depth, station if station.tiling else replace(station, max_det=None)
 
 
 def _without_int8(bundle: Bundle) -> Bundle:
@@ -89,6 +98,7 @@ def _without_int8(bundle: Bundle) -> Bundle:
         checksums={name: checksum for name, checksum in manifest.checksums.items() if name not in dropped},
         precision="fp32",
         int8_changes=0,
+        sign_off=replace(manifest.sign_off, calibration_frames=()),
         report=replace(manifest.report, int8=[], int8_notes=[], notes=notes),
     )
     return Bundle(changed, {name: bundle.files[name] for name in changed.checksums})

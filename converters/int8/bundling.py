@@ -10,8 +10,8 @@ from edgesdk.bundle.findings import Findings, Gate
 from edgesdk.converters.inputs.samples import spread, survey
 from edgesdk.converters.int8.search import CPUS, TENSORRT, Budget, Search
 from edgesdk.converters.int8.splits import Splits
-from edgesdk.datasets import LabelledSet
 from edgesdk.errors import VerificationError
+from edgesdk.evaluation.fingerprints import fingerprints
 from edgesdk.options import Positive, checked
 
 logger = logging.getLogger(__name__)
@@ -23,12 +23,10 @@ def checked_budget(max_drop: float, time_limit: float) -> Budget:
     return Budget(checked("max_drop", max_drop, MaxDrop), checked("time_limit", time_limit, Positive))
 
 
-def add_int8(
-    bundle: Bundle, splits: Splits, budget: Budget, findings: Findings, for_recall: LabelledSet | None = None
-) -> Bundle:
+def add_int8(bundle: Bundle, splits: Splits, budget: Budget, findings: Findings) -> Bundle:
     """Each target is gated on its own. A second stage stays in float, and the gate judges the boxes without it."""
     _check_alike(splits, bundle.manifest.geometry.bit_depth)
-    search = Search(bundle, splits, budget, for_recall)
+    search = Search(bundle, splits, budget)
     gates: list[Gate] = []
     failures: list[str] = []
     for target in (CPUS, TENSORRT):
@@ -41,20 +39,13 @@ def add_int8(
             failures.append(f"There is no INT8 for {target.name}. {error}")
     if not gates:
         raise VerificationError(f"{' '.join(failures)} No bundle was written.")
-    if gates[0].thresholds != gates[-1].thresholds:  # the second graph needed lower ones to reach the recall target
-        bundle, again = search.ask_gate(bundle, CPUS)
-        if again.failures:
-            raise VerificationError(
-                f"At the final thresholds, INT8 for CPUs fails the gate: {'; '.join(again.failures)}. No bundle was "
-                "written. Raise --max-drop, or stay with FP32 or FP16."
-            )
-        figures = {name: getattr(again, name) for name in ("thresholds", "map50", "recall", "classes")}
-        gates[0] = msgspec.structs.replace(gates[0], **figures)
     findings.int8, findings.int8_notes = gates, [f"{failure} The bundle runs in float there." for failure in failures]
     for note in findings.int8_notes:
         findings.notes.append(note)
         logger.warning("%s", note)
-    return bundle.with_manifest(precision="int8", report=findings)
+    used = fingerprints([*splits.calibration, *splits.search], bundle.manifest.geometry.bit_depth)
+    sign_off = msgspec.structs.replace(bundle.manifest.sign_off, calibration_frames=tuple(sorted(set(used))))
+    return bundle.with_manifest(precision="int8", report=findings, sign_off=sign_off)
 
 
 def _check_alike(splits: Splits, bit_depth: int | None) -> None:

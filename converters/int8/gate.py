@@ -7,16 +7,18 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from edgesdk.bundle.findings import ClassDrop, Drop, Gate
+from edgesdk.bundle.sign_off import Targets
 from edgesdk.datasets import LabelledSet
 from edgesdk.detections import Detections
 from edgesdk.errors import DatasetError
+from edgesdk.evaluation.acceptance import accept
 from edgesdk.evaluation.changes import CLASS_DROP
-from edgesdk.evaluation.curves import Ranking, rank_by_class
-from edgesdk.system.arrays import Floats
+from edgesdk.evaluation.counting import over_thresholds
+from edgesdk.evaluation.curves import Ranking, rank_by_class, resamplings
+from edgesdk.evaluation.parts import clearly_worse, judge_parts
 
 # A class with this many boxes must not lose more than `CLASS_DROP`.
 CLASS_BOXES = 20
-_RESAMPLES = 200
 
 
 def check_enough_boxes(labelled: LabelledSet, max_drop: float) -> None:
@@ -35,28 +37,23 @@ class Scored:
     def __init__(
         self, every: Sequence[Detections], working: Sequence[Detections], labelled: LabelledSet, conf: ArrayLike
     ) -> None:
-        rankings = rank_by_class(every, labelled)
-        at_threshold = rankings if working is every else rank_by_class(working, labelled)
-        self.labelled, self.thresholds = labelled, np.broadcast_to(np.asarray(conf, np.float32), len(rankings))
+        working = over_thresholds(working, conf)
+        rankings, at_threshold = rank_by_class(every, labelled), rank_by_class(working, labelled)
+        self.labelled, self.working = labelled, working
+        self.thresholds = np.asarray(conf if np.ndim(conf) else np.full(len(rankings), conf), np.float32)
         self.boxes, self.found, self.precision = np.stack(
-            [_figures(rankings, at_threshold, self.thresholds, weights) for weights in _weights(len(every))], axis=1
+            [_figures(rankings, at_threshold, weights) for weights in resamplings(len(every))], axis=1
         )
 
 
-def _weights(frames: int) -> NDArray[np.int64]:
-    """The same for both models, so that their difference is paired. The first row is the set as it is."""
-    resampled = np.random.default_rng(0).multinomial(frames, np.full(frames, 1 / frames), _RESAMPLES)
-    return np.vstack([np.ones(frames, np.int64), resampled])
-
-
 def _figures(
-    rankings: Sequence[Ranking], at_threshold: Sequence[Ranking], thresholds: Floats, weights: NDArray[np.int64]
+    rankings: Sequence[Ranking], at_threshold: Sequence[Ranking], weights: NDArray[np.int64]
 ) -> NDArray[np.float64]:
     """Boxes, boxes found and average precision, by class."""
     return np.array(
         [
             [weights @ ranking.boxes_by_frame for ranking in rankings],
-            [ranking.found(conf, weights) for ranking, conf in zip(at_threshold, thresholds, strict=True)],
+            [ranking.found(weights) for ranking in at_threshold],
             [ranking.average_precision(weights) if ranking.boxes else 0 for ranking in rankings],
         ],
         np.float64,
@@ -85,12 +82,16 @@ def judge(before: Scored, after: Scored, max_drop: float, margin: float | None) 
         if one.boxes >= CLASS_BOXES:
             limit = max(CLASS_DROP, max_drop)
             checks += [(f"AP50 of {one.name}", one.map50, limit), (f"recall of {one.name}", one.recall, limit)]
+    failures = [
+        f"{figure} drops from {drop.before:.3f} to {drop.after:.3f}, by more than {limit:g}"
+        for figure, drop, limit in checks
+        if drop.fall > limit + 1e-9
+    ]
+    if margin is None:  # only labels say which parts are good
+        samples = before.labelled.samples
+        failures += clearly_worse(judge_parts(before.working, samples), judge_parts(after.working, samples), max_drop)
     return Gate(
-        failures=[
-            f"{figure} drops from {drop.before:.3f} to {drop.after:.3f}, by more than {limit:g}"
-            for figure, drop, limit in checks
-            if drop.fall > limit + 1e-9
-        ],
+        failures=failures,
         max_drop=max_drop,
         thresholds=[round(conf, 6) for conf in before.thresholds.tolist()],
         frames=len(before.labelled.samples),
@@ -100,6 +101,18 @@ def judge(before: Scored, after: Scored, max_drop: float, margin: float | None) 
         recall=recall,
         classes=classes,
     )
+
+
+def lost_targets(before: Scored, after: Scored, targets: Targets) -> list[str]:
+    """The targets that the float model meets on the gate's frames, and the changed one does not."""
+    if not targets:
+        return []
+    old, new = (accept(targets, side.working, side.labelled, None).checks for side in (before, after))
+    return [
+        f"it misses a target ({check.describe().rstrip('.')})"
+        for earlier, check in zip(old, new, strict=True)
+        if check.outcome == "failed" and earlier.outcome != "failed"
+    ]
 
 
 def _drop(before: NDArray[np.float64], after: NDArray[np.float64]) -> Drop:

@@ -15,20 +15,20 @@ from edgesdk.bundle.findings import Gate
 from edgesdk.bundle.manifest import DETECTOR, TRUNK, Precision
 from edgesdk.converters.graph.cost import node_flops
 from edgesdk.converters.graph.nodes import layer
-from edgesdk.converters.inputs.recall import with_recall
 from edgesdk.converters.int8.calibration import calibrate
-from edgesdk.converters.int8.gate import Scored, check_enough_boxes, judge
+from edgesdk.converters.int8.gate import Scored, check_enough_boxes, judge, lost_targets
 from edgesdk.converters.int8.harm import HarmMeter
 from edgesdk.converters.int8.mixing import Calibrated
 from edgesdk.converters.int8.splits import Splits
 from edgesdk.converters.int8.tensorrt_form import for_tensorrt
 from edgesdk.converters.packing import add_graph, read_graph
-from edgesdk.datasets import LabelledSet, Sample
+from edgesdk.datasets import Sample
 from edgesdk.detections import Detections
 from edgesdk.detector import Detector
 from edgesdk.errors import BackendError, SelfCheckError, VerificationError, install_command
+from edgesdk.evaluation.counting import labels_for
 from edgesdk.evaluation.curves import pseudo_labels
-from edgesdk.evaluation.scores import Results, inspect_images, labels_for
+from edgesdk.evaluation.scores import Results, inspect_images
 from edgesdk.evaluation.verify import SCORE_MARGIN, Changes, count_changes
 from edgesdk.runtimes import Runtime, load_on_first_able
 from edgesdk.system.arrays import Floats
@@ -60,19 +60,14 @@ TENSORRT = Target("TensorRT", "onnxruntime", symmetric=True)
 
 
 class Search:
-    def __init__(self, bundle: Bundle, splits: Splits, budget: Budget, for_recall: LabelledSet | None) -> None:
-        """`for_recall` is the set on which the bundle's thresholds were chosen, if it has a recall target."""
-        self._bundle, self._splits, self._budget, self._for_recall = bundle, splits, budget, for_recall
+    def __init__(self, bundle: Bundle, splits: Splits, budget: Budget) -> None:
+        self._bundle, self._splits, self._budget = bundle, splits, budget
         self._deadline = time.monotonic() + budget.seconds
         self._calibrations: dict[Target, Calibrated] = {}
-        self._float_scores: dict[bytes, tuple[Scored, list[Detections]]] = {}
         manifest = bundle.first_stage().manifest
         self._conf = manifest.thresholds
         self._margin = None if splits.labelled else SCORE_MARGIN["int8"]
-        self._labelled = splits.labelled and labels_for(bundle.manifest, splits.labelled)
-        if self._labelled:
-            check_enough_boxes(self._labelled, budget.max_drop)
-        self._in_float(bundle)
+        self._in_float, self._float_results = self._run_in_float()
         self._tuning = [*splits.search, *splits.calibration]
         every, working = self._results(bundle, CPUS, "fp32", self._tuning)
         own_boxes = pseudo_labels(self._tuning, every, manifest.names, self._conf, SCORE_MARGIN["int8"])
@@ -97,7 +92,7 @@ class Search:
                 is_promising = not failure and (not attempts or self._harm(int8_layers) <= most_harm)
                 if is_promising or count == possible[-1]:
                     attempts += 1
-                    candidate, gate = self.ask_gate(self._reaching_recall(candidate, target), target)
+                    candidate, gate = self._ask_gate(candidate, target)
                     if not gate.failures:
                         logger.info("INT8 for %s with %d layers in float passes the gate.", target.name, count)
                         return candidate, self._described(gate, target, attempts, floats)
@@ -105,8 +100,6 @@ class Search:
                     most_harm = _HARM_OF_SECOND_ATTEMPT * self._harm(int8_layers)
             except SelfCheckError:
                 failure = "its outputs are too unstable to pass the self-check"
-            except VerificationError as error:  # it cannot reach the recall target
-                failure = str(error).rstrip(".")
             failure = failure or "it is too close to the graph that failed the gate"
             logger.info("INT8 for %s with %d layers in float is skipped: %s.", target.name, count, failure)
             if attempts == _MOST_ATTEMPTS or count == possible[-1]:
@@ -118,34 +111,29 @@ class Search:
             "or stay with FP32 or FP16."
         )
 
-    def ask_gate(self, bundle: Bundle, target: Target) -> tuple[Bundle, Gate]:
-        """At the bundle's own thresholds. The bundle comes back with the share of boxes that INT8 changed."""
-        before, float_results = self._in_float(bundle)
-        every, working = self._results(bundle, target, "int8", before.labelled.samples)
-        gate = judge(
-            before, Scored(every, working, before.labelled, before.thresholds), self._budget.max_drop, self._margin
-        )
-        changes = _changes(float_results, working, before.thresholds)
+    def _ask_gate(self, bundle: Bundle, target: Target) -> tuple[Bundle, Gate]:
+        """The thresholds never move to help it. The bundle comes back with the share of boxes that INT8 changed."""
+        before = self._in_float
+        results = self._results(bundle, target, "int8", before.labelled.samples)
+        after = Scored(*results, before.labelled, self._conf)
+        gate = judge(before, after, self._budget.max_drop, self._margin)
+        if self._splits.labelled and bundle.manifest.classifier is None:  # the targets are for both stages together
+            gate.failures.extend(lost_targets(before, after, bundle.manifest.targets))
+        changes = _changes(self._float_results, results.working, self._conf)
         share = min(max(changes.lost, changes.invented) / max(changes.boxes, 1), 1)
         return bundle.with_manifest(int8_changes=max(share, bundle.manifest.int8_changes)), gate
 
-    def _in_float(self, bundle: Bundle) -> tuple[Scored, list[Detections]]:
-        thresholds, files = bundle.first_stage().manifest.thresholds, self._splits.gate
-        if thresholds.tobytes() not in self._float_scores:
-            logger.info("Running the float model on the gate's %d frames.", len(files))
-            every, working = self._results(bundle, CPUS, "fp32", self._labelled.samples if self._labelled else files)
-            labelled = self._labelled or pseudo_labels(
-                files, every, bundle.manifest.names, thresholds, SCORE_MARGIN["int8"]
-            )
+    def _run_in_float(self) -> tuple[Scored, list[Detections]]:
+        bundle, files = self._bundle, self._splits.gate
+        labelled = self._splits.labelled and labels_for(bundle.manifest, self._splits.labelled)
+        if labelled:
             check_enough_boxes(labelled, self._budget.max_drop)
-            self._float_scores[thresholds.tobytes()] = Scored(every, working, labelled, thresholds), working
-        return self._float_scores[thresholds.tobytes()]
-
-    def _reaching_recall(self, bundle: Bundle, target: Target) -> Bundle:
-        """Thresholds that just reach the target in float may miss it in INT8."""
-        if not (recall := bundle.manifest.station.recall_target):
-            return bundle
-        return with_recall(bundle, self._for_recall, recall, backend=_backend(bundle, target, "int8"), precision="int8")
+        logger.info("Running the float model on the gate's %d frames.", len(files))
+        every, working = self._results(bundle, CPUS, "fp32", labelled.samples if labelled else files)
+        if not labelled:
+            labelled = pseudo_labels(files, every, bundle.manifest.names, self._conf, SCORE_MARGIN["int8"])
+            check_enough_boxes(labelled, self._budget.max_drop)
+        return Scored(every, working, labelled, self._conf), working
 
     def _disagreement(self, candidate: Bundle, target: Target, is_lenient: bool) -> str:
         """How it misses the budget against the float model's own boxes, on frames that the gate never sees.
@@ -154,7 +142,6 @@ class Search:
         difference, and only as far as chance does not explain it.
         """
         expected = self._to_agree_with
-        candidate = candidate.with_manifest(rules=self._bundle.manifest.rules, station=self._bundle.manifest.station)
         every, working = self._results(candidate, target, "int8", expected.labelled.samples)
         if not (boxes := int(expected.boxes[0].sum())):
             return ""

@@ -1,5 +1,6 @@
 """Dividing the user's frames, so that the gate judges on frames that nothing was tuned to."""
 
+import dataclasses
 import random
 from collections.abc import Sequence
 from pathlib import Path
@@ -45,7 +46,7 @@ def split_data(data: GivenData) -> Splits:
         others[searched:][:CALIBRATION_FRAMES],
         others[:searched],
         [sample.image for sample in samples],
-        labelled and LabelledSet(labelled.names, samples),
+        labelled and dataclasses.replace(labelled, samples=samples),
     )
 
 

@@ -101,11 +101,27 @@ class Gate(Struct, frozen=True, kw_only=True):
         return {"mAP50": self.map50, "recall": self.recall}
 
 
+class WorkingPoint(Struct, frozen=True):
+    thresholds: list[float]
+    escapes: int
+    false_rejects: int
+
+
+class TradeOff(Struct, frozen=True):
+    """On the parts that chose the thresholds, in FP32."""
+
+    bad: int
+    good: int
+    chosen: WorkingPoint
+    others: list[WorkingPoint]
+
+
 class Findings(Struct, kw_only=True):
     """The part of the report that the bundle keeps."""
 
     verification: list[Verification] = field(default_factory=list)
     accuracy: Accuracy | None = None
+    trade_off: TradeOff | None = None
     classifier_error: float | None = None
     """The largest difference in a second stage's probabilities."""
     rewrites: list[Rewrite] = field(default_factory=list)

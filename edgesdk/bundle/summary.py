@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from edgesdk.bundle.findings import Accuracy, Findings, Gate, HalfPrecision, Rewrite, some_of
+from edgesdk.bundle.findings import Accuracy, Findings, Gate, HalfPrecision, Rewrite, TradeOff, some_of
 from edgesdk.bundle.manifest import DETECTOR, Cost, Geometry, Manifest, PixelFormat, Station
 
 _LISTED_CLASSES = 10
@@ -62,7 +62,7 @@ def summary_rows(manifest: Manifest, int8_speedup: float | None = None) -> list[
     if accuracy := report.accuracy:
         rows.append(("Accuracy", describe_accuracy(accuracy)))
     rows += [("FP16", _describe_half(half)) for half in report.fp16 if half.graph == DETECTOR]
-    rows += setting_rows(manifest)
+    rows += [*setting_rows(manifest), *result_rows(manifest)]
     if int8_speedup:
         verdict = "" if int8_speedup >= 1.1 else ": no real gain, so prefer FP32 on a machine like this"
         rows.append(("INT8 speed", f"{int8_speedup:.2f} times that of FP32 here{verdict}"))
@@ -102,14 +102,32 @@ def setting_rows(manifest: Manifest) -> list[tuple[str, str]]:
         ("Thresholds", describe_thresholds(manifest)),
         ("NMS", f"{nms}; at most {rules.max_det} boxes"),
         *_station_rows(manifest.station),
-        *(("INT8", _describe_drop(gate)) for gate in manifest.report.int8),
     ]
 
 
 def describe_thresholds(manifest: Manifest) -> str:
     station, pairs = manifest.station, zip(manifest.final_names, manifest.thresholds.tolist(), strict=True)
-    text = ", ".join(f"{name} {conf:g}" for name, conf in pairs) if station.thresholds else f"{manifest.rules.conf:g}"
-    return f"{text}; chosen for a recall of {station.recall_target:g}" if station.recall_target else text
+    return ", ".join(f"{name} {conf:g}" for name, conf in pairs) if station.thresholds else f"{manifest.rules.conf:g}"
+
+
+def trade_off_rows(trade_off: TradeOff) -> Iterator[tuple[str, str]]:
+    for index, point in enumerate(sorted([trade_off.chosen, *trade_off.others], key=lambda each: each.thresholds)):
+        low, high = min(point.thresholds), max(point.thresholds)
+        conf = f"threshold {low:g}" if low == high else f"thresholds {low:g} to {high:g}"
+        text = (
+            f"{point.escapes} of {trade_off.bad} bad parts escape and {point.false_rejects} of {trade_off.good} good "
+            f"parts are rejected at {conf}"
+        )
+        yield "" if index else "Trade-off", f"{text} (chosen)" if point is trade_off.chosen else text
+
+
+def result_rows(manifest: Manifest) -> Iterator[tuple[str, str]]:
+    """The targets, and what was measured at the stored settings."""
+    if manifest.targets:
+        yield "Targets", f"{manifest.targets.describe()}; only edgesdk eval on new frames can prove that"
+    if (trade_off := manifest.report.trade_off) and trade_off.good:
+        yield from trade_off_rows(trade_off)
+    yield from (("INT8", _describe_drop(gate)) for gate in manifest.report.int8)
 
 
 def _station_rows(station: Station) -> Iterator[tuple[str, str]]:
@@ -130,7 +148,7 @@ def _describe_half(half: HalfPrecision) -> str:
 
 def _describe_drop(gate: Gate) -> str:
     figures = (f"{name} {drop.before:.3f} to {drop.after:.3f}" for name, drop in gate.drops.items())
-    text = f"passed for {gate.target}: {', '.join(figures)}"
+    text = f"within its budget for {gate.target}: {', '.join(figures)}"
     return f"{text}. This was simulated, so verify it on the device" if gate.simulated else text
 
 

@@ -4,10 +4,13 @@ from typing import Any
 
 import click
 
-from edgesdk.cli.options import PATH, detector_options, json_option, report_option
+from edgesdk.bundle.sign_off import Targets
+from edgesdk.cli.options import PATH, detector_options, json_option, report_option, target_options
 from edgesdk.cli.output import print_json, print_table, progress
 from edgesdk.detector import Detector
+from edgesdk.evaluation.acceptance import STATUSES, checked_targets
 from edgesdk.evaluation.changes import BundleChanges, compare_bundles
+from edgesdk.reports.writing import fresh_page
 
 
 @click.command("compare")
@@ -15,7 +18,8 @@ from edgesdk.evaluation.changes import BundleChanges, compare_bundles
 @click.argument("new", type=PATH)
 @click.argument("data", type=PATH)
 @click.option("--split", default="val", show_default=True, help="The split of a labelled set to use.")
-@click.option("--max-drop", default=0.01, show_default=True, help="The drop in recall beyond which the command fails.")
+@click.option("--max-drop", default=0.01, show_default=True, help="The loss that is allowed in each figure.")
+@target_options
 @report_option
 @json_option
 @detector_options
@@ -24,34 +28,39 @@ def command(
 ) -> None:
     """Show what a new bundle loses and gains.
 
-    DATA is a labelled set or a folder of frames. Each bundle runs at its own stored settings. The status is non-zero
-    if recall drops by more than --max-drop, or if that of one class drops by more than 0.1.
+    DATA is a labelled set or a folder of frames. Each bundle runs at its own stored settings. The status is 1 if
+    recall drops by more than --max-drop, or if the new bundle is clearly worse in escapes, false rejects, false alarms
+    or mAP50, or fails a stored target. It is 3 if a target that you give here is not proven.
 
     \b
     Example:
       edgesdk compare old.edge new.edge data.yaml --max-drop 0.01
     """
-    with Detector(old, **options) as before, Detector(new, **options) as after:
-        bar = functools.partial(progress, "Comparing")
-        changes, frames = compare_bundles(before, after, data, split=split, max_drop=max_drop, progress=bar)
-    if report:
-        from edgesdk.reports.commands import write_changes_page
+    with fresh_page(report, "Change of bundle"):
+        targets = checked_targets(**{name: options.pop(name) for name in Targets.__struct_fields__})
+        with Detector(old, **options) as before, Detector(new, **options) as after:
+            bar = functools.partial(progress, "Comparing")
+            compared = compare_bundles(
+                before, after, data, split=split, max_drop=max_drop, targets=targets, progress=bar
+            )
+        if report:
+            from edgesdk.reports.changes import write_changes_page
 
-        write_changes_page(report, [(old, before), (new, after)], data, changes, frames)
+            write_changes_page(report, [(old, before), (new, after)], data, compared)
     if as_json:
-        print_json(changes)
+        print_json(compared.changes)
     else:
-        _print_changes(changes)
-    if not changes.passed:
-        raise click.exceptions.Exit(1)
+        _print_changes(compared.changes, compared.outcome)
+    raise click.exceptions.Exit(STATUSES.get(compared.outcome, 0))
 
 
-def _print_changes(changes: BundleChanges) -> None:
+def _print_changes(changes: BundleChanges, outcome: str) -> None:
+    click.echo(f"{'FAILED' if outcome == 'failed' else outcome.capitalize()}: {changes.verdict}\n")
     truth = "labels" if changes.has_labels else "the old bundle's clear detections, since there are no labels"
     sides = (("Old", changes.old), ("New", changes.new))
     print_table(
         [
-            ("Passed" if changes.passed else "FAILED", changes.verdict),
+            *(("Target", check.describe()) for check in changes.targets),
             ("Frames", f"{changes.changed_frames} of {changes.frames} changed; compared with {truth}"),
             *(
                 (name, f"{side.median_ms:g} ms a frame, in {side.precision} on {side.backend}; id {side.bundle_id}")

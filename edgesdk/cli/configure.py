@@ -5,8 +5,8 @@ import click
 
 import edgesdk
 from edgesdk.bundle import read_bundle
-from edgesdk.bundle.summary import setting_rows
-from edgesdk.cli.options import PATH, bundle_argument, json_option, recall_option, setting_options
+from edgesdk.bundle.summary import result_rows, setting_rows
+from edgesdk.cli.options import PATH, bundle_argument, json_option, setting_options, target_options
 from edgesdk.cli.output import print_json, print_table, without_start_messages
 
 
@@ -14,8 +14,8 @@ from edgesdk.cli.output import print_json, print_table, without_start_messages
 @bundle_argument
 @click.option("-o", "--output", type=PATH, required=True, help="The bundle to write. It may be the same file.")
 @setting_options
-@recall_option
-@click.option("--data", type=PATH, help="A labelled set for --recall, or frames on which to gate INT8 again.")
+@target_options
+@click.option("--data", type=PATH, help="A labelled set to choose thresholds on, or frames to gate INT8 again.")
 @click.option("--max-drop", type=float, help="The most that INT8 may cost in mAP50 and in recall. Default: as before.")
 @click.option("--time-limit", default=600.0, show_default=True, help="Seconds to search for INT8 within that budget.")
 @click.option("--int8/--no-int8", default=True, help="Keep the bundle's INT8, or leave it out.")
@@ -23,16 +23,18 @@ from edgesdk.cli.output import print_json, print_table, without_start_messages
 def command(bundle: Path, output: Path, as_json: bool, **options: Any) -> None:
     """Store a station's settings in a bundle.
 
-    Every program that opens the new bundle then uses them. Settings that you do not give stay as they are.
+    Every program that opens the new bundle then uses them. Settings that you do not give stay as they are. With
+    targets and --data, the thresholds are chosen for the targets, with a margin for new frames.
 
     \b
     Example:
-      edgesdk configure steel.edge -o line3.edge --recall 0.95 --data data.yaml
+      edgesdk configure steel.edge -o line3.edge --max-escapes 0.02 --max-false-rejects 0.05 --data data.yaml
     """
     with without_start_messages():
         manifest, bundle_id = edgesdk.configure(bundle, output, **options), read_bundle(output).id
     if as_json:
         stored = {"rules": manifest.rules, "station": manifest.station, "int8": manifest.report.int8}
-        print_json({"bundle_id": bundle_id, **stored})
+        chosen = {"targets": manifest.targets, "trade_off": manifest.report.trade_off}
+        print_json({"bundle_id": bundle_id, **stored, **chosen})
     else:
-        print_table([("Wrote", f"{output}, id {bundle_id}"), *setting_rows(manifest)])
+        print_table([("Wrote", f"{output}, id {bundle_id}"), *setting_rows(manifest), *result_rows(manifest)])

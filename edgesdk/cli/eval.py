@@ -5,92 +5,111 @@ from typing import Any
 import click
 import msgspec
 
+from edgesdk.bundle.findings import some_of
+from edgesdk.bundle.sign_off import Targets
 from edgesdk.bundle.summary import describe_thresholds
-from edgesdk.cli.options import PATH, bundle_argument, detector_options, json_option, report_option
+from edgesdk.cli.options import PATH, bundle_argument, detector_options, json_option, report_option, target_options
 from edgesdk.cli.output import print_json, print_table, progress
 from edgesdk.datasets import load_labelled_set
 from edgesdk.detector import Detector
-from edgesdk.evaluation import Evaluation, evaluate
-from edgesdk.evaluation.curves import Suggestion, suggest_thresholds
-from edgesdk.evaluation.scores import describe_target, inspect_images, scorable
+from edgesdk.evaluation import Evaluation
+from edgesdk.evaluation.acceptance import STATUSES, checked_targets, targets_in_force
+from edgesdk.evaluation.counting import ANY_CLASS
+from edgesdk.evaluation.parts import as_written
+from edgesdk.evaluation.thresholds import Suggestion, suggest_thresholds
+from edgesdk.evaluation.trial import Trial, run_trial
+from edgesdk.reports.writing import fresh_page
 
 
 @click.command("eval")
 @bundle_argument
 @click.argument("data", type=PATH)
 @click.option("--split", default="val", show_default=True, help="The split to score. A set with none is scored whole.")
-@click.option(
-    "--recall",
-    type=click.FloatRange(0, 1, min_open=True),
-    help="The recall that each class should reach, such as 0.95. Thresholds that reach it are suggested.",
-)
+@target_options
 @report_option
 @json_option
 @detector_options
-def command(
-    bundle: Path, data: Path, split: str, recall: float | None, report: Path | None, as_json: bool, **options: Any
-) -> None:
-    """Measure precision, recall and mAP on a labelled set.
+def command(bundle: Path, data: Path, split: str, report: Path | None, as_json: bool, **options: Any) -> None:
+    """Judge a bundle on a labelled set: escapes, false rejects, recall and mAP.
 
-    DATA is a YOLO data.yaml, a COCO JSON file, or the folder of a YOLO, VOC or COCO set. Precision and recall are
-    those at the working threshold, which is the bundle's or --conf; mAP takes boxes down to a score of 0.001.
+    With a target, stored or given here, the status is 0 for a pass, 1 for a failure, and 3 if the set proves neither.
+    Precision and recall are those at the working threshold; mAP takes boxes down to a score of 0.001.
 
     \b
     Example:
-      edgesdk eval steel.edge data.yaml --report sign-off.html
+      edgesdk eval steel.edge data.yaml --split test --max-escapes 0.02 --max-false-rejects 0.05 --report sign-off.html
     """
-    labelled = load_labelled_set(data, split)
-    with Detector(bundle, **options) as detector, progress("Scoring", len(labelled.samples)) as step:
-        labelled = scorable(labelled, detector.names)
-        results = inspect_images(detector, labelled.samples, step)
-    result = evaluate(results.every, labelled, conf=detector.thresholds, working=results.working)
-    suggestions = suggest_thresholds(results.every, labelled, recall) if recall else []
-    target = recall or detector.bundle.manifest.station.recall_target
-    if report:
-        from edgesdk.reports.commands import write_evaluation_page
+    with fresh_page(report, f"Evaluation of {bundle.name}"):
+        given = checked_targets(**{name: options.pop(name) for name in Targets.__struct_fields__})
+        labelled = load_labelled_set(data, split)
+        with Detector(bundle, **options) as detector, progress("Scoring", len(labelled.samples)) as step:
+            trial = run_trial(detector, labelled, targets_in_force(detector.bundle.manifest, given), step)
+        if report:
+            from edgesdk.reports.commands import write_evaluation_page
 
-        write_evaluation_page(report, bundle, options, data, labelled, results, target)
-    conf = {name: round(value, 6) for name, value in zip(detector.names, detector.thresholds.tolist(), strict=True)}
+            write_evaluation_page(report, bundle, detector, data, trial)
+    suggestions = suggest_thresholds(trial.results.every, trial.labelled, given, detector.thresholds)
     if as_json:
-        # "precision" is taken by the score.
-        running = {"backend": detector.backend, "number_format": detector.precision}
-        print_json(
-            {
-                **msgspec.to_builtins(result),
-                "split": labelled.split,
-                "conf": conf,
-                "bundle_id": detector.bundle_id,
-                "recall_target": target,
-                "reaches_target": not result.under_recall(target) if target else None,
-                **running,
-                "suggestions": suggestions,
-            }
-        )
-        return
-    print_scores(result)
-    click.echo()
-    named = (
-        f"{_figure(result.located)} of the boxes located; {_figure(result.named_correctly)} of those named correctly"
-    )
-    rows = [
-        ("Images", f"{result.images} ({labelled.split or 'the whole set'})"),
+        print_json({**_as_json(trial, detector), "suggestions": suggestions})
+    else:
+        _print_trial(trial, detector)
+        if suggestions:
+            click.echo(f"\nThresholds for {Targets(recall=given.recall).describe()}, with a margin for new frames:")
+            _print_suggestions(suggestions)
+    if trial.acceptance:
+        raise click.exceptions.Exit(STATUSES.get(trial.acceptance.outcome, 0))
+    if trial.refused:
+        raise click.ClickException(f"The bundle refused {len(trial.refused)} frames, such as {trial.refused[0]}.")
+
+
+def _as_json(trial: Trial, detector: Detector) -> dict[str, Any]:
+    acceptance, samples = trial.acceptance, trial.labelled.samples
+    recalls = [check for check in acceptance.checks if check.figure == "recall"] if acceptance else []
+    scores = msgspec.to_builtins(trial.scores) if trial.scores else dict.fromkeys(Evaluation.__struct_fields__)
+    return {
+        "acceptance": acceptance.outcome if acceptance else None,
+        "reasons": acceptance.describe() if acceptance else [],
+        "targets": acceptance.checks if acceptance else [],
+        **scores,
+        "images": len(samples),
+        "parts": trial.parts.score,
+        "escaped": [str(file) for file in trial.escaped],
+        "falsely_rejected": [str(file) for file in trial.falsely_rejected],
+        "refused": [str(file) for file in trial.refused],
+        "split": trial.labelled.split,
+        "conf": dict(zip(detector.names, as_written(detector.thresholds), strict=True)),
+        "bundle_id": detector.bundle_id,
+        "recall_target": trial.targets.recall,
+        "reaches_target": all(check.outcome != "failed" for check in recalls) if recalls else None,
+        "backend": detector.backend,
+        "number_format": detector.precision,  # "precision" is taken by the score
+    }
+
+
+def _print_trial(trial: Trial, detector: Detector) -> None:
+    if acceptance := trial.acceptance:
+        title = "FAILED" if acceptance.outcome == "failed" else acceptance.outcome.capitalize()
+        print_table(("" if index else title, line) for index, line in enumerate(acceptance.describe()))
+        click.echo()
+    rows = [("Parts", trial.parts.score.describe())]
+    for name, files in (("Escaped", trial.escaped), ("Refused", trial.refused)):
+        if files:
+            rows.append((name, some_of([file.name for file in files], 5)))
+    rows += [
+        ("Images", f"{len(trial.labelled.samples)} ({trial.labelled.split or 'the whole set'})"),
         ("Thresholds", describe_thresholds(detector.inspector.settings)),
-        ("Matching", f"{result.compared}, at IoU 0.5"),
-        ("Any class", named),
-        (
-            "Parts",
-            f"{result.parts.bad_let_through} of {result.parts.bad} bad parts let through; "
-            f"{result.parts.good_rejected} of {result.parts.good} good parts rejected",
-        ),
-        *[("Target", describe_target(result, target or 0))] * bool(target),
         ("Running", f"{detector.precision} on {detector.backend} ({detector.device})"),
     ]
-    if result.truncated_images:
-        rows.append(("Note", f"--max-det cut the boxes for mAP in {result.truncated_images} images"))
+    if scores := trial.scores:
+        print_scores(scores)
+        click.echo()
+        rows.append(("Matching", f"{scores.compared}, at IoU 0.5"))
+        if trial.labelled.has_classes:
+            named = f"{_figure(scores.named_correctly)} of those named correctly"
+            rows.append(("Any class", f"{_figure(scores.located)} of the boxes located; {named}"))
+        if scores.truncated_images:
+            rows.append(("Note", f"--max-det cut the boxes for mAP in {scores.truncated_images} images"))
     print_table(rows)
-    if suggestions:
-        click.echo(f"\nThresholds for a recall of {recall:g}:")
-        _print_suggestions(suggestions)
 
 
 def _print_suggestions(suggestions: list[Suggestion]) -> None:
@@ -104,7 +123,8 @@ def _print_suggestions(suggestions: list[Suggestion]) -> None:
         for each in suggestions
     ]
     print_table(rows, header=("class", "conf", "recall", "precision"))
-    if pairs := [f"{each.name}={each.conf:g}" for each in suggestions if each.conf is not None]:
+    known = [each for each in suggestions if each.conf is not None]
+    if pairs := [f"{each.conf:g}" if each.name == ANY_CLASS else f"{each.name}={each.conf:g}" for each in known]:
         click.echo(f"\n--conf {shlex.quote(','.join(pairs))}")
 
 

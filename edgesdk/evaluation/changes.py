@@ -4,28 +4,45 @@ import contextlib
 import dataclasses
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
+from numpy.typing import NDArray
 
-from edgesdk.datasets import Sample
+from edgesdk.bundle.sign_off import Targets
+from edgesdk.datasets import LabelledSet, Sample
 from edgesdk.datasets.discovery import list_frames, load_if_labelled
 from edgesdk.datasets.samples import index_of
 from edgesdk.detections import Detections
 from edgesdk.detector import Detector
 from edgesdk.errors import DatasetError, FrameError
+from edgesdk.evaluation.acceptance import Acceptance, Check, Outcome, accept, targets_in_force
 from edgesdk.evaluation.agreement import has_counterpart
 from edgesdk.evaluation.benchmark import time_each
+from edgesdk.evaluation.bounds import rises_clearly
+from edgesdk.evaluation.counting import (
+    boxes_that_count,
+    inspected_files,
+    labels_that_count,
+    over_thresholds,
+    under_names,
+)
+from edgesdk.evaluation.curves import rank_by_class, resamplings
 from edgesdk.evaluation.matching import FALSE_ALARM, match_boxes
+from edgesdk.evaluation.parts import Parts, PartScore, clearly_worse, judge_parts
+from edgesdk.evaluation.scores import inspect_images
 from edgesdk.evaluation.verify import SCORE_MARGIN
 from edgesdk.options import Share, checked
 from edgesdk.system.arrays import Array
-from edgesdk.system.concurrency import ordered_map
 
 # One class may fall by this much, if the budget is smaller. A fall by one box does not count.
 CLASS_DROP = 0.1
-_SHOWN_FRAMES, _TIMED_FRAMES, _TIMED_TURNS = 12, 12, 3
+# False alarms may rise by this share of their number.
+_MORE_ALARMS = 0.1
+_TIMED_FRAMES, _TIMED_TURNS = 12, 3
+_NO_TARGETS = Targets()
 
 
 class ClassChange(Struct, frozen=True):
@@ -50,11 +67,17 @@ class Side(Struct, frozen=True):
     backend: str
     precision: str
     median_ms: float
+    parts: PartScore | None = None
+    map50: float | None = None
+    """Both are None without labels."""
 
 
-class BundleChanges(Struct, frozen=True):
+class BundleChanges(Struct, frozen=True, kw_only=True):
     passed: bool
     verdict: str
+    acceptance: Outcome | None
+    """Of the new bundle. None with no target or no labels."""
+    targets: list[Check]
     has_labels: bool
     frames: int
     changed_frames: int
@@ -69,8 +92,19 @@ class ChangedFrame(NamedTuple):
     sample: Sample
     old: Detections
     new: Detections
-    lost: int
-    gained: int
+    counts: ClassChange
+    is_lost: NDArray[np.bool_]
+    """For each label; or without labels, for each of the old bundle's detections."""
+    worse_as: str
+    """What the part has become, such as an escape."""
+
+
+class Compared(NamedTuple):
+    changes: BundleChanges
+    outcome: Outcome | Literal["not worse"]
+    frames: list[ChangedFrame]
+    """Those that changed, worst first."""
+    names: list[str]
 
 
 def compare_bundles(
@@ -80,119 +114,211 @@ def compare_bundles(
     *,
     split: str = "val",
     max_drop: float = 0.01,
+    targets: Targets = _NO_TARGETS,
     progress: Callable[[int], contextlib.AbstractContextManager[Callable[[], None]]] = lambda _: contextlib.nullcontext(
         lambda: None
     ),
-) -> tuple[BundleChanges, list[ChangedFrame]]:
-    """The changes, and the frames that changed most. Classes are matched by name."""
-    max_drop, labelled = checked("max_drop", max_drop, Share), load_if_labelled(data, split)
-    names = shared_names(old, new)
-    if has_labels := bool(labelled and labelled.has_boxes):
-        assert labelled is not None
-        samples = labelled.in_order_of(names).samples
+) -> Compared:
+    """Classes are matched by name. The new bundle must prove the given targets, and must not fail the stored ones."""
+    max_drop, given = checked("max_drop", max_drop, Share), load_if_labelled(data, split)
+    names = [*old.names, *(name for name in new.names if index_of(name, old.names) < 0)]
+    if given and any(sample.is_bad for sample in given.samples):
+        labelled, has_labels = _counted_by_either(under_names(given, names), old, new), True
+    elif targets:
+        raise DatasetError(f"Targets are judged against labels, and {data} has none. Give a labelled set.")
     else:
-        samples = [Sample(file) for file in list_frames(data, split)]
-
-    def inspect(sample: Sample) -> tuple[Array, ChangedFrame]:
-        results = [_result(detector, sample, names) for detector in (old, new)]
-        columns = _against_labels(sample, *results) if has_labels else _against_old(*results)
-        counts = np.array([np.bincount(each, minlength=len(names)) for each in columns])
-        return counts, ChangedFrame(
-            sample, results[0].found, results[1].found, int(counts[1].sum()), int(counts[2].sum())
-        )
-
-    totals, changed = np.zeros((7, len(names)), np.int64), 0
-    shown: list[ChangedFrame] = []
-    with progress(len(samples)) as step:
-        for counts, frame in ordered_map(inspect, samples, new.workers):
-            totals += counts
-            if frame.lost or frame.gained or (counts[5] != counts[6]).any():
-                changed += 1
-                shown = sorted([*shown, frame], key=lambda each: (each.lost, each.gained), reverse=True)[:_SHOWN_FRAMES]
-            step()
-    total = ClassChange("all", *totals.sum(axis=1).tolist())
-    if not total.boxes:
+        labelled, has_labels = LabelledSet(names, [Sample(file) for file in list_frames(data, split)]), False
+    samples = labelled.samples
+    with progress(2 * len(samples)) as step:
+        runs = [_run(detector, labelled, names, step, has_labels) for detector in (old, new)]
+    counts, frames = _changes_by_frame(labelled, runs[0], runs[1], has_labels)
+    total = ClassChange("all", *counts.sum(axis=(0, 2)).tolist())
+    if not total.boxes and not has_labels:
         raise DatasetError(
             f"The old bundle finds nothing in {data}, so there is nothing to lose. Add frames with defects."
         )
-    classes = [ClassChange(name, *own) for name, own in zip(names, totals.T.tolist(), strict=True) if any(own)]
-    result = BundleChanges(
-        *_verdict(total, classes, max_drop),
-        has_labels,
-        len(samples),
-        changed,
-        max_drop,
-        total,
-        classes,
-        *_timed(old, new, samples),
+    by_class = zip(labelled.names, counts.sum(axis=0).T.tolist(), strict=True)
+    classes = [ClassChange(name, *own) for name, own in by_class if any(own)]
+
+    sides, failures, acceptance = _timed(old, new, samples, runs), _recall_failures(total, classes, max_drop), None
+    if has_labels:
+        failures = clearly_worse(runs[0].parts, runs[1].parts, max_drop) + failures
+        alarms = counts[:, -2:].sum(axis=2).T
+        if rises_clearly(alarms[0], alarms[1], max(max_drop * total.boxes, _MORE_ALARMS * total.false_alarms_before)):
+            failures.append(f"false alarms rise from {total.false_alarms_before} to {total.false_alarms_after}")
+        sides = [replace(side, parts=run.parts.score) for side, run in zip(sides, runs, strict=True)]
+        acceptance = _acceptance(old, new, runs[1], labelled, targets)
+    if labelled.has_boxes:
+        before, after = (_resampled_map50(run.every, labelled) for run in runs)
+        sides = [replace(side, map50=float(each[0])) for side, each in zip(sides, (before, after), strict=True)]
+        if before[0] - after[0] > max_drop + 1e-9 and np.percentile(before - after, 5) > 0:
+            failures.append(f"mAP50 drops from {before[0]:.3f} to {after[0]:.3f}")
+
+    sentences = [f"The new bundle is worse: {'; '.join(failures)}."] if failures else []
+    if acceptance and acceptance.outcome != "passed":
+        sentences += acceptance.failures or ["Its targets are not proven here: edgesdk eval says why."]
+    outcome = _outcome(bool(failures), acceptance, must_prove=bool(targets))
+    changes = BundleChanges(
+        passed=outcome in ("passed", "not worse"),
+        verdict=" ".join([*sentences, _figures(total, sides, runs)]),
+        acceptance=acceptance.outcome if acceptance else None,
+        targets=acceptance.checks if acceptance else [],
+        has_labels=has_labels,
+        frames=len(samples),
+        changed_frames=len(frames),
+        max_drop=max_drop,
+        total=total,
+        classes=classes,
+        old=sides[0],
+        new=sides[1],
     )
-    return result, shown
+    return Compared(changes, outcome, frames, labelled.names)
 
 
-def shared_names(old: Detector, new: Detector) -> list[str]:
-    return [*old.names, *(name for name in new.names if index_of(name, old.names) < 0)]
+class _Run(NamedTuple):
+    """One bundle's results, under the class ids of both."""
+
+    every: list[Detections]
+    working: list[Detections]
+    is_clear: list[NDArray[np.bool_]]
+    """Which of `working` are not close to their threshold."""
+    parts: Parts
 
 
-class _Result(NamedTuple):
-    found: Detections
-    """Under the class ids of both bundles."""
-    clear: Detections
-    """Those that are not close to their threshold."""
+def _counted_by_either(labelled: LabelledSet, old: Detector, new: Detector) -> LabelledSet:
+    """A defect that the new bundle no longer looks for is lost all the same."""
+    pairs = ([labels_that_count(each, side.inspector.settings) for side in (old, new)] for each in labelled.samples)
+    return dataclasses.replace(labelled, samples=[max(pair, key=lambda each: len(each.labels)) for pair in pairs])
 
 
-def _result(detector: Detector, sample: Sample, names: Sequence[str]) -> _Result:
-    frame = detector.read(sample.image)
+def _run(
+    detector: Detector, labelled: LabelledSet, names: Sequence[str], step: Callable[[], None], has_labels: bool
+) -> _Run:
     try:
-        found = detector.predict(frame, bulk=True)
+        every, working = inspect_images(detector, labelled.samples, step, count_refusals=has_labels)
     except FrameError as error:
-        raise FrameError(f"{sample.image}, with bundle {detector.bundle_id}: {error}") from None
-    sample.note_size(frame.size)
-    is_clear = found.confidence > detector.thresholds[found.class_id] + SCORE_MARGIN[detector.precision]
-    found = dataclasses.replace(
-        found, class_id=np.array([index_of(name, names) for name in found.class_name.tolist()], np.int64)
+        raise FrameError(f"With bundle {detector.bundle_id}, {error}") from None
+    working, clear = (
+        over_thresholds(working, detector.thresholds),
+        detector.thresholds + SCORE_MARGIN[detector.precision],
     )
-    return _Result(found, found[is_clear])
+    is_clear = [found.confidence > clear[found.class_id] for found in working]
+    shared_ids = np.array([index_of(name, names) for name in detector.names], np.int64)
+    every, working = (
+        [dataclasses.replace(found, class_id=shared_ids[found.class_id]) for found in each] for each in (every, working)
+    )
+    return _Run(every, working, is_clear, judge_parts(working, labelled.samples))
 
 
-def _against_labels(sample: Sample, old: _Result, new: _Result) -> list[Array]:
-    """The class ids for each count of `ClassChange`."""
-    matches = [match_boxes(each.found, sample, by_class=True) for each in (old, new)]
+def _changes_by_frame(
+    labelled: LabelledSet, old: _Run, new: _Run, has_labels: bool
+) -> tuple[Array, list[ChangedFrame]]:
+    """An array of frames by the counts of `ClassChange` by classes, and the frames that changed."""
+    counts, frames = [], []
+    results = (boxes_that_count(run.working, labelled) for run in (old, new))
+    for index, (sample, before, after) in enumerate(zip(labelled.samples, *results, strict=True)):
+        worse_as = ""
+        if has_labels:
+            columns, is_lost = _against_labels(sample, before, after)
+            if new.parts.is_wrong[index] and not old.parts.is_wrong[index]:
+                worse_as = "an escape" if sample.is_bad else "a false reject"
+        else:
+            columns, is_lost = _against_old(before, after, old.is_clear[index], new.is_clear[index])
+        counts.append(np.array([np.bincount(each, minlength=len(labelled.names)) for each in columns]))
+        own = ClassChange(sample.image.name, *counts[-1].sum(axis=1).tolist())
+        has_other_verdict = has_labels and new.parts.is_wrong[index] != old.parts.is_wrong[index]
+        if has_other_verdict or own.lost or own.gained or own.false_alarms_before != own.false_alarms_after:
+            frames.append(ChangedFrame(sample, before, after, own, is_lost, worse_as))
+
+    def harm(frame: ChangedFrame) -> tuple[int, ...]:
+        own = frame.counts
+        alarms = own.false_alarms_after - own.false_alarms_before
+        return frame.worse_as == "an escape", bool(frame.worse_as), own.lost, alarms, own.gained
+
+    return np.array(counts), sorted(frames, key=harm, reverse=True)
+
+
+def _against_labels(sample: Sample, old: Detections, new: Detections) -> tuple[list[Array], NDArray[np.bool_]]:
+    """The class ids for each count of `ClassChange`, and which labels are lost."""
+    matches = [match_boxes(found, sample, by_class=True) for found in (old, new)]
     before, after = (np.isin(np.arange(len(sample.labels)), matched) for matched in matches)
     labels = [sample.class_ids[each] for each in (~sample.crowd, before & ~after, after & ~before, before, after)]
-    return labels + [
-        each.found.class_id[matched == FALSE_ALARM] for each, matched in zip((old, new), matches, strict=True)
-    ]
+    alarms = [found.class_id[matched == FALSE_ALARM] for found, matched in zip((old, new), matches, strict=True)]
+    return labels + alarms, before & ~after
 
 
-def _against_old(old: _Result, new: _Result) -> list[Array]:
-    classes, is_kept = old.clear.class_id, has_counterpart(old.clear, new.found)
-    gained = new.clear.class_id[~has_counterpart(new.clear, old.found)]
-    return [classes, classes[~is_kept], gained, classes, classes[is_kept], classes[:0], classes[:0]]
+def _against_old(
+    old: Detections, new: Detections, was_clear: NDArray[np.bool_], is_clear: NDArray[np.bool_]
+) -> tuple[list[Array], NDArray[np.bool_]]:
+    is_kept, classes = has_counterpart(old, new), old.class_id
+    is_lost, gained = was_clear & ~is_kept, new.class_id[is_clear & ~has_counterpart(new, old)]
+    boxes, none = classes[was_clear], classes[:0]
+    return [boxes, classes[is_lost], gained, boxes, classes[was_clear & is_kept], none, none], is_lost
 
 
-def _verdict(total: ClassChange, classes: Sequence[ClassChange], max_drop: float) -> tuple[bool, str]:
+def _recall_failures(total: ClassChange, classes: Sequence[ClassChange], max_drop: float) -> list[str]:
     limits = [
         (total, max_drop),
         *((each, max(max_drop, CLASS_DROP)) for each in classes if each.found_before - each.found_after > 1),
     ]
-    failures = [
-        f"The recall of {'all classes' if each is total else each.name} drops by {each.recall_drop:.3f}, "
-        f"and {limit:g} is allowed."
+    return [
+        f"the recall of {'all classes' if each is total else each.name} drops by {each.recall_drop:.3f}, "
+        f"where {limit:g} is allowed"
         for each, limit in limits
         if each.recall_drop > limit + 1e-9
     ]
-    change = f"Recall changes by {-total.recall_drop + 0:+.3f}. A drop of {max_drop:g} is allowed."
-    return not failures, " ".join(failures) or change
 
 
-def _timed(old: Detector, new: Detector, samples: Sequence[Sample]) -> tuple[Side, Side]:
+def _resampled_map50(every: Sequence[Detections], labelled: LabelledSet) -> NDArray[np.float64]:
+    """The first is that of the set as it is."""
+    rankings = [ranking for ranking in rank_by_class(every, labelled) if ranking.boxes]
+    return np.array([np.mean([each.average_precision(row) for each in rankings]) for row in resamplings(len(every))])
+
+
+def _acceptance(old: Detector, new: Detector, run: _Run, labelled: LabelledSet, given: Targets) -> Acceptance | None:
+    """A new bundle with no targets is held to those of the old one."""
+    settings = new.inspector.settings
+    targets = targets_in_force((new if new.bundle.manifest.targets else old).bundle.manifest, given)
+    return accept(targets, run.working, labelled, settings) if targets else None
+
+
+def _outcome(is_worse: bool, acceptance: Acceptance | None, must_prove: bool) -> Outcome | Literal["not worse"]:
+    if is_worse:
+        return "failed"
+    if acceptance is None or (acceptance.outcome == "not proven" and not must_prove):
+        return "not worse"
+    return acceptance.outcome
+
+
+def _figures(total: ClassChange, sides: Sequence[Side], runs: Sequence[_Run]) -> str:
+    old, new = sides
+    if not (old.parts and new.parts):
+        before, after = (run.parts.score.good_rejected for run in runs)
+        return (
+            f"It loses {total.lost} of the old bundle's {total.boxes} boxes and adds {total.gained}, which may be "
+            f"false alarms. Rejected frames go from {before} to {after}."
+        )
+    figures = [
+        f"escapes {old.parts.bad_let_through} to {new.parts.bad_let_through} of {new.parts.bad}",
+        f"false rejects {old.parts.good_rejected} to {new.parts.good_rejected} of {new.parts.good}",
+        f"false alarms {total.false_alarms_before} to {total.false_alarms_after}",
+    ]
+    if total.boxes:
+        figures.append(f"recall {total.found_before / total.boxes:.3f} to {total.found_after / total.boxes:.3f}")
+        figures.append(f"mAP50 {old.map50:.3f} to {new.map50:.3f}")
+    return f"From old to new: {', '.join(figures)}."
+
+
+def _timed(old: Detector, new: Detector, samples: Sequence[Sample], runs: Sequence[_Run]) -> list[Side]:
     """In turns, so that whatever the machine does to one it does to both."""
     times: dict[Any, list[float]] = {old: [], new: []}
-    frames = {each: [each.read(sample.image) for sample in samples[:_TIMED_FRAMES]] for each in times}
+    frames = {
+        detector: [detector.read(file) for file in inspected_files(samples, run.working)[:_TIMED_FRAMES]]
+        for detector, run in zip((old, new), runs, strict=True)
+    }
     for detector in [*times] * _TIMED_TURNS:
         times[detector] += time_each(detector, frames[detector])[0]["total"]
-    first, second = (
+    return [
         Side(each.bundle_id, each.backend, each.precision, round(float(np.median(times[each])), 2))
         for each in (old, new)
-    )
-    return first, second
+    ]

@@ -1,18 +1,21 @@
 """Detections in order of score, each marked right or wrong: precision-recall curves, and what follows from them."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from msgspec import Struct
 from numpy.typing import ArrayLike, NDArray
 
 from edgesdk.datasets import Label, LabelledSet, Sample
 from edgesdk.detections import Detections
 from edgesdk.evaluation.average_precision import area_under
+from edgesdk.evaluation.counting import boxes_that_count
 from edgesdk.evaluation.matching import IN_CROWD, match_boxes
+
+_RESAMPLES = 200
 
 
 @dataclass(frozen=True)
@@ -31,8 +34,8 @@ class Ranking:
     def boxes(self) -> int:
         return int(self.boxes_by_frame.sum())
 
-    def found(self, conf: float, weights: NDArray[np.int64]) -> int:
-        return int(weights[self.frames[self.hits & (self.scores > conf)]].sum())
+    def found(self, weights: NDArray[np.int64]) -> int:
+        return int(weights[self.frames[self.hits]].sum())
 
     def curve(self, weights: NDArray[np.int64] | None = None) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """Recall and precision after each detection."""
@@ -45,33 +48,22 @@ class Ranking:
         """As `edgesdk eval` reports it, but quick enough to resample hundreds of times."""
         return area_under(*self.curve(weights))
 
-    def threshold_for(self, recall: float) -> tuple[float, float, float] | None:
-        """The highest `conf` of three decimals that reaches this recall, with its recall and precision."""
-        recalls, precisions = self.curve()
-        reaching = np.flatnonzero(recalls >= recall - 1e-9)
+    def threshold_for(self, recall: float) -> float | None:
+        """The highest `conf` of three decimals that reaches this recall."""
+        reaching = np.flatnonzero(self.curve()[0] >= recall - 1e-9)
         if not self.boxes or not len(reaching):
             return None
-        conf = max(np.ceil(float(self.scores[reaching[0]]) * 1000 - 1e-3) - 1, 0) / 1000  # a score must exceed it
-        last = np.flatnonzero(self.scores > np.float32(conf))[-1]
-        return float(conf), float(recalls[last]), float(precisions[last])
+        return max(math.ceil(float(self.scores[reaching[0]]) * 1000 - 1e-3) - 1, 0) / 1000  # a score must exceed it
 
 
-class Suggestion(Struct, frozen=True):
-    """A class's threshold for a wanted recall. The figures are None where it cannot be reached."""
-
-    name: str
-    conf: float | None = None
-    recall: float | None = None
-    precision: float | None = None
-
-
-def suggest_thresholds(results: Sequence[Detections], labelled: LabelledSet, recall: float) -> list[Suggestion]:
-    """For each class that has boxes. `results` must reach down to a low score."""
-    rankings = zip(labelled.names, rank_by_class(results, labelled), strict=True)
-    return [Suggestion(name, *(ranking.threshold_for(recall) or ())) for name, ranking in rankings if ranking.boxes]
+def resamplings(frames: int) -> NDArray[np.int64]:
+    """Rows of weights, of which the first is the set as it is. They never change, so a difference is paired."""
+    resampled = np.random.default_rng(0).multinomial(frames, np.full(frames, 1 / frames), _RESAMPLES)
+    return np.vstack([np.ones(frames, np.int64), resampled])
 
 
 def rank_by_class(results: Sequence[Detections], labelled: LabelledSet) -> list[Ranking]:
+    results = boxes_that_count(results, labelled)
     matched = np.concatenate(
         [match_boxes(found, sample, by_class=True) for found, sample in zip(results, labelled.samples, strict=True)]
     )

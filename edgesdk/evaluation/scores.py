@@ -1,6 +1,6 @@
 """Scoring detections against a labelled set: precision and recall at the working threshold, and COCO's mAP."""
 
-from collections import Counter
+import logging
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -9,18 +9,20 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import ArrayLike, NDArray
 
-from edgesdk.bundle.manifest import Manifest
 from edgesdk.datasets import LabelledSet, Sample
-from edgesdk.datasets.samples import as_one_class
 from edgesdk.detections import Detections
 from edgesdk.detector import Detector
 from edgesdk.errors import DatasetError, FrameError, OptionError
 from edgesdk.evaluation.average_precision import SIZES, average_precisions
+from edgesdk.evaluation.counting import Refused, boxes_that_count, over_thresholds, scorable
 from edgesdk.evaluation.matching import IN_CROWD, match_boxes, without_faint_masks
+from edgesdk.evaluation.parts import LEAST_CONF, PartScore, judge_parts
 from edgesdk.heads.base import Outline
 from edgesdk.system.concurrency import ordered_map
 
-MAP_CONF = 0.001
+logger = logging.getLogger(__name__)
+
+MAP_CONF = LEAST_CONF
 """mAP needs the whole precision-recall curve, so it takes detections down to this score."""
 POOR_RECALL = 0.1
 """Under this, the user is told that a model finds next to nothing."""
@@ -41,15 +43,6 @@ class ClassScore(Struct, frozen=True):
 class SizeScore(Struct, frozen=True):
     map50: float | None
     map: float | None
-
-
-class PartScore(Struct, frozen=True):
-    """Whole frames. A bad part has a label, and a part is rejected if it has any detection."""
-
-    bad: int = 0
-    bad_let_through: int = 0
-    good: int = 0
-    good_rejected: int = 0
 
 
 class Evaluation(Struct, frozen=True, kw_only=True):
@@ -77,20 +70,6 @@ class Evaluation(Struct, frozen=True, kw_only=True):
     upright_boxes: SizeScore | None = None
     """Then also the mAP of the boxes around them."""
 
-    def under_recall(self, target: float) -> list[ClassScore]:
-        return [score for score in self.classes if score.recall is not None and score.recall < target - 1e-9]
-
-
-def describe_target(result: Evaluation, target: float) -> str:
-    short = ", ".join(f"{each.name} ({each.recall:.3f})" for each in result.under_recall(target))
-    text = (
-        f"These classes miss the recall target of {target:g}: {short}."
-        if short
-        else f"Every class reaches the recall target of {target:g}."
-    )
-    unlabelled = ", ".join(each.name for each in result.classes if not each.boxes)
-    return f"{text} The set has no labels of {unlabelled}." if unlabelled else text
-
 
 class Results(NamedTuple):
     """A detector's results, one for each image."""
@@ -102,15 +81,21 @@ class Results(NamedTuple):
 
 
 def inspect_images(
-    detector: Detector, images: Sequence[Path | Sample], on_image: Callable[[], None] = lambda: None
+    detector: Detector,
+    images: Sequence[Path | Sample],
+    on_image: Callable[[], None] = lambda: None,
+    *,
+    count_refusals: bool = False,
 ) -> Results:
-    """Masks far under the threshold are not kept. With a `Sample`, their overlaps with its labels are."""
-    lowest = min(MAP_CONF, float(detector.thresholds.min()))
+    """Masks far under the threshold are not kept. With a `Sample`, their overlaps with its labels are.
+
+    A frame that the detector refuses raises. With `count_refusals` its result is `Refused`, unless all are refused.
+    """
+    least_conf = float(detector.thresholds.min())
     # Merging and joining use whichever boxes pass the threshold, so a lower one moves the survivors. With
     # thresholds by class, a cell may be reported under its second best class.
     twice = detector.rules.nms == "merge" or detector.tiling is not None or np.ptp(detector.thresholds) > 0
-
-    least_conf = float(detector.thresholds.min())
+    refusals: list[str] = []
 
     def inspect(given: Path | Sample) -> tuple[Detections, Detections]:
         image, sample = (given.image, given) if isinstance(given, Sample) else (given, None)
@@ -118,9 +103,13 @@ def inspect_images(
         if sample:
             sample.note_size(frame.size)
         try:
-            found = without_faint_masks(detector.predict(frame, conf=lowest, bulk=True), sample, least_conf)
+            found = detector.predict(frame, conf=min(MAP_CONF, least_conf), bulk=True)
         except FrameError as error:
-            raise FrameError(f"{image}: {error}") from None
+            if not count_refusals:
+                raise FrameError(f"{image}: {error}") from None
+            refusals.append(f"{image}: {error}")
+            return Refused.of(frame.size), Refused.of(frame.size)
+        found = without_faint_masks(found, sample, least_conf)
         return found, detector.predict(frame, bulk=True) if twice else found
 
     every, working = [], []
@@ -128,27 +117,19 @@ def inspect_images(
         every.append(found)
         working.append(at_threshold)
         on_image()
+    if refusals and len(refusals) == len(images):
+        raise FrameError(min(refusals))
+    for refusal in sorted(refusals):
+        logger.warning("This frame was refused, which counts as an error. %s", refusal)
     return Results(every, working if twice else every)
 
 
 def evaluate_detector(detector: Detector, labelled: LabelledSet) -> Evaluation:
     """Run a detector over a set, whose classes are matched to the detector's by name, and score what it returns."""
-    labelled = scorable(labelled, detector.names)
+    labelled = scorable(labelled, detector.inspector.settings)
+    _check_scorable(labelled)
     every, working = inspect_images(detector, labelled.samples)
     return evaluate(every, labelled, conf=detector.thresholds, working=working)
-
-
-def scorable(labelled: LabelledSet, names: Sequence[str]) -> LabelledSet:
-    """The set under a model's class ids. Raises if there is nothing to score against."""
-    _check_scorable(labelled)
-    return labelled.in_order_of(names)
-
-
-def labels_for(manifest: Manifest, labelled: LabelledSet) -> LabelledSet:
-    """The set under the first stage's classes. Before a classifier, a one-class detector finds every class."""
-    if manifest.classifier is None or len(manifest.names) > 1:
-        return labelled.in_order_of(manifest.names)
-    return as_one_class(labelled, manifest.names)
 
 
 def evaluate(
@@ -168,22 +149,19 @@ def evaluate(
     _check_scorable(labelled)
     for given in (results, working):
         _check_results(given, labelled)
-    thresholds = np.broadcast_to(np.asarray(conf, np.float32), len(names))
+    working = over_thresholds(working, conf)
+    parts, results = judge_parts(working, samples).score, boxes_that_count(results, labelled)
     boxes, detections, hits = np.zeros((3, len(names)), np.int64)
     named: list[bool] = []
-    parts: Counter[tuple[bool, bool]] = Counter()
-    for result, sample in zip(working, samples, strict=True):
-        found = result[result.confidence > thresholds[result.class_id]]
+    for found, sample in zip(boxes_that_count(working, labelled), samples, strict=True):
         matched = match_boxes(found, sample, by_class=True)
         np.add.at(boxes, sample.class_ids[~sample.crowd], 1)
         np.add.at(detections, found.class_id[matched != IN_CROWD], 1)
         np.add.at(hits, found.class_id[matched >= 0], 1)
-        if not (sample.labels and sample.crowd.all()):
-            parts[bool(sample.labels), bool(len(found))] += 1
         located = match_boxes(found, sample, by_class=False)
         named += (found.class_id[located >= 0] == sample.class_ids[located[located >= 0]]).tolist()
 
-    curves, compared = average_precisions(results, labelled), _compared(results[0], labelled)
+    curves, compared = average_precisions(results, labelled), _compared(results, labelled)
     upright = None if compared == "boxes" else average_precisions(results, labelled, boxes_only=True)[:, 0]
     return Evaluation(
         map50=_mean(curves[0, 0]) or 0.0,
@@ -210,18 +188,14 @@ def evaluate(
         sizes={
             size: SizeScore(_mean(curves[0, index]), _mean(curves[:, index])) for index, size in enumerate(SIZES, 1)
         },
-        parts=PartScore(
-            parts[True, True] + parts[True, False],
-            parts[True, False],
-            parts[False, True] + parts[False, False],
-            parts[False, True],
-        ),
+        parts=parts,
         compared=compared,
         upright_boxes=None if upright is None else SizeScore(_mean(upright[0]), _mean(upright)),
     )
 
 
-def _compared(found: Detections, labelled: LabelledSet) -> Outline:
+def _compared(results: Sequence[Detections], labelled: LabelledSet) -> Outline:
+    found = next((each for each in results if not isinstance(each, Refused)), results[0])
     if not labelled.has_outlines or (found.mask_crops is None and found.xywhr is None):
         return "boxes"
     return "masks" if found.xywhr is None else "oriented boxes"
@@ -229,7 +203,10 @@ def _compared(found: Detections, labelled: LabelledSet) -> Outline:
 
 def _check_scorable(labelled: LabelledSet) -> None:
     if not labelled.has_boxes:
-        raise DatasetError("The set has no boxes to score against. Check that its label files are in place.")
+        raise DatasetError(
+            "The set has no boxes to score against. "
+            "Check that its label files are in place, and that the region holds some of them."
+        )
 
 
 def _check_results(results: Sequence[Detections], labelled: LabelledSet) -> None:
@@ -242,7 +219,7 @@ def _check_results(results: Sequence[Detections], labelled: LabelledSet) -> None
         if result.frame_size != sample.size:
             raise OptionError(f"The result for {sample.image} is of a {result.frame_size} frame, not of {sample.size}.")
         for class_id, name in set(zip(result.class_id.tolist(), result.class_name.tolist(), strict=True)):
-            if names.get(class_id) != name:
+            if labelled.has_classes and names.get(class_id) != name:
                 raise OptionError(
                     f"Class {class_id} is {name!r} in the results, but the set's classes are {labelled.names}. "
                     "Pass labelled.in_order_of(detector.names)."

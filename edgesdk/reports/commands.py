@@ -1,5 +1,6 @@
-"""The page of each command that takes --report."""
+"""The pages of `convert`, `eval` and `bench`."""
 
+import dataclasses
 import hashlib
 import logging
 import math
@@ -7,20 +8,23 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from edgesdk.bundle import Bundle, read_bundle
+import msgspec
+
+from edgesdk.bundle import Bundle
+from edgesdk.bundle.manifest import Manifest
 from edgesdk.bundle.settings import SETTINGS
-from edgesdk.bundle.summary import describe_accuracy, describe_input, describe_thresholds
+from edgesdk.bundle.summary import bundle_rows, describe_input, setting_rows
 from edgesdk.datasets import LabelledSet, Sample
 from edgesdk.detector import Detector
 from edgesdk.errors import DatasetError
 from edgesdk.evaluation.benchmark import Benchmark, benchmark_precisions
-from edgesdk.evaluation.changes import BundleChanges, ChangedFrame, shared_names
+from edgesdk.evaluation.counting import inspected_files
 from edgesdk.evaluation.curves import pseudo_labels
-from edgesdk.evaluation.scores import Results, describe_target, inspect_images, labels_for
+from edgesdk.evaluation.scores import Results, inspect_images
+from edgesdk.evaluation.trial import Trial, run_trial
 from edgesdk.evaluation.verify import SCORE_MARGIN
 from edgesdk.reports.comparison import Comparison
-from edgesdk.reports.pictures import picture_of
-from edgesdk.reports.writing import LayerCost, Verdict, render, write_page
+from edgesdk.reports.writing import LayerCost, Verdict, name_of_set, render
 from edgesdk.system.progress import logged_progress
 
 logger = logging.getLogger(__name__)
@@ -38,107 +42,44 @@ def write_conversion_page(
     data: object,
 ) -> None:
     """`source` gives what the source model finds in some files."""
-    bundle = read_bundle(output)
-    manifest, findings = bundle.manifest, bundle.manifest.report
     every = max(math.ceil(len(files) / _COMPARED_FRAMES), 1)
-    files = files[::every]
-    try:
-        labelled = labelled and labels_for(manifest, LabelledSet(labelled.names, labelled.samples[::every]))
-    except DatasetError as error:
-        logger.warning("The report leaves the labels out. %s", error)
-        labelled = None
-    images: Sequence[Path | Sample] = labelled.samples if labelled else files
-    with Detector(bundle.first_stage()) as detector:
-        # The source model has neither tiles nor a region.
-        results = {} if detector.tiling or detector.roi else {"source model": source(images)}
-        results[f"bundle in {detector.precision.upper()}"] = _inspected(detector, images)
-        comparison = _compare(detector, results, files, labelled)
-    box_error = max(check.box_error for check in findings.verification)
-    score_error = max(check.score_error for check in findings.verification)
-    lines = [
-        f"In FP32 the bundle gives the source model's answers: every box within {box_error:.2g} px and every score "
-        f"within {score_error:.2g} (0.1 px and 0.001 are allowed)."
-    ]
-    lines.append(f"The input that was assumed: {describe_input(manifest.geometry, manifest.pixels)}.")
-    if findings.accuracy:
-        lines.append(f"It scores {describe_accuracy(findings.accuracy)}.")
-    for gate in findings.int8:
-        lines.append(
-            f"INT8 for {gate.target}{', simulated,' if gate.simulated else ''} changes mAP50 by "
-            f"{0 - gate.map50.fall:+.3f} and recall by {0 - gate.recall.fall:+.3f} (a drop of {gate.max_drop:g} is "
-            "allowed)."
-        )
-    if manifest.classifier:
-        lines.append("The figures by class are the first stage's. For both stages, run edgesdk eval with --report.")
-    if not files:
-        lines.append("No frames were given, so only a generated one was compared.")
-    if target := manifest.station.recall_target:
-        lines.insert(
-            0, f"At the stored thresholds, every class reaches the recall target of {target:g} on the whole set."
-        )
-    verdict, identity = Verdict("passed", "\n".join(lines)), _identity(output, detector, data, comparison)
-    write_page(path, f"Conversion of {output.name}", verdict, bundle, comparison, _timed(output, files, {}), identity)
+    files, trial = files[::every], None
+    with Detector(output) as detector:
+        manifest, name = detector.bundle.manifest, f"bundle in {detector.precision.upper()}"
+        try:
+            if labelled:
+                some = dataclasses.replace(labelled, samples=labelled.samples[::every])
+                trial = run_trial(detector, some, manifest.targets, _progress(detector, files))
+        except DatasetError as error:
+            logger.warning("The report leaves the labels out. %s", error)
+        results = {name: trial.results if trial else inspect_images(detector, files, _progress(detector, files))}
+    if not (detector.tiling or detector.roi or manifest.classifier):  # the source model has none of these
+        results = {"source model": source(trial.labelled.samples if trial else files), **results}
+    comparison = _compare(detector, results, files, trial)
+    lines = _conversion_lines(manifest, has_frames=bool(files))
+    if trial and trial.acceptance:
+        verdict = Verdict(trial.acceptance.outcome, [*trial.acceptance.describe(), *lines])
+    elif manifest.targets:
+        verdict = Verdict("not proven", ["The targets need labelled frames: run edgesdk eval.", *lines])
+    else:
+        verdict = Verdict("verified", [*lines, *(_figures(trial) if trial else [])])
+    identity, timings = _identity(output, detector, data, comparison), _timed(output, files, {})
+    _write(path, f"Conversion of {output.name}", verdict, detector, comparison, timings, identity=identity, trial=trial)
 
 
-def write_failure_page(path: Path, output: Path, error: Exception) -> None:
-    write_page(path, f"Conversion of {output.name}", Verdict("failed", str(error)))
-
-
-def write_evaluation_page(
-    path: Path,
-    bundle: Path,
-    options: Mapping[str, Any],
-    data: Path,
-    labelled: LabelledSet,
-    results: Results,
-    target: float | None,
-) -> None:
-    """`results` are those of a detector with these options. `target` is the recall that each class must reach."""
-    files = [sample.image for sample in labelled.samples]
-    opened, comparison = _against_fp32(bundle, options, files, labelled, results)
-    score = list(comparison.scores.values())[-1]
-    text = (
-        f"At the working threshold it finds {score.recall:.1%} of {score.boxes} labelled defects, and "
-        f"{score.precision:.1%} of its alarms are right. mAP50 is {score.map50:.3f}, on {score.images} frames."
-    )
-    verdict = Verdict("measured", f"{text}\nThere is no recall target. Give one with --recall, for a pass or a fail.")
-    if target:
-        verdict = Verdict(
-            "failed" if score.under_recall(target) else "passed", f"{describe_target(score, target)}\n{text}"
-        )
-    timings, identity = _timed(bundle, files, options), _identity(bundle, opened, data, comparison)
-    write_page(path, f"Evaluation of {bundle.name}", verdict, opened.bundle, comparison, timings, identity)
-
-
-def write_changes_page(
-    path: Path,
-    bundles: Sequence[tuple[Path, Detector]],
-    data: Path,
-    changes: BundleChanges,
-    frames: Sequence[ChangedFrame],
-) -> None:
-    """`bundles` are the old one and the new one."""
-    (_, old), (_, new) = bundles
-    names = shared_names(old, new) * changes.has_labels
-    identity = [
-        (
-            f"{which} bundle",
-            f"{file.name}, id {side.bundle_id}. Thresholds: {describe_thresholds(detector.inspector.settings)}. "
-            f"{side.median_ms:g} ms a frame, in {side.precision.upper()} on {side.backend}.",
-        )
-        for which, (file, detector), side in zip(("Old", "New"), bundles, (changes.old, changes.new), strict=True)
-    ]
-    pairs = [
-        (
-            frame,
-            picture_of(frame.sample, names, (frame.old, None), old.bit_depth),
-            picture_of(frame.sample, names, (None, frame.new), new.bit_depth),
-        )
-        for frame in frames
-    ]
-    verdict = Verdict("passed" if changes.passed else "failed", changes.verdict)
-    identity.append(("Frames", f"{changes.frames} from {_name_of_set(data)}"))
-    render(path, "changes.html", "Change of bundle", verdict, identity=identity, changes=changes, pairs=pairs)
+def write_evaluation_page(path: Path, bundle: Path, detector: Detector, data: Path, trial: Trial) -> None:
+    samples = trial.labelled.samples
+    results = {**_in_fp32(detector, samples), detector.precision.upper(): trial.results}
+    comparison, lines = _compare(detector, results, [], trial), _figures(trial)
+    if overrides := _overrides(detector):
+        lines.append(f"The bundle does not hold these settings: {overrides}. Store them with edgesdk configure.")
+    if acceptance := trial.acceptance:
+        verdict = Verdict(acceptance.outcome, [*acceptance.describe(), *lines])
+    else:
+        verdict = Verdict("measured", [*lines, "For a verdict, set targets: --max-escapes and --max-false-rejects."])
+    timings = _timed(bundle, inspected_files(samples, trial.results.working), detector.options)
+    identity = _identity(bundle, detector, data, comparison)
+    _write(path, f"Evaluation of {bundle.name}", verdict, detector, comparison, timings, identity=identity, trial=trial)
 
 
 def write_benchmark_page(
@@ -149,72 +90,136 @@ def write_benchmark_page(
     benchmarks: Sequence[Benchmark],
     profile: Callable[[Bundle, Benchmark], Sequence[LayerCost]],
 ) -> None:
-    opened, comparison = _against_fp32(bundle, options, files, None, None)
+    with Detector(bundle, **options) as detector:
+        comparison = None  # against itself, a model is always right
+        if results := _in_fp32(detector, files):
+            results[detector.precision.upper()] = inspect_images(detector, files)
+            comparison = _compare(detector, results, files, None)
     first = benchmarks[0]
     total = first.latency_ms["total"]
     text = (
         f"In {first.precision.upper()} on {first.backend}, half of the frames take under {total.p50:.1f} ms and 99% "
         f"under {total.p99:.1f} ms. It sustains {first.throughput_fps:.0f} frames a second."
     )
-    shown = comparison if len(comparison.results) > 1 else None  # against itself, a model is always right
-    verdict, layers = Verdict("measured", text), profile(opened.bundle, first)
-    write_page(path, f"Speed of {bundle.name}", verdict, opened.bundle, shown, benchmarks, layers=layers)
+    verdict, layers = Verdict("measured", [text]), profile(detector.bundle, first)
+    _write(path, f"Speed of {bundle.name}", verdict, detector, comparison, benchmarks, layers=layers)
 
 
-def _against_fp32(
-    bundle: Path,
-    options: Mapping[str, Any],
-    files: Sequence[Path],
-    labelled: LabelledSet | None,
-    found: Results | None,
-) -> tuple[Detector, Comparison]:
-    with Detector(bundle, **options) as detector:
-        results = {}
-        if detector.precision != "fp32":
-            with Detector(detector.bundle, **{**options, "precision": "fp32"}) as reference:
-                results["FP32"] = _inspected(reference, labelled.samples if labelled else files)
-        results[detector.precision.upper()] = found or _inspected(detector, files)
-        return detector, _compare(detector, results, files, labelled)
+def _write(
+    path: Path,
+    title: str,
+    verdict: Verdict,
+    detector: Detector,
+    comparison: Comparison | None,
+    benchmarks: Sequence[Benchmark],
+    *,
+    identity: Sequence[tuple[str, str]] = (),
+    trial: Trial | None = None,
+    layers: Sequence[LayerCost] = (),
+) -> None:
+    """`identity` says which model and which set the page is about."""
+    from edgesdk.reports import figures  # matplotlib is slow to import, and most conversions want no page
+
+    manifest, plots = detector.bundle.manifest, {}
+    with figures.plotting():
+        if comparison and trial and trial.parts.score.bad and trial.parts.score.good:
+            plots["parts"] = figures.escapes_against_false_rejects(comparison, trial.targets)
+        if comparison and comparison.labelled.has_boxes:
+            plots |= {"curves": figures.precision_recall(comparison), "confusion": figures.confusion_matrix(comparison)}
+        plots["latency"] = figures.latency_histograms(benchmarks)
+        if layers:
+            plots["layers"] = figures.layer_costs(layers)
+    render(
+        path,
+        "page.html",
+        title,
+        verdict,
+        bundle_id=detector.bundle_id,
+        manifest=manifest,
+        identity=identity,
+        trial=trial,
+        comparison=comparison,
+        plots=plots,
+        rows=bundle_rows(manifest),
+        benchmarks=msgspec.to_builtins(benchmarks),
+        most_classes=figures.MOST_CLASSES,
+    )
+
+
+def _figures(trial: Trial) -> list[str]:
+    lines = [f"On {len(trial.labelled.samples)} frames: {trial.parts.score.describe()}."]
+    if scores := trial.scores:
+        lines.append(
+            f"At the working threshold it finds {scores.recall:.1%} of {scores.boxes} labelled defects, and "
+            f"{scores.precision:.1%} of its alarms are right. mAP50 is {scores.map50:.3f}."
+        )
+    if trial.refused:
+        lines.append(f"It refused {len(trial.refused)} of the frames. Each counts as an escape or as a false reject.")
+    return lines
+
+
+def _conversion_lines(manifest: Manifest, has_frames: bool) -> list[str]:
+    box_error = max(check.box_error for check in manifest.report.verification)
+    score_error = max(check.score_error for check in manifest.report.verification)
+    lines = [
+        f"In FP32 the bundle gives the source model's answers: every box within {box_error:.2g} px and every score "
+        f"within {score_error:.2g} (0.1 px and 0.001 are allowed).",
+        f"The input that was assumed: {describe_input(manifest.geometry, manifest.pixels)}.",
+        *(f"INT8 for {gate.target} is within its budget: see its gate below." for gate in manifest.report.int8),
+        *manifest.report.int8_notes,
+    ]
+    return lines if has_frames else [*lines, "No frames were given, so only a generated one was compared."]
+
+
+def _in_fp32(detector: Detector, images: Sequence[Path | Sample]) -> dict[str, Results]:
+    """Nothing if the detector runs in FP32 itself."""
+    if detector.precision == "fp32":
+        return {}
+    with Detector(detector.bundle, **{**detector.options, "precision": "fp32"}) as reference:
+        return {"FP32": inspect_images(reference, images, _progress(reference, images), count_refusals=True)}
 
 
 def _compare(
-    detector: Detector, results: Mapping[str, Results], files: Sequence[Path], labelled: LabelledSet | None
+    detector: Detector, results: Mapping[str, Results], files: Sequence[Path], trial: Trial | None
 ) -> Comparison:
     reference, margin = next(iter(results.values())).every, SCORE_MARGIN[detector.precision]
-    truth = labelled or pseudo_labels(files, reference, detector.names, detector.thresholds, margin)
-    return Comparison(truth, labelled is not None, results, detector.thresholds, detector.bit_depth)
+    truth = trial.labelled if trial else pseudo_labels(files, reference, detector.names, detector.thresholds, margin)
+    return Comparison(truth, trial is not None, results, detector.thresholds, detector.bit_depth)
 
 
 def _timed(bundle: Path, files: Sequence[Path], options: Mapping[str, Any]) -> list[Benchmark]:
     logger.info("Timing each precision for the report.")
-    return benchmark_precisions(bundle, files[:_TIMED_FRAMES], runs=_TIMED_RUNS, **options)
+    given = {name: value for name, value in options.items() if value is not None}
+    return benchmark_precisions(bundle, files[:_TIMED_FRAMES], runs=_TIMED_RUNS, **given)
 
 
-def _inspected(detector: Detector, images: Sequence[Path | Sample]) -> Results:
-    step = logged_progress(f"Running the bundle in {detector.precision.upper()} for the report", len(images))
-    return inspect_images(detector, images, step)
+def _progress(detector: Detector, images: Sequence[object]) -> Callable[[], None]:
+    return logged_progress(f"Running the bundle in {detector.precision.upper()} for the report", len(images))
+
+
+def _overrides(detector: Detector) -> str:
+    if setting_rows(detector.inspector.settings) == setting_rows(detector.bundle.manifest) and (
+        detector.bit_depth == detector.bundle.manifest.geometry.bit_depth
+    ):
+        return ""
+    return ", ".join(f"{name}={detector.options[name]}" for name in SETTINGS if detector.options[name] is not None)
 
 
 def _identity(file: Path, detector: Detector, data: object, comparison: Comparison) -> list[tuple[str, str]]:
-    settings, stored, labelled = detector.inspector.settings, detector.bundle.manifest, comparison.labelled
+    labelled = comparison.labelled
     rows = [
-        ("Bundle", f"{file.name}, id {read_bundle(file).id}, in {detector.precision.upper()} on {detector.backend}"),
-        ("Thresholds", describe_thresholds(settings)),
+        ("Bundle", f"{file.name}, id {detector.bundle_id}, in {detector.precision.upper()} on {detector.backend}"),
+        *setting_rows(detector.inspector.settings),
     ]
-    if (settings.rules, settings.station) != (stored.rules, stored.station):
-        given = ", ".join(f"{name}={detector.options[name]}" for name in SETTINGS if detector.options[name] is not None)
-        rows.append(
-            ("Not stored", f"The bundle does not hold these settings: {given}. Store them with edgesdk configure.")
-        )
+    if overrides := _overrides(detector):
+        rows.append(("Not stored", overrides))
     if data:
-        digest = hashlib.sha256(
-            repr([(sample.image.name, sample.labels) for sample in labelled.samples]).encode(errors="replace")
-        )
-        labels = f"; checksum of its file names and labels {digest.hexdigest()[:16]}" * comparison.has_labels
-        split = f" of {labelled.split}" if labelled.split else ""
-        rows.append(("Set", f"{_name_of_set(data)}, {len(labelled.samples)} frames{split}{labels}"))
+        text = f"{name_of_set(data)}, {len(labelled.samples)} frames"
+        if labelled.split:
+            text += f" of {labelled.split}"
+        if comparison.has_labels:
+            content = repr([(sample.image.name, sample.is_bad, sample.labels) for sample in labelled.samples])
+            digest = hashlib.sha256(content.encode(errors="replace")).hexdigest()
+            text += f"; checksum of its file names and labels {digest[:16]}"
+        rows.append(("Set", text))
     return rows
-
-
-def _name_of_set(data: object) -> str:
-    return "/".join(Path(str(data)).absolute().parts[-2:])

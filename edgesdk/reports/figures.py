@@ -13,14 +13,17 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from edgesdk.bundle.sign_off import Targets
 from edgesdk.evaluation.benchmark import Benchmark
 from edgesdk.evaluation.curves import rank_by_class
+from edgesdk.evaluation.parts import shifted, working_points
 from edgesdk.reports.comparison import Comparison
-from edgesdk.reports.pictures import COLOURS
 from edgesdk.reports.writing import LayerCost
 
 MOST_CLASSES = 15
 _WIDTH = 9.6
+COLOURS = ("#4f9ef8", "#f2711c")
+"""For the reference, and for the model to be signed off."""
 _STYLE: Any = {
     # Text stays text, for the browser's fonts to draw: names may be in any script, and hold dollar signs.
     "svg.fonttype": "none",
@@ -44,6 +47,27 @@ def _encoded(figure: Figure) -> str:
     return base64.b64encode(svg.getvalue()).decode()
 
 
+def escapes_against_false_rejects(comparison: Comparison, targets: Targets) -> str:
+    score, samples = comparison.parts.score, comparison.labelled.samples
+    points = working_points(comparison.last.every, samples, shifted(comparison.thresholds))
+    rejects, escapes = np.array([(each.false_rejects / score.good, each.escapes / score.bad) for each in points]).T
+    own = 100 * score.good_rejected / score.good, 100 * score.bad_let_through / score.bad
+    figure = Figure((0.75 * _WIDTH, 2.7))
+    axes = figure.add_subplot(xlabel="false rejects, % of good parts", ylabel="escapes, % of bad parts")
+    axes.plot(100 * rejects, 100 * escapes, color=COLOURS[0], label="other thresholds", clip_on=False)
+    axes.plot(*own, "o", color=COLOURS[1], ms=9, label="working point", clip_on=False, zorder=5)
+    if targets.max_escapes is not None or targets.max_false_rejects is not None:
+        right, top = (100 * (1 if each is None else each) for each in (targets.max_false_rejects, targets.max_escapes))
+        axes.fill_between([0, right], top, color="#1a7f37", alpha=0.15, lw=0, label="within the targets")
+    for set_scale, set_ticks in ((axes.set_xscale, axes.set_xticks), (axes.set_yscale, axes.set_yticks)):
+        set_scale("function", functions=(lambda share: np.sqrt(np.abs(share)), np.square))  # small shares matter most
+        set_ticks([0, 1, 5, 10, 25, 50, 100])
+    axes.set(xlim=(0, 100), ylim=(0, 100))
+    axes.spines[["left", "bottom"]].set_position(("outward", 7))
+    figure.legend(loc="outside right upper", frameon=False)
+    return _encoded(figure)
+
+
 def precision_recall(comparison: Comparison) -> str:
     rankings = {
         model: rank_by_class(results.every, comparison.labelled) for model, results in comparison.results.items()
@@ -59,7 +83,7 @@ def precision_recall(comparison: Comparison) -> str:
         axes.set_title(comparison.labelled.names[class_id])
         for (model, by_class), colour, width in zip(reversed(rankings.items()), COLOURS[::-1], (1.2, 3), strict=False):
             recall, precision = by_class[class_id].curve()
-            working = np.flatnonzero(by_class[class_id].scores > comparison.thresholds[class_id])[-1:].tolist()
+            working = np.flatnonzero(by_class[class_id].scores > comparison.threshold_of(class_id))[-1:].tolist()
             axes.plot(
                 recall,
                 precision,

@@ -1,95 +1,111 @@
-"""A frame with its labels and detections, as `picture.html` draws it."""
+"""A frame with marks on it, as `picture.html` draws it. The names stand beside the frame, where they hide nothing."""
 
 import base64
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple, get_args
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
 from edgesdk.datasets import Sample
 from edgesdk.detections import Detections
-from edgesdk.evaluation.agreement import has_counterpart
+from edgesdk.evaluation.matching import FALSE_ALARM, match_boxes
 from edgesdk.images.frame import as_frame
 from edgesdk.shapes.boxes import BOX_CORNERS
-from edgesdk.system.arrays import Size
+from edgesdk.system.arrays import Array
 
-COLOURS = ("#4f9ef8", "#f2711c")
-"""For the reference, and for the model to be signed off."""
-_LABEL_COLOUR = "#19c43a"
-_LONGEST_SIDE = 900
-# Of a wide, bold font, as a share of its size.
-_LETTER_WIDTH = 0.68
+Kind = Literal["lost", "missed", "false", "added", "found", "kept"]
+"""Worst first. Each is a class in the style sheet."""
+
+# In pixels of the page. An A4 sheet is about 700 wide, so two pictures fit side by side, or one wide one.
+_WIDTH, _WIDE, _HEIGHT, _LINE = 195, 530, 270, 13
+_LEAST_LINES, _LETTERS = 6, 24
+_SHARPNESS = 3
 
 
 class Mark(NamedTuple):
+    kind: Kind
+    outlines: Sequence[Array]
+    name: str
+    confidence: float | None = None
+
+
+class Drawn(NamedTuple):
+    """A mark in pixels of the page."""
+
+    kind: Kind
     outlines: list[Any]
-    colour: str
-    line: float
-    dashes: str
-    text: str
-    place: tuple[float, float]
+    text: str = ""
+    text_y: float = 0
+    anchor: Sequence[float] = ()
+    """Where the line to its name starts."""
 
 
 class Picture(NamedTuple):
-    size: Size
+    size: tuple[float, float]
+    height: float
+    """With the names."""
     jpeg: str
     """In base 64."""
-    font_size: float
-    marks: list[Mark]
+    marks: list[Drawn]
+    unnamed: int
 
 
-def picture_of(
-    sample: Sample, names: Sequence[str], results: Sequence[Detections | None], bit_depth: int | None
-) -> Picture:
-    """`results` are those of the reference and of the model to be signed off. With no `names`, no labels are drawn."""
-    (width, height), font_size = sample.size, round(max(sample.size[0], sample.size[1] / 2) / 27, 1)
-    pixels, scale = as_frame(sample.image, bit_depth=bit_depth).to_bgr(), min(_LONGEST_SIDE / max(sample.size), 1)
-    small = cv2.resize(pixels, [max(round(side * scale), 1) for side in sample.size], interpolation=cv2.INTER_AREA)
+def marks_of(found: Detections, kind: Kind) -> list[Mark]:
+    corners = found.xyxy[:, BOX_CORNERS] if (turned := found.xyxyxyxy) is None else turned
+    polygons = found.polygons or [[] for _ in found]
+    return [
+        Mark(kind, outlines or [around], box.class_name, box.confidence)
+        for box, outlines, around in zip(found, polygons, corners, strict=True)
+    ]
 
-    def place(x: float, y: float, text: str) -> tuple[float, float]:
-        left = max(min(x, width - _LETTER_WIDTH * font_size * len(text)), 0)
-        return round(left, 1), round(min(max(y, font_size), height - font_size / 4), 1)
 
-    def label_marks(has_outlines: bool) -> Iterator[Mark]:
-        for label, box in zip(sample.labels, sample.boxes, strict=True):
-            outlines, name = (has_outlines and sample.polygons(label)) or [box[BOX_CORNERS]], names[label.class_id]
-            yield Mark(
-                _listed(outlines),
-                _LABEL_COLOUR,
-                1.5,
-                "4 3",
-                name,
-                place(float(box[0]), float(box[3]) + font_size, name),
-            )
+def marks_against_labels(
+    found: Detections, sample: Sample, names: Sequence[str], is_lost: NDArray[np.bool_] | None = None
+) -> list[Mark]:
+    """The detections as found or false, and the labels that have none as missed or lost."""
+    matched = match_boxes(found, sample, by_class=True)
+    marks = marks_of(found[matched == FALSE_ALARM], "false") + marks_of(found[matched != FALSE_ALARM], "found")
+    for index, (label, box) in enumerate(zip(sample.labels, sample.boxes, strict=True)):
+        if index not in matched and not label.crowd:
+            kind: Kind = "lost" if is_lost is not None and is_lost[index] else "missed"
+            marks.append(Mark(kind, [box[BOX_CORNERS]], names[label.class_id]))
+    return marks
 
-    shown = [(found, colour) for found, colour in zip(results, COLOURS, strict=True) if found is not None]
-    marks = (
-        list(label_marks(any(found.mask_crops is not None or found.xywhr is not None for found, _ in shown)))
-        if names
-        else []
+
+def picture_of(sample: Sample, marks: Sequence[Mark], bit_depth: int | None) -> Picture:
+    width, height = sample.size
+    scale = min((_WIDE if width > 1.6 * height else _WIDTH) / width, _HEIGHT / height)
+    pixels = as_frame(sample.image, bit_depth=bit_depth).to_bgr()
+    size = [max(round(side * min(_SHARPNESS * scale, 1)), 1) for side in sample.size]
+    jpeg = cv2.imencode(".jpg", cv2.resize(pixels, size, interpolation=cv2.INTER_AREA))[1]
+
+    marks = sorted(marks, key=lambda mark: get_args(Kind).index(mark.kind))
+    lines = max(int(height * scale // _LINE), _LEAST_LINES)
+    named = len(marks) if len(marks) <= lines else lines - 1  # the last line says how many have no name
+    drawn = [Drawn(mark.kind, [np.round(each * scale, 1).tolist() for each in mark.outlines]) for mark in marks]
+    drawn[:named] = _with_names(marks[:named], drawn[:named], lines if named == len(marks) else named)
+    shown = round(width * scale, 1), round(height * scale, 1)
+    return Picture(
+        shown, max(shown[1], lines * _LINE), base64.b64encode(jpeg.tobytes()).decode(), drawn, len(marks) - named
     )
-    for found, colour in shown:
-        is_on_top, corners = (
-            found is shown[-1][0],
-            found.xyxy[:, BOX_CORNERS] if found.xywhr is None else found.xyxyxyxy,
+
+
+def _with_names(marks: Sequence[Mark], drawn: Sequence[Drawn], lines: int) -> list[Drawn]:
+    """Each name gets a line of its own, as near to the height of its mark as the others allow."""
+    anchors = [max((point for each in one.outlines for point in each), key=lambda xy: (xy[0], -xy[1])) for one in drawn]
+    placed, line = list(drawn), -1
+    for rank, index in enumerate(sorted(range(len(marks)), key=lambda index: anchors[index][1])):
+        line = min(max(int(anchors[index][1] // _LINE), line + 1), lines - len(marks) + rank)
+        placed[index] = drawn[index]._replace(
+            text=_text(marks[index]), text_y=(line + 0.5) * _LINE, anchor=anchors[index]
         )
-        every = found.polygons or [[each] for each in np.asarray(corners)]
-        is_named = is_on_top | ~has_counterpart(found, shown[-1][0])  # or else two names would cover each other
-        for box, outlines, named in zip(found, every, is_named, strict=True):
-            text = f"{box.class_name} {box.confidence:.2f}" if named else ""
-            marks.append(
-                Mark(
-                    _listed(outlines),
-                    colour,
-                    1.5 if is_on_top else 4,
-                    "",
-                    text,
-                    place(box.xyxy[0], box.xyxy[1] - font_size / 4, text),
-                )
-            )
-    return Picture(sample.size, base64.b64encode(cv2.imencode(".jpg", small)[1].tobytes()).decode(), font_size, marks)
+    return placed
 
 
-def _listed(outlines: Sequence[Any]) -> list[Any]:
-    return [points.tolist() for points in outlines]
+def _text(mark: Mark) -> str:
+    score = "" if mark.confidence is None else f" {mark.confidence:.2f}"
+    room = _LETTERS - len(mark.kind) - len(score)
+    name = mark.name if len(mark.name) <= room else f"{mark.name[: room - 1]}…"
+    return f"{mark.kind} {name}{score}"

@@ -10,8 +10,7 @@ import pytest
 
 import edgesdk
 from edgesdk import Detector, OptionError, VerificationError, configure, demo
-from edgesdk.bundle import Bundle, read_bundle
-from edgesdk.bundle.settings import with_settings
+from edgesdk.bundle import read_bundle
 from edgesdk.datasets import load_labelled_set
 from edgesdk.evaluation import evaluate_detector
 from edgesdk.images import read_image, write_image
@@ -72,42 +71,34 @@ def test_new_thresholds_remove_the_recall_that_was_measured_at_the_old_ones(data
     bundle = tmp_path / "m.edge"
     assert edgesdk.convert(demo.ONNX_MODEL, bundle, data=data).accuracy
     assert configure(bundle, bundle, pixel_size=0.1).report.accuracy
-    assert configure(bundle, bundle, recall=0.8, data=data).report.accuracy is None
+    assert configure(bundle, bundle, conf=0.4).report.accuracy is None
 
 
-def test_the_reported_recall_is_at_the_thresholds_that_int8_ends_with(data, tmp_path, monkeypatch):
-    def lower_thresholds(bundle, *_):
-        return Bundle(with_settings(bundle.manifest, conf=0.1), bundle.files)
-
-    monkeypatch.setattr("edgesdk.converters.pipeline.add_int8", lower_thresholds)
-    report = edgesdk.convert(demo.ONNX_MODEL, tmp_path / "m.edge", data=data, recall=0.5, precision="int8")
-    assert report.accuracy.recall > 0.9
-
-
-def test_eval_names_the_thresholds_in_force(plain, data, tmp_path):
+def test_eval_names_the_thresholds_in_force(plain, data):
     assert "scratch 0.25, pit 0.6, inclusion 0.25" in run_cli("eval", plain, data, "--conf", "pit=0.6").stdout
-    configure(plain, tmp_path / "m.edge", recall=0.8, data=data)
-    assert "chosen for" in run_cli("eval", tmp_path / "m.edge", data).stdout
-    assert "chosen for" not in run_cli("eval", tmp_path / "m.edge", data, "--conf", 0.9).stdout
 
 
 def test_convert_takes_the_line_that_eval_prints(plain, data, tmp_path):
-    line = shlex.split(run_cli("eval", plain, data, "--recall", 0.8).stdout.splitlines()[-1])
+    line = shlex.split(run_cli("eval", plain, data, "--recall", 0.8, status=3).stdout.splitlines()[-1])
     run_cli("convert", demo.ONNX_MODEL, "-o", tmp_path / "a.edge", "--frame", "640x320", *line)
     run_cli("configure", plain, "-o", tmp_path / "b.edge", "--recall", 0.8, "--data", data)
     first, second = (read_bundle(tmp_path / name).manifest.thresholds for name in ("a.edge", "b.edge"))
     assert first.tolist() == second.tolist()
-    assert min(recalls(tmp_path / "b.edge", data)) >= 0.8 > max(recalls(tmp_path / "b.edge", data, conf=second + 0.002))
+    assert min(recalls(tmp_path / "b.edge", data)) >= 0.8
 
 
 def test_a_class_that_cannot_reach_the_target_is_an_error_that_gives_its_best(plain, data, tmp_path):
     with pytest.raises(VerificationError, match=r"recall of 0.95: \w+ reaches 0\.\d{3} at best"):
-        configure(plain, tmp_path / "m.edge", recall=0.95, data=data, roi=(0, 0, 320, 160))
+        configure(plain, tmp_path / "m.edge", recall=0.95, data=data, max_det=1)
 
 
 def test_int8_needs_frames_for_a_change_of_its_results_only(tmp_path):
-    with pytest.raises(OptionError, match="--data to gate it"):
-        configure(demo.BUNDLE, tmp_path / "m.edge", conf=0.6)
+    for change in ({"conf": 0.6}, {"bit_depth": 12}):
+        with pytest.raises(OptionError, match="--data to gate it"):
+            configure(demo.BUNDLE, tmp_path / "m.edge", **change)
+    assert configure(demo.BUNDLE, tmp_path / "m.edge", max_escapes=0.1).report.int8
+    deeper = configure(tmp_path / "m.edge", tmp_path / "m.edge", bit_depth=12, int8=False)
+    assert (deeper.report.accuracy, bool(deeper.targets)) == (None, False)
     assert (
         configure(demo.BUNDLE, tmp_path / "m.edge", pixel_size=0.1).graphs == read_bundle(demo.BUNDLE).manifest.graphs
     )
@@ -116,14 +107,20 @@ def test_int8_needs_frames_for_a_change_of_its_results_only(tmp_path):
 @pytest.mark.slow
 def test_int8_is_gated_at_the_stored_thresholds_and_reaches_the_target(data, tmp_path):
     bundle, options = tmp_path / "m.edge", {"precision": "int8", "max_drop": 0.1, "data": data}
-    report = edgesdk.convert(demo.ONNX_MODEL, bundle, recall=0.8, **options)
+    report = edgesdk.convert(demo.ONNX_MODEL, bundle, recall=0.8, report=tmp_path / "r.html", **options)
     assert all(gate.thresholds == pytest.approx(report.manifest.thresholds) for gate in report.int8)
-    assert min(report.manifest.thresholds) > 0.3
+    in_float = configure(bundle, tmp_path / "float.edge", recall=0.8, data=data, int8=False)
+    assert report.manifest.thresholds.tolist() == in_float.thresholds.tolist()
+    assert not in_float.sign_off.calibration_frames
+    for split in ("train", "val"):  # the first calibrated it, and the second chose its thresholds
+        result = json.loads(run_cli("eval", bundle, data, "--split", split, "--json", status=3).stdout)
+        assert [check["new_total"] for check in result["targets"]] == [0, 0, 0]
+    assert "<strong>Not proven" in (tmp_path / "r.html").read_text("utf-8")
     for running in ({"precision": "fp32"}, {}, {"backend": "onnxruntime"}):
         assert min(recalls(bundle, data, **running)) >= 0.8
     changed = configure(bundle, bundle, conf={NAMES[0]: 0.2}, data=data)
     assert [(gate.thresholds[0], gate.max_drop) for gate in changed.report.int8] == [(0.2, 0.1)] * 2
-    assert changed.station.recall_target is None
+    assert not changed.targets
 
 
 @pytest.mark.slow
@@ -133,24 +130,6 @@ def test_a_tiled_station_converts_from_its_large_frames(tmp_path):
     report = edgesdk.convert(demo.ONNX_MODEL, tmp_path / "m.edge", data=large, recall=0.6, **options)
     assert report.int8[0].map50.after > 0.8
     run_cli("verify", tmp_path / "m.edge", tmp_path / "images" / "val")
-
-
-def test_the_report_passes_or_fails_against_the_target_and_says_what_was_judged(plain, data, tmp_path):
-    run_cli("configure", plain, "-o", tmp_path / "m.edge", "--recall", 0.8, "--data", data)
-    for options, verdict in (((), "Passed"), (("--conf", 0.99), "Failed")):
-        scores = json.loads(
-            run_cli("eval", tmp_path / "m.edge", data, "--json", "--report", tmp_path / "r.html", *options).stdout
-        )
-        page, parts = Page(tmp_path / "r.html"), scores["parts"]
-        assert (verdict in page.texts, scores["reaches_target"], "Not stored" in page.texts) == (
-            True,
-            not options,
-            bool(options),
-        )
-        assert f"{parts['bad_let_through']} of {parts['bad']} (" in page.text
-        assert (parts["bad"] + parts["good"], parts["bad_let_through"] == parts["bad"]) == (24, bool(options))
-        assert all(words in page.text for words in (scores["bundle_id"], "data.yaml, 24 frames of val", "Signature"))
-        assert "text" in page.tags
 
 
 @pytest.mark.parametrize("has_labels", [True, False])
@@ -166,8 +145,10 @@ def test_compare_fails_when_recall_drops(plain, data, tmp_path, has_labels):
     )
     assert [each["lost"] for each in worse["classes"]] == [0, same["classes"][1]["found_before"], 0]
     assert worse["old"]["median_ms"] > 0 < worse["new"]["median_ms"]
-    assert Page(tmp_path / "c.html").tags.count("svg") == 2 * min(worse["changed_frames"], 12) > 0
-    assert "Passed" in run_cli("compare", tmp_path / "new.edge", plain, frames).stdout
+    page = Page(tmp_path / "c.html")
+    assert page.tags.count("svg") == 2 * min(worse["changed_frames"], 12) > 0
+    assert any(text.startswith("lost pit") for text in page.texts)
+    assert "Not worse" in run_cli("compare", tmp_path / "new.edge", plain, frames).stdout
     run_cli("compare", plain, tmp_path / "new.edge", frames, "--max-drop", 1)
 
 

@@ -8,7 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from edgesdk import DatasetError, Detections
-from edgesdk.converters.int8.gate import Scored, check_enough_boxes, judge
+from edgesdk.bundle.sign_off import Targets
+from edgesdk.converters.int8.gate import Scored, check_enough_boxes, judge, lost_targets
 from edgesdk.datasets import Label, LabelledSet, Sample
 from edgesdk.evaluation import evaluate
 from edgesdk.evaluation.curves import pseudo_labels, rank_by_class
@@ -78,6 +79,23 @@ def test_without_labels_boxes_near_the_threshold_count_neither_way():
     assert verdict(PITS, before, np.where(before < 0.33, 0.22, before), stand_in).failures
 
 
+def test_rejecting_good_parts_fails_though_recall_and_map_hold():
+    labelled = labelled_set(PITS)
+    labelled.samples[:40] = [sized(Sample(Path("good.png")))] * 40
+    is_good = np.arange(300)[:, None] < 40
+    gate = verdict(PITS, np.where(is_good, 0.2, SCORES), np.where(is_good, 0.26, SCORES), labelled)
+    assert gate.failures == ["false rejects rise from 0 to 40 of 40 good parts"]
+
+
+def test_a_target_that_float_meets_must_not_be_lost_within_the_budget():
+    worse = np.where(np.arange(300)[:, None] < 2, 0.1, SCORES)
+    before, after = (Scored(*[results(PITS, scores)] * 2, labelled_set(PITS), 0.25) for scores in (SCORES, worse))
+    assert not judge(before, after, 0.01, None).failures
+    (failure,) = lost_targets(before, after, Targets(max_escapes=0.005))
+    assert "2 of 300 bad parts" in failure
+    assert not lost_targets(before, after, Targets(max_escapes=0.01))
+
+
 def test_too_few_boxes_says_how_many_are_needed():
     check_enough_boxes(labelled_set(PITS[:20]), 0.01)
     with pytest.raises(DatasetError, match=r"hold 190.*at least 200"):
@@ -96,7 +114,6 @@ def test_rankings_agree_with_coco_and_thresholds_reach_their_recall(seed, wanted
         assert ranking.average_precision() == pytest.approx(reachable.map50)
         suggestion = ranking.threshold_for(wanted)
         assert (suggestion is None) == (reachable.recall < wanted - 1e-9)
-        if suggestion:
-            at, above = (evaluate(found, labelled, conf=suggestion[0] + step).classes[class_id] for step in (0, 0.002))
-            assert (at.recall, at.precision) == pytest.approx(suggestion[1:])
+        if suggestion is not None:
+            at, above = (evaluate(found, labelled, conf=suggestion + step).classes[class_id] for step in (0, 0.002))
             assert above.recall < wanted <= at.recall + 1e-9

@@ -1,0 +1,92 @@
+"""Which labels and which detections count in a score."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from edgesdk.bundle.manifest import Manifest
+from edgesdk.datasets import LabelledSet, Sample
+from edgesdk.datasets.samples import as_one_class
+from edgesdk.detections import Detections
+from edgesdk.system.arrays import Size
+
+ANY_CLASS = "any defect"
+"""The one class of a set that is scored without classes."""
+
+
+class Refused(Detections):
+    """Stands for a frame that the detector refused. It counts as an error, whether the part is good or bad."""
+
+    @classmethod
+    def of(cls, size: Size) -> "Refused":
+        scores, ids = np.zeros(0, np.float32), np.zeros(0, np.int64)
+        return cls(scores.reshape(0, 4), scores, ids, np.zeros(0, np.str_), size)
+
+
+def inspected_files(samples: Sequence[Sample], results: Sequence[Detections]) -> list[Path]:
+    return [sample.image for sample, found in zip(samples, results, strict=True) if not isinstance(found, Refused)]
+
+
+def labels_that_count(sample: Sample, settings: Manifest) -> Sample:
+    """The sample with only the labels that a detector with these settings must find. With none left, it is good.
+
+    A label that crosses the border of the region is cut there, as its detection is.
+    """
+    if not sample.labels or not (roi := settings.station.roi):
+        return sample
+    boxes = sample.boxes.clip(np.tile(roi[:2], 2), np.tile(roi[2:], 2))
+    counts = (boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])
+    in_own_units = boxes / np.tile(sample.size, 2) if sample.normalised else boxes
+    labels = tuple(
+        label._replace(xyxy=tuple(box))
+        for label, box, is_kept in zip(sample.labels, in_own_units.tolist(), counts, strict=True)
+        if is_kept
+    )
+    counted = dataclasses.replace(sample, labels=labels, marked_bad=False)
+    counted.note_size(sample.size)
+    return counted
+
+
+def under_names(labelled: LabelledSet, names: Sequence[str]) -> LabelledSet:
+    """The set under a model's class ids, or under one class if its labels have none."""
+    if labelled.has_classes:
+        labelled = labelled.in_order_of(names)  # it may find that the classes are only names of folders
+    return labelled if labelled.has_classes else as_one_class(labelled, [ANY_CLASS])
+
+
+def scorable(labelled: LabelledSet, settings: Manifest) -> LabelledSet:
+    """The set as a detector with these settings is judged on it."""
+    return _counted(under_names(labelled, settings.final_names), settings)
+
+
+def labels_for(manifest: Manifest, labelled: LabelledSet) -> LabelledSet:
+    """The same for the first stage alone. Before a classifier, a one-class detector finds every class."""
+    if manifest.classifier is None or len(manifest.names) > 1:
+        return _counted(under_names(labelled, manifest.names), manifest)
+    return _counted(as_one_class(labelled, manifest.names), manifest)
+
+
+def _counted(labelled: LabelledSet, settings: Manifest) -> LabelledSet:
+    return dataclasses.replace(labelled, samples=[labels_that_count(each, settings) for each in labelled.samples])
+
+
+def over_thresholds(results: Sequence[Detections], conf: ArrayLike) -> list[Detections]:
+    """`conf` is one threshold, or one for each of the model's classes."""
+    limits = np.asarray(conf, np.float32)
+    return [found[found.confidence > (limits[found.class_id] if limits.ndim else limits)] for found in results]
+
+
+def boxes_that_count(results: Sequence[Detections], labelled: LabelledSet) -> list[Detections]:
+    """The results under the set's classes. On a bad part with no labels, a box is neither right nor wrong."""
+    counted = []
+    for found, sample in zip(results, labelled.samples, strict=True):
+        if sample.is_bad and not sample.labels:
+            found = found[:0]
+        if not labelled.has_classes:
+            names = np.full(len(found), labelled.names[0])
+            found = dataclasses.replace(found, class_id=np.zeros(len(found), np.int64), class_name=names)
+        counted.append(found)
+    return counted
