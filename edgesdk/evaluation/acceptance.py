@@ -73,7 +73,8 @@ class Check(Struct, frozen=True, kw_only=True):
             return text
         if self.more is None:
             return f"{text} No number of {_COUNTED[self.figure]} can prove that."
-        return f"{text} A proof takes {self.more} more {_COUNTED[self.figure]}, with no error among them."
+        count = f"{self.more} more" if self.new_total else f"{self.more} new"
+        return f"{text} A proof takes {count} {_COUNTED[self.figure]} if none is judged wrongly."
 
     def _counted(self, errors: int, total: int) -> str:
         if not total:

@@ -44,7 +44,8 @@ logger = logging.getLogger(__name__)
 _LEAST_EVIDENCE = 10
 """However loose the target, a threshold does not rise on fewer defects of its class."""
 _MOST_ROUNDS, _LOWERING = 8, 0.7
-_SHOWN_POINTS = 5
+_SHOWN_POINTS = 2
+"""On each side of the chosen one."""
 
 
 class Suggestion(Struct, frozen=True):
@@ -151,11 +152,12 @@ def suggest_thresholds(
 
 
 def _range_for_recall(ranking: Ranking, recall: float, own: float, has_margin: bool) -> _Range:
-    missed = most_errors(ranking.boxes, 1 - recall)
-    with_margin = min(ranking.boxes - max(missed, 0), int(ranking.hits.sum())) / ranking.boxes
-    highest = ranking.threshold_for(with_margin if has_margin else recall)
+    needed = ranking.boxes - max(most_errors(ranking.boxes, 1 - recall), 0)
+    # A margin that is out of reach is not worth the false alarms of coming close to it.
+    has_margin = has_margin and needed <= int(ranking.hits.sum())
+    highest = ranking.threshold_for(needed / ranking.boxes if has_margin else recall)
     assert highest is not None
-    if not (has_margin and _is_enough(ranking.boxes, 1 - recall)) or with_margin < 1 - missed / ranking.boxes - 1e-9:
+    if not (has_margin and _is_enough(ranking.boxes, 1 - recall)):
         return _Range(min(highest, own), min(highest, own))
     # It rises only as far as that removes false alarms. The rest is more margin, for free.
     alarms = ranking.scores[~ranking.hits & (ranking.scores <= np.float32(highest))]
@@ -233,4 +235,8 @@ def _other_points(
     """The best of them that are nearest to the chosen one."""
     points = best_points(working_points(every, labelled.samples, shifted(chosen)))
     others = [each for each in points if (each.escapes, each.false_rejects) != (own.escapes, own.false_rejects)]
-    return sorted(others, key=lambda each: abs(each.escapes - own.escapes))[: _SHOWN_POINTS - 1]
+    lower, higher = (
+        [each for each in others if each.thresholds < own.thresholds],
+        [each for each in others if each.thresholds > own.thresholds],
+    )
+    return lower[-_SHOWN_POINTS:] + higher[:_SHOWN_POINTS]

@@ -93,8 +93,9 @@ class Comparison:
         return self._gallery(np.flatnonzero(self.parts.falsely_rejected).tolist())
 
     def worst_frames(self) -> list[Example]:
-        """Those with the most missed and false boxes, of the parts that were judged rightly."""
-        mistakes = np.array([sum(self._mistakes(index)) for index in range(len(self.working))])
+        """Those with the most missed boxes, and then the most false ones, of the parts that were judged rightly."""
+        missed, false = np.array([self._mistakes(index) for index in range(len(self.working))]).T
+        mistakes = missed * (false.max() + 1) + false
         if self.has_labels:
             mistakes[self.parts.is_wrong] = 0
         return [self._example(index) for index in _largest(mistakes, _WORST_FRAMES)]

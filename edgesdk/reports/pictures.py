@@ -20,7 +20,7 @@ Kind = Literal["lost", "missed", "false", "added", "found", "kept"]
 
 # In pixels of the page. An A4 sheet is about 700 wide, so two pictures fit side by side, or one wide one.
 _WIDTH, _WIDE, _HEIGHT, _LINE = 195, 530, 270, 13
-_LEAST_LINES, _LETTERS = 6, 24
+_LEAST_LINES, _MOST_NAMES, _LETTERS = 6, 10, 24
 _SHARPNESS = 3
 
 
@@ -83,13 +83,14 @@ def picture_of(sample: Sample, marks: Sequence[Mark], bit_depth: int | None) -> 
 
     marks = sorted(marks, key=lambda mark: get_args(Kind).index(mark.kind))
     lines = max(int(height * scale // _LINE), _LEAST_LINES)
-    named = len(marks) if len(marks) <= lines else lines - 1  # the last line says how many have no name
+    # Dozens of outlines would hide the frame. The last line says how many have no name.
+    named = len(marks) if len(marks) <= min(lines, _MOST_NAMES) else min(lines, _MOST_NAMES) - 1
+    unnamed = len(marks) - named
+    marks = marks[:named] + [mark for mark in marks[named:] if mark.kind in ("lost", "missed")]
     drawn = [Drawn(mark.kind, [np.round(each * scale, 1).tolist() for each in mark.outlines]) for mark in marks]
-    drawn[:named] = _with_names(marks[:named], drawn[:named], lines if named == len(marks) else named)
+    drawn[:named] = _with_names(marks[:named], drawn[:named], lines - 1 if unnamed else lines)
     shown = round(width * scale, 1), round(height * scale, 1)
-    return Picture(
-        shown, max(shown[1], lines * _LINE), base64.b64encode(jpeg.tobytes()).decode(), drawn, len(marks) - named
-    )
+    return Picture(shown, max(shown[1], lines * _LINE), base64.b64encode(jpeg.tobytes()).decode(), drawn, unnamed)
 
 
 def _with_names(marks: Sequence[Mark], drawn: Sequence[Drawn], lines: int) -> list[Drawn]:

@@ -79,7 +79,7 @@ def test_eval_names_the_thresholds_in_force(plain, data):
 
 
 def test_convert_takes_the_line_that_eval_prints(plain, data, tmp_path):
-    line = shlex.split(run_cli("eval", plain, data, "--recall", 0.8, status=3).stdout.splitlines()[-1])
+    line = shlex.split(run_cli("eval", plain, data, "--recall", 0.8).stdout.splitlines()[-1])
     run_cli("convert", demo.ONNX_MODEL, "-o", tmp_path / "a.edge", "--frame", "640x320", *line)
     run_cli("configure", plain, "-o", tmp_path / "b.edge", "--recall", 0.8, "--data", data)
     first, second = (read_bundle(tmp_path / name).manifest.thresholds for name in ("a.edge", "b.edge"))

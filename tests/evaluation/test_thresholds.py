@@ -20,9 +20,11 @@ CLEAN.note_size((20, 20))
 
 
 def chosen(bad, good, targets, own=0.25):
-    """The scores of the bad and of the good parts give the thresholds of both classes."""
+    """The scores of the bad and of the good parts give the thresholds of both classes. None is no box."""
     results = [
-        Detections(np.float32([BOX]), np.float32([score]), np.array([0]), np.array(NAMES[:1]), (20, 20))
+        Detections(np.float32([BOX]), np.float32([score or 0]), np.array([0]), np.array(NAMES[:1]), (20, 20))[
+            : 1 if score else 0
+        ]
         for score in (*bad, *good)
     ]
     labelled = LabelledSet(NAMES, [CRACKED] * len(bad) + [CLEAN] * len(good))
@@ -55,6 +57,10 @@ def test_with_evidence_it_rises_over_the_false_alarms_but_not_for_a_class_with_n
 
 def test_it_does_not_rise_where_that_gains_nothing():
     assert chosen([0.9] * 40, [0.1] * 40, Targets(recall=0.9)) == [0.25, 0.25]
+
+
+def test_a_margin_that_is_out_of_reach_is_not_chased():
+    assert chosen([0.9] * 8 + [0.01] * 3 + [None] * 2, [0.1] * 10 + [0.002] * 30, Targets(recall=0.6))[0] == 0.25
 
 
 def test_a_margin_is_not_bought_by_rejecting_most_good_parts():
