@@ -101,6 +101,21 @@ class Gate(Struct, frozen=True, kw_only=True):
         return {"mAP50": self.map50, "recall": self.recall}
 
 
+class WorkingPoint(Struct, frozen=True):
+    thresholds: list[float]
+    escapes: int
+    false_rejects: int
+
+
+class TradeOff(Struct, frozen=True):
+    """On the parts that chose the thresholds, in FP32."""
+
+    bad: int
+    good: int
+    chosen: WorkingPoint
+    others: list[WorkingPoint]
+
+
 class Findings(Struct, kw_only=True):
     """The part of the report that the bundle keeps."""
 
@@ -108,6 +123,7 @@ class Findings(Struct, kw_only=True):
     accuracy: Accuracy | None = None
     failed_on_labels: bool = False
     """It was written because the user insisted. A note gives the fault."""
+    trade_off: TradeOff | None = None
     classifier_error: float | None = None
     """The largest difference in a second stage's probabilities."""
     rewrites: list[Rewrite] = field(default_factory=list)
