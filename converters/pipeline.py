@@ -4,17 +4,20 @@ import contextlib
 import functools
 import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
-import numpy as np
 
 from edgesdk.bundle import write_bundle
 from edgesdk.bundle.findings import USER_REPLACEMENT, Findings
-from edgesdk.bundle.manifest import CropResize, Family, Precision, Recall, Resize
-from edgesdk.bundle.settings import BY_CLASS, Settings, checked_settings
+from edgesdk.bundle.manifest import CropResize, Family, Precision, Resize
+from edgesdk.bundle.settings import (
+    BY_CLASS,
+    Settings,
+    checked_settings,
+)
 from edgesdk.bundle.summary import ConversionReport
 from edgesdk.converters.classifier import crop_rules
 from edgesdk.converters.fp16.bundling import add_fp16
@@ -28,19 +31,20 @@ from edgesdk.converters.importers.source import check_task
 from edgesdk.converters.importers.unused_options import check_code_options
 from edgesdk.converters.inputs.convention import checked_inputs
 from edgesdk.converters.inputs.destination import checked_output
-from edgesdk.converters.inputs.recall import require_labels, with_recall
 from edgesdk.converters.inputs.samples import FrameSizes, read_data, spread, with_exposure
+from edgesdk.converters.inputs.targets import labels_to_choose_on, with_targets
 from edgesdk.converters.int8.bundling import add_int8, checked_budget
 from edgesdk.converters.int8.splits import split_data
 from edgesdk.converters.stages import Given, add_classifier, convert_detector
 from edgesdk.converters.verify.compare import source_results, verify_bundle
-from edgesdk.converters.verify.labels import check_accuracy, measure_accuracy
-from edgesdk.errors import DatasetError, EdgeSDKError, OptionError
+from edgesdk.converters.verify.labels import check_accuracy
+from edgesdk.errors import DatasetError, OptionError
+from edgesdk.evaluation.acceptance import checked_targets
 from edgesdk.evaluation.benchmark import int8_speedup
-from edgesdk.evaluation.scores import labels_for
 from edgesdk.images.frame import Color
 from edgesdk.options import checked, checked_report, checked_size
-from edgesdk.reports.commands import write_conversion_page, write_failure_page
+from edgesdk.reports.commands import write_conversion_page
+from edgesdk.reports.writing import fresh_page
 from edgesdk.system.arrays import Size
 
 logger = logging.getLogger(__name__)
@@ -73,7 +77,9 @@ def convert(
     input_range: float | None = None,
     mean: Sequence[float] | None = None,
     std: Sequence[float] | None = None,
-    recall: float | None = None,
+    max_escapes: float | None = None,
+    max_false_rejects: float | None = None,
+    recall: float | Mapping[str, float] | None = None,
     classifier: object = None,
     classifier_names: GivenNames = None,
     crop_size: int | None = None,
@@ -105,7 +111,8 @@ def convert(
     layout:    the form of the outputs of a model of no known family, such as "cxcywh,normalized,logits".
     resize, antialias, channels, input_range, mean, std: how frames were prepared in training, in place of the family's
                way. The model gets (pixels from 0 to input_range - mean) / std, all in the order of `channels`.
-    recall, and settings such as conf, nms, tile, roi and bit_depth: as for `configure`.
+    max_escapes, max_false_rejects, recall: the targets, as for `configure`.
+    settings:  such as conf, nms, tile, roi and bit_depth, as for `configure`.
     classifier: a second stage that names each box, in any form that `model` takes. Zoo and timm models record the
                crop options, and zoo models the names; for any other they are required.
     """
@@ -114,10 +121,10 @@ def convert(
     checked("precision", precision, Precision)
     family = family and checked("family", family, Family)
     # A mistake should not wait for the export. Values by class must, since they need the names of the last stage.
-    settings = checked_settings(settings)
+    settings, conf = checked_settings(settings), settings.get("conf")
     by_class = {name: settings.pop(name) for name in BY_CLASS if not isinstance(settings.get(name, 0.0), float)}
     early = Settings().merged(settings, ("",))
-    recall = checked("recall", recall, Recall | None)
+    targets = checked_targets(max_escapes, max_false_rejects, recall)
     inputs = {
         "resize": resize,
         "antialias": antialias,
@@ -144,7 +151,7 @@ def convert(
 
     logger.info("Loading the model.")
     with contextlib.ExitStack() as opened:
-        opened.enter_context(_failure_on_page(page, output))
+        opened.enter_context(fresh_page(page, f"Conversion of {output.name}"))
         source_folder = Path(source) if source else None
         trained = opened.enter_context(
             contextlib.closing(open_model(model, source_folder, early.nms == "none", replace, family))
@@ -165,8 +172,7 @@ def convert(
         splits = split_data(given) if given and precision == "int8" else None
         if insist and not labelled:
             raise OptionError("--insist has no effect without a labelled set as --data.")
-        if recall:
-            require_labels(labelled)
+        to_choose_on = labels_to_choose_on(targets, given, conf)
         sizes = FrameSizes.of(files, early.bit_depth, camera)
         sample, findings = spread(files, VERIFIED_FRAMES), Findings()
 
@@ -180,9 +186,7 @@ def convert(
         findings.verification = verify_bundle(bundle, trained, decoded, sample, findings.notes)
         if second_stage is not None:
             bundle = add_classifier(bundle, second_stage, crop, classifier_names, sample, rewrite, findings)
-        bundle = bundle.with_settings(**by_class)
-        if recall:
-            bundle = with_recall(bundle, labelled, recall)
+        bundle = with_targets(bundle.with_settings(**by_class), targets, to_choose_on, conf, findings)
         if labelled:
             findings.accuracy = check_accuracy(bundle, labelled, insist, findings)
         if replace is not None and not any(record.rule == USER_REPLACEMENT for record in findings.rewrites):
@@ -194,32 +198,15 @@ def convert(
             logger.warning("%s", findings.notes[-1])
         bundle = add_fp16(bundle, sample, findings, required=precision == "fp16")
         if splits is not None:
-            measured_at = bundle.manifest.thresholds
-            bundle = add_int8(bundle, splits, budget, findings, labelled)
-            # INT8 may have lowered the thresholds to reach the recall target.
-            if labelled and findings.accuracy and not np.array_equal(measured_at, bundle.manifest.thresholds):
-                findings.accuracy = measure_accuracy(bundle, labels_for(bundle.manifest, labelled))
+            bundle = add_int8(bundle, splits, budget, findings)
         bundle = bundle.with_settings(**of_camera).with_manifest(report=findings)
         write_bundle(bundle, output)
 
         if page is not None:
             logger.info("Writing the report.")
             find = functools.partial(source_results, trained, decoded, bundle.first_stage().manifest)
-            write_conversion_page(
-                page, output, splits.gate if splits else files, splits.labelled if splits else labelled, find, data
-            )
+            write_conversion_page(page, output, files, labelled, find, data)
     speedup = (
         int8_speedup(bundle, sample, device="CPU")[0] if any(not gate.simulated for gate in findings.int8) else None
     )
     return ConversionReport(**msgspec.structs.asdict(findings), manifest=bundle.manifest, int8_speedup=speedup)
-
-
-@contextlib.contextmanager
-def _failure_on_page(page: Path | None, output: Path) -> Iterator[None]:
-    """An earlier run's page must not go on saying that the conversion passed."""
-    try:
-        yield
-    except EdgeSDKError as error:
-        if page is not None:
-            write_failure_page(page, output, error)
-        raise

@@ -10,10 +10,9 @@ from msgspec.structs import replace
 
 from edgesdk.bundle import Bundle, read_bundle, write_bundle
 from edgesdk.bundle.manifest import Manifest
-from edgesdk.bundle.settings import SETTINGS, with_settings
 from edgesdk.bundle.sign_off import Targets
 from edgesdk.converters.inputs.destination import checked_output
-from edgesdk.converters.inputs.samples import read_data
+from edgesdk.converters.inputs.samples import knowing, read_data
 from edgesdk.converters.inputs.targets import labels_to_choose_on, with_targets
 from edgesdk.errors import OptionError
 from edgesdk.evaluation.acceptance import checked_targets
@@ -39,17 +38,21 @@ def configure(
     max_escapes, max_false_rejects, recall: the targets of a sign-off, as shares. `recall` may be given by class.
     data:     a labelled set, on which the thresholds for the targets are chosen, apart from those that `conf` gives.
               Also needed for a bundle with INT8, which is gated again if the settings change its results.
+              The frame checks learn from its frames too.
     max_drop, time_limit: as for `convert`. By default the bundle keeps its budget.
     int8:     False leaves the INT8 graphs out.
     """
-    if unknown := settings.keys() - set(SETTINGS):
-        raise OptionError(f"A bundle cannot store {', '.join(sorted(unknown))}. It can store {', '.join(SETTINGS)}.")
     destination, old = checked_output(Path(output)), read_bundle(bundle)
     targets = checked_targets(max_escapes, max_false_rejects, recall)
-    manifest, conf = with_settings(old.manifest, **settings), settings.get("conf")
+    new, conf = old.with_settings(**settings), settings.get("conf")
     given = None if data is None else read_data(Path(data))
-    findings = replace(manifest.report)
-    if _what_decides_results(manifest) != _what_decides_results(old.manifest):
+    before, findings = old.manifest.settings, replace(old.manifest.report, notes=[*old.manifest.report.notes])
+    if given:
+        if (new.manifest.settings.roi, new.manifest.settings.bit_depth) != (before.roi, before.bit_depth):
+            new = new.with_manifest(exposure=None)  # it is of other pictures
+        new = knowing(new, given.files, findings.notes)
+    manifest = new.manifest
+    if not manifest.settings.finds_the_same_as(before):
         if old.manifest.targets and targets != old.manifest.targets:
             logger.warning(
                 "The stored targets were for the earlier settings: %s. Pass them again to keep them.",
@@ -59,7 +62,7 @@ def configure(
     new = with_targets(Bundle(manifest, old.files), targets, labels_to_choose_on(targets, given, conf), conf, findings)
 
     has_int8 = any(graph.precision == "int8" for graph in old.manifest.graphs)
-    is_changed = _what_decides_results(new.manifest) != _what_decides_results(old.manifest)
+    is_changed = not new.manifest.settings.finds_the_same_as(before)
     if is_changed:
         findings.accuracy = None
     new = new.with_manifest(report=findings)
@@ -79,11 +82,6 @@ def configure(
         new = add_int8(new, split_data(given), budget, new.manifest.report)
     write_bundle(new, destination)
     return new.manifest
-
-
-def _what_decides_results(manifest: Manifest) -> object:
-    station = replace(manifest.station, pixel_size=None, recall_target=None)
-    return manifest.rules, manifest.geometry.bit_depth, station if station.tiling else replace(station, max_det=None)
 
 
 def _without_int8(bundle: Bundle) -> Bundle:

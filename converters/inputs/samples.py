@@ -10,7 +10,7 @@ from edgesdk.bundle.manifest import SizeRange
 from edgesdk.datasets import LabelledSet, list_frames
 from edgesdk.datasets.discovery import load_if_labelled
 from edgesdk.errors import FrameError
-from edgesdk.images.exposure import Exposure, measure, measure_exposure
+from edgesdk.images.exposure import measure, measure_exposure
 from edgesdk.images.frame import Frame, as_frame
 from edgesdk.inference.views import Views
 from edgesdk.system.arrays import Size, Window
@@ -77,8 +77,13 @@ def size_range(sizes: Sequence[Size]) -> SizeRange | None:
     return (sizes[0], sizes[-1]) if sizes else None
 
 
-def survey(files: Sequence[Path], bit_depth: int | None) -> tuple[None, Exposure | None]:
-    return None, measure_exposure((as_frame(file, bit_depth=bit_depth), 1) for file in spread(files, _SURVEYED_FRAMES))
+def knowing(bundle: Bundle, files: Sequence[Path], notes: list[str]) -> Bundle:
+    """A bundle that has been converted, with these frames among those that its checks take for normal."""
+    manifest = bundle.manifest
+    if manifest.data_sizes is None:
+        camera = manifest.camera_sizes and manifest.camera_sizes[1]
+        bundle = FrameSizes.of(files, manifest.settings.bit_depth, camera).stored_in(bundle)
+    return with_exposure(bundle, files, notes)
 
 
 def with_exposure(bundle: Bundle, files: Sequence[Path], notes: list[str]) -> Bundle:

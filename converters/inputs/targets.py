@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from edgesdk.bundle import Bundle
 from edgesdk.bundle.findings import Findings
-from edgesdk.bundle.settings import with_settings
+from edgesdk.bundle.settings import Conf
 from edgesdk.bundle.sign_off import Targets
 from edgesdk.converters.inputs.samples import GivenData
 from edgesdk.datasets import LabelledSet
@@ -18,7 +18,6 @@ from edgesdk.errors import OptionError
 from edgesdk.evaluation.acceptance import targets_in_force
 from edgesdk.evaluation.fingerprints import fingerprints
 from edgesdk.evaluation.thresholds import tune
-from edgesdk.heads.rules import Conf
 
 logger = logging.getLogger(__name__)
 
@@ -49,10 +48,10 @@ def with_targets(
     if labelled is not None:
         with Detector(bundle, device="CPU", precision="fp32") as detector:
             thresholds, findings.trade_off = tune(detector, labelled, targets, is_fixed)
-        manifest = with_settings(manifest, conf=thresholds)
+        manifest = bundle.with_settings(conf=thresholds).manifest
     if labelled is not None and not is_fixed.all():
         # The earlier frames stay, since the new thresholds started from the earlier ones.
-        added = fingerprints([sample.image for sample in labelled.samples], manifest.geometry.bit_depth)
+        added = fingerprints([sample.image for sample in labelled.samples], manifest.settings.bit_depth)
         used = tuple(sorted({*used, *added}))
     manifest = replace(manifest, sign_off=replace(manifest.sign_off, threshold_frames=used))
     return Bundle(manifest.with_targets(targets), bundle.files)

@@ -4,14 +4,17 @@ import logging
 from typing import Annotated
 
 import msgspec
+import numpy as np
 
 from edgesdk.bundle import Bundle
 from edgesdk.bundle.findings import Findings, Gate
-from edgesdk.converters.inputs.samples import spread, survey
+from edgesdk.converters.inputs.samples import spread
 from edgesdk.converters.int8.search import CPUS, TENSORRT, Budget, Search
 from edgesdk.converters.int8.splits import Splits
 from edgesdk.errors import VerificationError
 from edgesdk.evaluation.fingerprints import fingerprints
+from edgesdk.images.exposure import measure
+from edgesdk.images.frame import as_frame
 from edgesdk.options import Positive, checked
 
 logger = logging.getLogger(__name__)
@@ -25,7 +28,7 @@ def checked_budget(max_drop: float, time_limit: float) -> Budget:
 
 def add_int8(bundle: Bundle, splits: Splits, budget: Budget, findings: Findings) -> Bundle:
     """Each target is gated on its own. A second stage stays in float, and the gate judges the boxes without it."""
-    _check_alike(splits, bundle.manifest.geometry.bit_depth)
+    _check_alike(splits, bundle.manifest.settings.bit_depth)
     search = Search(bundle, splits, budget)
     gates: list[Gate] = []
     failures: list[str] = []
@@ -43,19 +46,20 @@ def add_int8(bundle: Bundle, splits: Splits, budget: Budget, findings: Findings)
     for note in findings.int8_notes:
         findings.notes.append(note)
         logger.warning("%s", note)
-    used = fingerprints([*splits.calibration, *splits.search], bundle.manifest.geometry.bit_depth)
+    used = fingerprints([*splits.calibration, *splits.search], bundle.manifest.settings.bit_depth)
     sign_off = msgspec.structs.replace(bundle.manifest.sign_off, calibration_frames=tuple(sorted(set(used))))
     return bundle.with_manifest(precision="int8", report=findings, sign_off=sign_off)
 
 
 def _check_alike(splits: Splits, bit_depth: int | None) -> None:
     """Ranges from dark or blank frames would clip real ones, in whichever layers the search left in INT8."""
-    known, sample = survey(splits.calibration, bit_depth)[1], spread(splits.gate, 32)
-    assert known is not None
-    unlike = 0
-    for own in filter(None, (survey([file], bit_depth)[1] for file in sample)):
-        is_as_bright = known.brightness[0] / 2 <= own.brightness[0] <= (255 + known.brightness[1]) / 2
-        unlike += not (is_as_bright and known.contrast[0] / 4 <= own.contrast[0] <= 4 * known.contrast[1])
+    known, sample = (
+        np.array([measure(as_frame(file, bit_depth=bit_depth), 1)[:2] for file in spread(files, count)])
+        for files, count in ((splits.calibration, 256), (splits.gate, 32))
+    )
+    (darkest, flattest), (brightest, most_contrast) = known.min(axis=0), known.max(axis=0)
+    is_alike = (sample >= [darkest / 2, flattest / 4]) & (sample <= [(255 + brightest) / 2, 4 * most_contrast])
+    unlike = np.sum(~is_alike.all(axis=1))
     if unlike > len(sample) / 2:
         raise VerificationError(
             f"The calibration frames, such as {splits.calibration[0]}, are far from the others in brightness or "

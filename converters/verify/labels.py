@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import get_args
 
 import msgspec
-import numpy as np
 
 from edgesdk.bundle import Bundle
 from edgesdk.bundle.findings import Accuracy, Findings
@@ -17,12 +16,11 @@ from edgesdk.converters.inputs.samples import spread
 from edgesdk.converters.verify.naming import gather_evidence, labels_of_classes, misnaming
 from edgesdk.converters.verify.source_trial import Input, SourceTrial, some_frames
 from edgesdk.datasets import LabelledSet
-from edgesdk.datasets.samples import as_one_class
-from edgesdk.detections import Detections
 from edgesdk.detector import Detector
 from edgesdk.errors import DatasetError, VerificationError
 from edgesdk.evaluation import evaluate
-from edgesdk.evaluation.scores import MAP_CONF, POOR_RECALL, Evaluation, Results, inspect_images, labels_for
+from edgesdk.evaluation.counting import labels_for, over_thresholds, under_names
+from edgesdk.evaluation.scores import MAP_CONF, POOR_RECALL, Evaluation, Results, inspect_images
 from edgesdk.heads.rules import override_rules
 
 logger = logging.getLogger(__name__)
@@ -38,7 +36,6 @@ _USUAL_SCALES = (
     PixelFormat(mean=(0.5, 0.5, 0.5), std=(0.5, 0.5, 0.5)),
     PixelFormat(input_range=255, mean=(123.675, 116.28, 103.53)),
 )
-_ANY_CLASS = "defect"
 
 
 def refuse(fault: str, insist: bool, findings: Findings) -> None:
@@ -49,12 +46,6 @@ def refuse(fault: str, insist: bool, findings: Findings) -> None:
     logger.warning("%s", findings.notes[-1])
 
 
-def measure_accuracy(bundle: Bundle, labelled: LabelledSet) -> Accuracy:
-    """`labelled` has the classes of the first stage."""
-    some = _some(labelled)
-    return _accuracy(_score(bundle.first_stage(), some, _inspect(bundle.first_stage(), some)))
-
-
 def check_accuracy(bundle: Bundle, labelled: LabelledSet, insist: bool, findings: Findings) -> Accuracy | None:
     """Refuses a bundle that misnames the labelled boxes, or finds next to none of them.
 
@@ -63,20 +54,24 @@ def check_accuracy(bundle: Bundle, labelled: LabelledSet, insist: bool, findings
     first, some = bundle.first_stage(), _some(labelled)
     results = _inspect(first, some)
     try:
-        score = _score(first, labels_for(bundle.manifest, some) if some.has_classes else some, results)
-        accuracy = _accuracy(score)
+        counted, has_its_classes = labels_for(bundle.manifest, some), True
     except DatasetError as error:
         findings.notes.append(f"The model's accuracy was not measured. {error}")
         logger.warning("%s", findings.notes[-1])
         known = labels_of_classes(some, first.manifest.names) or replace(some, has_classes=False)
-        accuracy, score = None, _score(first, known, results)
+        counted, has_its_classes = labels_for(first.manifest, known), False
+    if not counted.has_boxes:
+        findings.notes.append("The model's accuracy was not measured: the region and the rules leave no label.")
+        logger.warning("%s", findings.notes[-1])
+        return None
+    score = evaluate(results.every, counted, conf=first.manifest.rules.conf, working=results.working)
 
     fault = _misnaming(first.manifest.names, "--names", results, some)
     if bundle.manifest.classifier and not fault:
         fault = _misnaming(bundle.manifest.final_names, "--classifier-names", _inspect(bundle, some), some)
     if fault := fault or _poor_recall(score):
         refuse(fault, insist, findings)
-    return accuracy
+    return Accuracy(score.map50, score.recall, score.images, score.boxes) if has_its_classes else None
 
 
 def _some(labelled: LabelledSet) -> LabelledSet:
@@ -86,24 +81,7 @@ def _some(labelled: LabelledSet) -> LabelledSet:
 def _inspect(bundle: Bundle, labelled: LabelledSet) -> Results:
     with Detector(bundle, device="CPU", precision="fp32") as detector:
         every, working = inspect_images(detector, labelled.samples)
-        return Results(every, [found[found.confidence > detector.thresholds[found.class_id]] for found in working])
-
-
-def _score(bundle: Bundle, labelled: LabelledSet, results: Results) -> Evaluation:
-    if not labelled.has_classes:
-        labelled, results = as_one_class(labelled, [_ANY_CLASS]), Results(*map(_as_one_class, results))
-    return evaluate(results.every, labelled, conf=bundle.manifest.thresholds.min(), working=results.working)
-
-
-def _as_one_class(results: list[Detections]) -> list[Detections]:
-    return [
-        replace(found, class_id=np.zeros_like(found.class_id), class_name=np.full(len(found), _ANY_CLASS))
-        for found in results
-    ]
-
-
-def _accuracy(score: Evaluation) -> Accuracy:
-    return Accuracy(score.map50, score.recall, score.images, score.boxes)
+        return Results(every, over_thresholds(working, detector.thresholds))
 
 
 def _misnaming(names: Sequence[str], option: str, results: Results, labelled: LabelledSet) -> str | None:
@@ -129,9 +107,9 @@ def better_input(trial: SourceTrial, labelled: LabelledSet) -> str | None:
     rules, known = override_rules(manifest.rules, conf=MAP_CONF), labels_of_classes(labelled, manifest.names)
 
     def map50(given: Input, frames: int) -> float:
-        some = some_frames(known or as_one_class(labelled, [_ANY_CLASS]), frames)
+        some = some_frames(known or under_names(replace(labelled, has_classes=False), manifest.names), frames)
         results = trial.results(some, given, rules)
-        return evaluate(results if known else _as_one_class(results), some).map50
+        return evaluate(results, some).map50
 
     assumed = manifest.geometry, manifest.pixels
     own = map50(assumed, _COMPARED_FRAMES)

@@ -16,7 +16,7 @@ def _settings(stated: dict[str, Any]) -> dict[str, Any]:
     settings |= {"conf": station.get("thresholds") or rules["conf"], "bit_depth": stated["geometry"].get("bit_depth")}
     if tiling := station.get("tiling"):
         settings |= {"tile": True} | {f"tile_{name}": value for name, value in tiling.items()}
-    return {"settings": settings, "recall_target": station.get("recall_target")}
+    return {"settings": settings, "sign_off": {"targets": {"recall": station.get("recall_target")}}}
 
 
 def _sizes(stated: dict[str, Any]) -> dict[str, Any]:

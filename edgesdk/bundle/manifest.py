@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta, Struct, field
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from edgesdk.bundle.findings import Findings
 from edgesdk.bundle.settings import Settings
+from edgesdk.bundle.sign_off import SignOff, Targets
 from edgesdk.errors import OptionError
 from edgesdk.heads import AnyHead
 from edgesdk.heads.rules import Rules
@@ -153,9 +154,6 @@ class Classifier(Struct, frozen=True, kw_only=True):
         return f"classifier{batch}"
 
 
-Recall = Annotated[float, Meta(gt=0, le=1)]
-
-
 class Cost(Struct, frozen=True):
     flops: int
     parameters: int
@@ -173,7 +171,7 @@ class Manifest(Struct, frozen=True, kw_only=True):
     model_rules: Rules = field(name="rules")
     """Those of the model's framework."""
     settings: Settings = Settings()
-    recall_target: Recall | None = None
+    sign_off: SignOff = SignOff()
     classifier: Classifier | None = None
     exposure: Exposure | None = None
     """The range of the frames that the conversion was given."""
@@ -210,6 +208,13 @@ class Manifest(Struct, frozen=True, kw_only=True):
         """Those in force."""
         return self.settings.applied_to(self.model_rules)
 
+    @property
+    def targets(self) -> Targets:
+        return self.sign_off.targets
+
+    def with_targets(self, targets: Targets) -> "Manifest":
+        return replace(self, sign_off=replace(self.sign_off, targets=targets))
+
     def settings_with(self, given: Mapping[str, Any]) -> Settings:
         settings = self.settings.merged(given, self.final_names)
         if settings.nms == "merge" and self.head.finds == "oriented boxes":
@@ -218,11 +223,11 @@ class Manifest(Struct, frozen=True, kw_only=True):
 
     def as_documented(self) -> dict[str, Any]:
         """What is in force, under the keys that the JSON of the commands and the metadata of an export have."""
-        settings = self.settings
+        settings, recall = self.settings, self.targets.recall
         tiling = {"overlap": settings.tile_overlap, "scale": settings.tile_scale, "whole": settings.tile_whole}
         station = {
             "thresholds": settings.conf if isinstance(settings.conf, tuple) else None,
-            "recall_target": self.recall_target,
+            "recall_target": None if isinstance(recall, dict) else recall,
             "tiling": tiling if settings.tile else None,
             **{name: getattr(settings, name) for name in ("max_det", "roi", "pixel_size")},
         }

@@ -2,11 +2,9 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from edgesdk.bundle.findings import Accuracy, Findings, Gate, HalfPrecision, Rewrite, some_of
+from edgesdk.bundle.findings import Accuracy, Findings, Gate, HalfPrecision, Rewrite, TradeOff, some_of
 from edgesdk.bundle.manifest import DETECTOR, Cost, Geometry, Manifest, PixelFormat
 from edgesdk.bundle.settings import Settings
-from edgesdk.bundle.findings import Accuracy, Findings, Gate, HalfPrecision, Rewrite, TradeOff, some_of
-from edgesdk.bundle.manifest import DETECTOR, Cost, Geometry, Manifest, PixelFormat, Station
 
 _LISTED_CLASSES = 10
 _GAINS = {
@@ -65,7 +63,7 @@ def summary_rows(manifest: Manifest, int8_speedup: float | None = None) -> list[
     if accuracy := report.accuracy:
         rows.append(("Accuracy", describe_accuracy(accuracy)))
     rows += [("FP16", _describe_half(half)) for half in report.fp16 if half.graph == DETECTOR]
-    rows += [*setting_rows(manifest), *result_rows(manifest)]
+    rows += [*setting_rows(manifest, manifest.settings), *result_rows(manifest)]
     if int8_speedup:
         verdict = "" if int8_speedup >= 1.1 else ": no real gain, so prefer FP32 on a machine like this"
         rows.append(("INT8 speed", f"{int8_speedup:.2f} times that of FP32 here{verdict}"))
@@ -96,21 +94,22 @@ def bundle_rows(manifest: Manifest, int8_speedup: float | None = None) -> list[t
     return rows + [("INT8 gate", _describe_gate(gate)) for gate in report.int8]
 
 
-def setting_rows(manifest: Manifest) -> list[tuple[str, str]]:
+def setting_rows(manifest: Manifest, settings: Settings) -> list[tuple[str, str]]:
     """What `configure` can change."""
-    rules = manifest.rules
+    rules = settings.applied_to(manifest.model_rules)
     across = ", across classes" if rules.agnostic else ""
     nms = "none" if rules.nms == "none" else f"{rules.nms}, at IoU {rules.iou:g}{across}"
     return [
-        ("Thresholds", describe_thresholds(manifest, manifest.settings)),
+        ("Thresholds", describe_by_class(settings.conf, manifest.final_names)),
         ("NMS", f"{nms}; at most {rules.max_det} boxes"),
-        *_station_rows(manifest.station),
+        *_station_rows(settings, manifest.final_names),
     ]
 
 
-def describe_thresholds(manifest: Manifest) -> str:
-    station, pairs = manifest.station, zip(manifest.final_names, manifest.thresholds.tolist(), strict=True)
-    return ", ".join(f"{name} {conf:g}" for name, conf in pairs) if station.thresholds else f"{manifest.rules.conf:g}"
+def describe_by_class(values: float | tuple[float, ...], names: Sequence[str]) -> str:
+    if isinstance(values, tuple):
+        return ", ".join(f"{name} {value:g}" for name, value in zip(names, values, strict=True))
+    return f"{values:g}"
 
 
 def trade_off_rows(trade_off: TradeOff) -> Iterator[tuple[str, str]]:
@@ -133,13 +132,6 @@ def result_rows(manifest: Manifest) -> Iterator[tuple[str, str]]:
     yield from (("INT8", _describe_drop(gate)) for gate in manifest.report.int8)
 
 
-def describe_thresholds(manifest: Manifest, settings: Settings) -> str:
-    text = _by_class(settings.conf, manifest.final_names)
-    if manifest.recall_target and settings.conf == manifest.settings.conf:
-        return f"{text}; chosen for a recall of {manifest.recall_target:g}"
-    return text
-
-
 def _station_rows(settings: Settings, names: Sequence[str]) -> Iterator[tuple[str, str]]:
     if settings.tile:
         whole = ", and the whole frame" if settings.tile_whole else ""
@@ -149,7 +141,7 @@ def _station_rows(settings: Settings, names: Sequence[str]) -> Iterator[tuple[st
     if settings.pixel_size:
         yield "Pixel size", "{:g} x {:g} mm".format(*settings.pixel_size)
     if settings.min_size:
-        yield "Least size", f"{_by_class(settings.min_size, names)} mm, of the longer side"
+        yield "Least size", f"{describe_by_class(settings.min_size, names)} mm, of the longer side"
     for title, zones in (("Zone", settings.zone), ("Ignored zone", settings.ignore_zone)):
         for zone in zones:
             yield title, ", ".join(f"({x:g}, {y:g})" for x, y in zip(zone[::2], zone[1::2], strict=True))

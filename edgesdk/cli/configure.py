@@ -5,12 +5,9 @@ import click
 
 import edgesdk
 from edgesdk.bundle import read_bundle
-from edgesdk.bundle.summary import setting_rows
-from edgesdk.cli.options import PATH, bundle_argument, json_option, recall_option, setting_options
-from edgesdk.cli.output import print_json, print_table
 from edgesdk.bundle.summary import result_rows, setting_rows
 from edgesdk.cli.options import PATH, bundle_argument, json_option, setting_options, target_options
-from edgesdk.cli.output import print_json, print_table, without_start_messages
+from edgesdk.cli.output import print_json, print_table
 
 
 @click.command("configure")
@@ -35,8 +32,10 @@ def command(bundle: Path, output: Path, as_json: bool, **options: Any) -> None:
     """
     manifest, bundle_id = edgesdk.configure(bundle, output, **options), read_bundle(output).id
     if as_json:
-        stored = {"rules": manifest.rules, "station": manifest.station, "int8": manifest.report.int8}
+        stored = {**manifest.as_documented(), "settings": manifest.settings, "int8": manifest.report.int8}
         chosen = {"targets": manifest.targets, "trade_off": manifest.report.trade_off}
         print_json({"bundle_id": bundle_id, **stored, **chosen})
     else:
-        print_table([("Wrote", f"{output}, id {bundle_id}"), *setting_rows(manifest), *result_rows(manifest)])
+        print_table(
+            [("Wrote", f"{output}, id {bundle_id}"), *setting_rows(manifest, manifest.settings), *result_rows(manifest)]
+        )

@@ -6,7 +6,7 @@ import click
 import edgesdk
 from edgesdk.bundle.manifest import CropResize, Family, Precision, Resize
 from edgesdk.bundle.summary import bundle_rows, summary_rows
-from edgesdk.cli.options import PATH, json_option, recall_option, report_option, setting_options
+from edgesdk.cli.options import PATH, json_option, report_option, setting_options, target_options
 from edgesdk.cli.output import command_line, print_json, print_table
 from edgesdk.images.frame import Color
 
@@ -34,7 +34,7 @@ from edgesdk.images.frame import Color
 @click.option("--mean", type=float, nargs=3, help="Subtracted from each channel of its input.")
 @click.option("--std", type=float, nargs=3, help="Each channel is then divided by this.")
 @setting_options
-@recall_option
+@target_options
 @click.option("--classifier", type=PATH, help="A second stage that names each box: .safetensors, .pt or .onnx.")
 @click.option("--classifier-names", help="Its class names, given like --names.")
 @click.option("--crop-size", type=int, help="The side of its square input.")

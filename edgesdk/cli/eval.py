@@ -7,7 +7,7 @@ import msgspec
 
 from edgesdk.bundle.findings import some_of
 from edgesdk.bundle.sign_off import Targets
-from edgesdk.bundle.summary import describe_thresholds
+from edgesdk.bundle.summary import describe_by_class
 from edgesdk.cli.options import PATH, bundle_argument, detector_options, json_option, report_option, target_options
 from edgesdk.cli.output import print_json, print_table, progress
 from edgesdk.datasets import load_labelled_set
@@ -97,7 +97,7 @@ def _print_trial(trial: Trial, detector: Detector) -> None:
             rows.append((name, some_of([file.name for file in files], 5)))
     rows += [
         ("Images", f"{len(trial.labelled.samples)} ({trial.labelled.split or 'the whole set'})"),
-        ("Thresholds", describe_thresholds(detector.inspector.settings)),
+        ("Thresholds", describe_by_class(detector.settings.conf, detector.names)),
         ("Running", f"{detector.precision} on {detector.backend} ({detector.device})"),
     ]
     if scores := trial.scores:

@@ -82,10 +82,14 @@ def _setting_option(field: inspect.Field) -> Callable[[Command], Command]:
 
 setting_options = _together(*map(_setting_option, cast(inspect.StructType, inspect.type_info(Settings)).fields))
 """What a bundle can store."""
-recall_option = click.option(
-    "--recall",
-    type=float,
-    help="Choose and store each class's threshold, so that it finds this share of its defects in --data.",
+target_options = _together(
+    click.option("--max-escapes", type=float, metavar="SHARE", help="Target: the bad parts that may get through."),
+    click.option(
+        "--max-false-rejects", type=float, metavar="SHARE", help="Target: the good parts that may be rejected."
+    ),
+    click.option(
+        "--recall", type=_Conf(), metavar="SHARE", help="Target: each class's recall, or some: pit=0.9,dent=0.8."
+    ),
 )
 
 detector_options = _together(

@@ -12,6 +12,7 @@ from edgesdk.bundle.manifest import Manifest
 from edgesdk.bundle.sign_off import Recall, Targets
 from edgesdk.datasets import LabelledSet
 from edgesdk.detections import Detections
+from edgesdk.detector import Detector
 from edgesdk.errors import OptionError
 from edgesdk.evaluation.bounds import more_trials, proves, upper_bound
 from edgesdk.evaluation.counting import ANY_CLASS
@@ -140,19 +141,19 @@ def targets_in_force(manifest: Manifest, given: Targets) -> Targets:
 
 
 def accept(
-    targets: Targets, results: Sequence[Detections], labelled: LabelledSet, settings: Manifest | None
+    targets: Targets, results: Sequence[Detections], labelled: LabelledSet, detector: Detector | None
 ) -> Acceptance:
     """Judge a bundle's results at its working thresholds, on a set from `scorable`.
 
     A figure fails if it is beyond its target on all frames, or on the new ones. It passes if its bound on the new ones
-    is within the target. `settings` tell which are new; pass None for frames that are tuning the bundle right now.
+    is within the target. `detector` tells which are new; pass None for frames that are tuning the bundle right now.
     """
     assert targets, "without a target there is nothing to pass"
     files = [sample.image for sample in labelled.samples]
-    if settings is None:
+    if detector is None:
         is_new = np.zeros(len(files), np.bool_)
     else:
-        is_new = find_new_frames(files, settings.sign_off, settings.geometry.bit_depth)
+        is_new = find_new_frames(files, detector.bundle.manifest.sign_off, detector.settings.bit_depth)
     parts, checks = judge_parts(results, labelled.samples), []
     if targets.max_escapes is not None:
         checks.append(_check("escapes", None, targets.max_escapes, parts.escaped, parts.is_bad, is_new))

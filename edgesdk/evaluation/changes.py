@@ -187,7 +187,8 @@ class _Run(NamedTuple):
 
 def _counted_by_either(labelled: LabelledSet, old: Detector, new: Detector) -> LabelledSet:
     """A defect that the new bundle no longer looks for is lost all the same."""
-    pairs = ([labels_that_count(each, side.inspector.settings) for side in (old, new)] for each in labelled.samples)
+    # The set has the classes of both bundles, so a least size by class is taken at its lowest.
+    pairs = ([labels_that_count(each, side.settings, False) for side in (old, new)] for each in labelled.samples)
     return dataclasses.replace(labelled, samples=[max(pair, key=lambda each: len(each.labels)) for pair in pairs])
 
 
@@ -277,9 +278,8 @@ def _resampled_map50(every: Sequence[Detections], labelled: LabelledSet) -> NDAr
 
 def _acceptance(old: Detector, new: Detector, run: _Run, labelled: LabelledSet, given: Targets) -> Acceptance | None:
     """A new bundle with no targets is held to those of the old one."""
-    settings = new.inspector.settings
     targets = targets_in_force((new if new.bundle.manifest.targets else old).bundle.manifest, given)
-    return accept(targets, run.working, labelled, settings) if targets else None
+    return accept(targets, run.working, labelled, new) if targets else None
 
 
 def _outcome(is_worse: bool, acceptance: Acceptance | None, must_prove: bool) -> Outcome | Literal["not worse"]:

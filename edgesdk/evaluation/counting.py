@@ -7,11 +7,17 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import ArrayLike
 
+from edgesdk.bundle import Bundle
 from edgesdk.bundle.manifest import Manifest
-from edgesdk.datasets import LabelledSet, Sample
+from edgesdk.bundle.settings import Settings
+from edgesdk.datasets import Label, LabelledSet, Sample
 from edgesdk.datasets.samples import as_one_class
 from edgesdk.detections import Detections
-from edgesdk.system.arrays import Size
+from edgesdk.detector import Detector
+from edgesdk.inference.counting import is_in_zones, is_large_enough
+from edgesdk.shapes.masks import as_column
+from edgesdk.shapes.outlines import Masks, OrientedBoxes, Outlines
+from edgesdk.system.arrays import Floats, Size
 
 ANY_CLASS = "any defect"
 """The one class of a set that is scored without classes."""
@@ -30,15 +36,18 @@ def inspected_files(samples: Sequence[Sample], results: Sequence[Detections]) ->
     return [sample.image for sample, found in zip(samples, results, strict=True) if not isinstance(found, Refused)]
 
 
-def labels_that_count(sample: Sample, settings: Manifest) -> Sample:
+def labels_that_count(sample: Sample, settings: Settings, has_classes: bool = True) -> Sample:
     """The sample with only the labels that a detector with these settings must find. With none left, it is good.
 
     A label that crosses the border of the region is cut there, as its detection is.
     """
-    if not sample.labels or not (roi := settings.station.roi):
+    if not sample.labels or not (settings.roi or settings.has_rules):
         return sample
-    boxes = sample.boxes.clip(np.tile(roi[:2], 2), np.tile(roi[2:], 2))
+    roi = settings.roi or (0, 0, *sample.size)
+    boxes = sample.boxes.clip(np.tile(roi[:2], 2), np.tile(roi[2:], 2)).astype(np.float32)
     counts = (boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])
+    for index in np.flatnonzero(counts) if settings.has_rules else ():
+        counts[index] = _keeps_the_rules(sample, sample.labels[index], boxes[[index]], settings, has_classes)
     in_own_units = boxes / np.tile(sample.size, 2) if sample.normalised else boxes
     labels = tuple(
         label._replace(xyxy=tuple(box))
@@ -50,6 +59,16 @@ def labels_that_count(sample: Sample, settings: Manifest) -> Sample:
     return counted
 
 
+def _keeps_the_rules(sample: Sample, label: Label, box: Floats, settings: Settings, has_class: bool) -> bool:
+    """A slanting defect is longer than the sides of its upright box, so with an outline its own length counts too."""
+    outline, forms = Outlines(box), [Outlines(box)]
+    if label.outline:
+        outline = Masks(box, as_column([sample.mask(label)]))
+        forms.append(OrientedBoxes.of(outline.rectangles()))
+    class_ids = np.array([label.class_id]) if has_class else None
+    return any(is_large_enough(form, class_ids, settings)[0] for form in forms) and is_in_zones(outline, settings)[0]
+
+
 def under_names(labelled: LabelledSet, names: Sequence[str]) -> LabelledSet:
     """The set under a model's class ids, or under one class if its labels have none."""
     if labelled.has_classes:
@@ -57,20 +76,22 @@ def under_names(labelled: LabelledSet, names: Sequence[str]) -> LabelledSet:
     return labelled if labelled.has_classes else as_one_class(labelled, [ANY_CLASS])
 
 
-def scorable(labelled: LabelledSet, settings: Manifest) -> LabelledSet:
-    """The set as a detector with these settings is judged on it."""
-    return _counted(under_names(labelled, settings.final_names), settings)
+def scorable(labelled: LabelledSet, detector: Detector) -> LabelledSet:
+    """The set as this detector is judged on it."""
+    return _counted(under_names(labelled, detector.names), detector.settings)
 
 
 def labels_for(manifest: Manifest, labelled: LabelledSet) -> LabelledSet:
     """The same for the first stage alone. Before a classifier, a one-class detector finds every class."""
+    settings = Bundle(manifest, {}).first_stage().manifest.settings
     if manifest.classifier is None or len(manifest.names) > 1:
-        return _counted(under_names(labelled, manifest.names), manifest)
-    return _counted(as_one_class(labelled, manifest.names), manifest)
+        return _counted(under_names(labelled, manifest.names), settings)
+    return _counted(as_one_class(labelled, manifest.names), settings)
 
 
-def _counted(labelled: LabelledSet, settings: Manifest) -> LabelledSet:
-    return dataclasses.replace(labelled, samples=[labels_that_count(each, settings) for each in labelled.samples])
+def _counted(labelled: LabelledSet, settings: Settings) -> LabelledSet:
+    samples = [labels_that_count(each, settings, labelled.has_classes) for each in labelled.samples]
+    return dataclasses.replace(labelled, samples=samples)
 
 
 def over_thresholds(results: Sequence[Detections], conf: ArrayLike) -> list[Detections]:

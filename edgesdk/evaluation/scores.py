@@ -16,9 +16,8 @@ from edgesdk.errors import DatasetError, FrameError, OptionError
 from edgesdk.evaluation.average_precision import SIZES, average_precisions
 from edgesdk.evaluation.counting import Refused, boxes_that_count, over_thresholds, scorable
 from edgesdk.evaluation.matching import IN_CROWD, match_boxes, without_faint_masks
-from edgesdk.shapes.outlines import OutlineKind
 from edgesdk.evaluation.parts import LEAST_CONF, PartScore, judge_parts
-from edgesdk.heads.base import Outline
+from edgesdk.shapes.outlines import OutlineKind
 from edgesdk.system.concurrency import ordered_map
 
 logger = logging.getLogger(__name__)
@@ -95,7 +94,7 @@ def inspect_images(
     least_conf = float(detector.thresholds.min())
     # Merging and joining use whichever boxes pass the threshold, so a lower one moves the survivors. With
     # thresholds by class, a cell may be reported under its second best class.
-    twice = detector.rules.nms == "merge" or detector.tiling is not None or np.ptp(detector.thresholds) > 0
+    twice = detector.rules.nms == "merge" or detector.settings.tile or np.ptp(detector.thresholds) > 0
     refusals: list[str] = []
 
     def inspect(given: Path | Sample) -> tuple[Detections, Detections]:
@@ -127,7 +126,7 @@ def inspect_images(
 
 def evaluate_detector(detector: Detector, labelled: LabelledSet) -> Evaluation:
     """Run a detector over a set, whose classes are matched to the detector's by name, and score what it returns."""
-    labelled = scorable(labelled, detector.inspector.settings)
+    labelled = scorable(labelled, detector)
     _check_scorable(labelled)
     every, working = inspect_images(detector, labelled.samples)
     return evaluate(every, labelled, conf=detector.thresholds, working=working)
@@ -195,11 +194,9 @@ def evaluate(
     )
 
 
-def _compared(results: Sequence[Detections], labelled: LabelledSet) -> Outline:
+def _compared(results: Sequence[Detections], labelled: LabelledSet) -> OutlineKind:
     found = next((each for each in results if not isinstance(each, Refused)), results[0])
-    if not labelled.has_outlines or (found.mask_crops is None and found.xywhr is None):
-        return "boxes"
-    return "masks" if found.xywhr is None else "oriented boxes"
+    return found.outlines.kind if labelled.has_outlines else "boxes"
 
 
 def _check_scorable(labelled: LabelledSet) -> None:

@@ -68,7 +68,7 @@ def tune(
     detector: Detector, labelled: LabelledSet, targets: Targets, is_fixed: NDArray[np.bool_]
 ) -> tuple[list[float], TradeOff]:
     """The thresholds for a detector's classes, confirmed by a run at them. Those that are fixed stay as they are."""
-    labelled, own = scorable(labelled, detector.inspector.settings), detector.thresholds
+    labelled, own = scorable(labelled, detector), detector.thresholds
     step = logged_progress("Choosing thresholds", len(labelled.samples))
     every = inspect_images(detector, labelled.samples, step).every
     chosen = choose_thresholds(every, labelled, targets, own, is_fixed)

@@ -49,12 +49,11 @@ def run_trial(
             "The set has no boxes to score against, and no bad parts. Check that its label files are in place. To "
             "judge good parts alone, give --max-false-rejects."
         )
-    settings = detector.inspector.settings
-    labelled = scorable(labelled, settings)
+    labelled = scorable(labelled, detector)
     results = inspect_images(detector, labelled.samples, on_image, count_refusals=True)
     working = over_thresholds(results.working, detector.thresholds)
     scores = (
         evaluate(results.every, labelled, conf=detector.thresholds, working=working) if labelled.has_boxes else None
     )
-    acceptance = accept(targets, working, labelled, settings) if targets else None
+    acceptance = accept(targets, working, labelled, detector) if targets else None
     return Trial(labelled, results, judge_parts(working, labelled.samples), scores, targets, acceptance)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from edgesdk.bundle.summary import describe_thresholds
+from edgesdk.bundle.summary import describe_by_class
 from edgesdk.detector import Detector
 from edgesdk.evaluation.agreement import has_counterpart
 from edgesdk.evaluation.changes import ChangedFrame, Compared
@@ -19,7 +19,8 @@ def write_changes_page(path: Path, bundles: Sequence[tuple[Path, Detector]], dat
     identity = [
         (
             f"{which} bundle",
-            f"{file.name}, id {side.bundle_id}. Thresholds: {describe_thresholds(detector.inspector.settings)}. "
+            f"{file.name}, id {side.bundle_id}. "
+            f"Thresholds: {describe_by_class(detector.settings.conf, detector.names)}. "
             f"{side.median_ms:g} ms a frame, in {side.precision.upper()} on {side.backend}.",
         )
         for which, (file, detector), side in zip(("Old", "New"), bundles, (changes.old, changes.new), strict=True)
@@ -28,7 +29,7 @@ def write_changes_page(path: Path, bundles: Sequence[tuple[Path, Detector]], dat
     pairs = []
     for frame in compared.frames[:_SHOWN_FRAMES]:
         sides = zip(_marks(frame, compared), bundles, strict=True)
-        pairs.append((frame, *(picture_of(frame.sample, marks, side.bit_depth) for marks, (_, side) in sides)))
+        pairs.append((frame, *(picture_of(frame.sample, marks, side.settings.bit_depth) for marks, (_, side) in sides)))
     render(
         path,
         "changes.html",

@@ -12,7 +12,7 @@ import msgspec
 
 from edgesdk.bundle import Bundle
 from edgesdk.bundle.manifest import Manifest
-from edgesdk.bundle.settings import SETTINGS
+from edgesdk.bundle.settings import Settings
 from edgesdk.bundle.summary import bundle_rows, describe_input, setting_rows
 from edgesdk.datasets import LabelledSet, Sample
 from edgesdk.detector import Detector
@@ -53,11 +53,13 @@ def write_conversion_page(
         except DatasetError as error:
             logger.warning("The report leaves the labels out. %s", error)
         results = {name: trial.results if trial else inspect_images(detector, files, _progress(detector, files))}
-    if not (detector.tiling or detector.roi or manifest.classifier):  # the source model has none of these
+    if not (detector.settings.tile or manifest.classifier):  # the source model has neither
         results = {"source model": source(trial.labelled.samples if trial else files), **results}
     comparison = _compare(detector, results, files, trial)
     lines = _conversion_lines(manifest, has_frames=bool(files))
-    if trial and trial.acceptance:
+    if manifest.report.failed_on_labels:
+        verdict = Verdict("failed", ["It fails on your labels, and was written because of --insist.", *lines])
+    elif trial and trial.acceptance:
         verdict = Verdict(trial.acceptance.outcome, [*trial.acceptance.describe(), *lines])
     elif manifest.targets:
         verdict = Verdict("not proven", ["The targets need labelled frames: run edgesdk eval.", *lines])
@@ -184,7 +186,7 @@ def _compare(
 ) -> Comparison:
     reference, margin = next(iter(results.values())).every, SCORE_MARGIN[detector.precision]
     truth = trial.labelled if trial else pseudo_labels(files, reference, detector.names, detector.thresholds, margin)
-    return Comparison(truth, trial is not None, results, detector.thresholds, detector.bit_depth)
+    return Comparison(truth, trial is not None, results, detector.thresholds, detector.settings.bit_depth)
 
 
 def _timed(bundle: Path, files: Sequence[Path], options: Mapping[str, Any]) -> list[Benchmark]:
@@ -198,18 +200,16 @@ def _progress(detector: Detector, images: Sequence[object]) -> Callable[[], None
 
 
 def _overrides(detector: Detector) -> str:
-    if setting_rows(detector.inspector.settings) == setting_rows(detector.bundle.manifest) and (
-        detector.bit_depth == detector.bundle.manifest.geometry.bit_depth
-    ):
-        return ""
-    return ", ".join(f"{name}={detector.options[name]}" for name in SETTINGS if detector.options[name] is not None)
+    own, stored = detector.settings, detector.bundle.manifest.settings
+    changed = (name for name in Settings.__struct_fields__ if getattr(own, name) != getattr(stored, name))
+    return ", ".join(f"{name}={detector.options[name]}" for name in changed if detector.options[name] is not None)
 
 
 def _identity(file: Path, detector: Detector, data: object, comparison: Comparison) -> list[tuple[str, str]]:
     labelled = comparison.labelled
     rows = [
         ("Bundle", f"{file.name}, id {detector.bundle_id}, in {detector.precision.upper()} on {detector.backend}"),
-        *setting_rows(detector.inspector.settings),
+        *setting_rows(detector.bundle.manifest, detector.settings),
     ]
     if overrides := _overrides(detector):
         rows.append(("Not stored", overrides))

@@ -53,11 +53,9 @@ class Picture(NamedTuple):
 
 
 def marks_of(found: Detections, kind: Kind) -> list[Mark]:
-    corners = found.xyxy[:, BOX_CORNERS] if (turned := found.xyxyxyxy) is None else turned
-    polygons = found.polygons or [[] for _ in found]
     return [
-        Mark(kind, outlines or [around], box.class_name, box.confidence)
-        for box, outlines, around in zip(found, polygons, corners, strict=True)
+        Mark(kind, outlines or [around], box.class_name, box.confidence)  # a mask may be empty
+        for box, outlines, around in zip(found, found.outlines.polygons(), found.xyxy[:, BOX_CORNERS], strict=True)
     ]
 
 

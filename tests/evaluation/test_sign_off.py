@@ -5,12 +5,14 @@ import math
 import shutil
 
 import cv2
+import msgspec
 import numpy as np
 import pytest
 
-from edgesdk import Detector, VerificationError, configure
-from edgesdk.bundle import read_bundle, write_bundle
-from edgesdk.bundle.manifest import Station
+from edgesdk import Detector, ExposureError, VerificationError, configure
+from edgesdk.bundle import Bundle, read_bundle, write_bundle
+from edgesdk.bundle.earlier_formats import brought_up_to_date
+from edgesdk.bundle.manifest import Manifest
 from edgesdk.datasets import Label, Sample, load_labelled_set
 from edgesdk.evaluation import evaluate_detector
 from edgesdk.evaluation.counting import labels_that_count
@@ -125,7 +127,9 @@ def test_targets_are_stored_merged_and_dropped_with_the_settings_that_they_were_
 
 
 def test_the_recall_target_of_format_2_is_a_target(data, tmp_path):
-    write_bundle(read_bundle(COLOURS).with_manifest(station=Station(recall_target=0.8)), tmp_path / "m.edge")
+    bundle = read_bundle(COLOURS)
+    stated = msgspec.json.decode(msgspec.json.encode(bundle.manifest)) | {"station": {"recall_target": 0.8}}
+    write_bundle(Bundle(msgspec.convert(brought_up_to_date(stated), Manifest), bundle.files), tmp_path / "m.edge")
     result = judged(tmp_path / "m.edge", data, "--conf", 0.95, status=1)
     assert (result["recall_target"], result["reaches_target"]) == (0.8, False)
 
@@ -141,11 +145,39 @@ def test_labels_outside_the_region_are_no_escapes(data):
         next(data.glob("images/val/*")), (Label(0, (0, 0, 9, 9)), Label(1, (50, 0, 80, 9))), marked_bad=True
     )
     with Detector(COLOURS, roi=(60, 0, 128, 96)) as detector:
-        assert labels_that_count(sample, detector.inspector.settings).labels == (Label(1, (60, 0, 80, 9)),)
+        assert labels_that_count(sample, detector.settings).labels == (Label(1, (60, 0, 80, 9)),)
+
+
+@pytest.mark.parametrize(
+    ("rule", "bad"),
+    [
+        (("--zone", "0,0,60,0,60,96,0,96"), 0),
+        (("--zone", "0,0,95,0,95,96,0,96"), 30),
+        (("--ignore-zone", "70,0,128,0,128,96,70,96"), 0),
+        (("--pixel-size", 0.1, "--min-size", "red=5"), 0),
+        (("--pixel-size", 0.1, "--min-size", "red=1,blue=5"), 30),
+    ],
+)
+def test_labels_that_the_rules_leave_out_are_no_escapes(data, rule, bad):
+    parts = judged(COLOURS, data, *rule, status=0)["parts"]
+    assert parts == {"bad": bad, "bad_let_through": 0, "good": 60 - bad, "good_rejected": 0}
+
+
+def test_configure_teaches_the_frame_checks_and_keeps_what_they_knew(data, tmp_path):
+    dim = next(data.glob("images/val/good*"))
+    write_image(tmp_path / "dim/a.png", cv2.imread(str(dim)) // 4)
+    configure(COLOURS, bundle := tmp_path / "m.edge", data=data)
+    with Detector(bundle) as detector:
+        for frame in (tmp_path / "dim/a.png", cv2.GaussianBlur(cv2.imread(str(dim)), (0, 0), 3)):
+            with pytest.raises(ExposureError):
+                detector.predict(frame)
+        configure(bundle, bundle, data=tmp_path / "dim")
+        detector.reload(bundle)
+        assert detector.predict_batch([dim, tmp_path / "dim/a.png"])
 
 
 def test_a_refused_frame_counts_against_the_bundle_whether_it_is_good_or_bad(data, tmp_path):
-    exposure = measure_exposure(map(as_frame, data.glob("images/val/*")))
+    exposure = measure_exposure((as_frame(file), 1) for file in data.glob("images/val/*"))
     write_bundle(read_bundle(COLOURS).with_manifest(exposure=exposure), tmp_path / "m.edge")
     dark = shutil.copytree(data, tmp_path / "dark")
     for name in ("bad0", "good0"):
