@@ -76,10 +76,11 @@ def converted(tmp_path, sizes=(), **options):
 def test_the_input_is_fitted_to_a_region_and_a_strip_finds_the_same_boxes(tmp_path):
     frame = steel_strip(1280, 320, seed=2, defects=12).image
     with converted(tmp_path, frame=(1280, 320), roi=(0, 0, 512, 320), imgsz=640) as detector:
-        found, (part,) = detector.predict(frame), detector.strip([frame])
+        found, parts = detector.predict(frame), list(detector.strip([frame]))
         assert detector.bundle.manifest.geometry.size == (256, 160)
-    assert len(found) == len(part.detections) > 1
-    np.testing.assert_allclose(part.detections.xyxy, found.xyxy, atol=0.01)
+    boxes = np.vstack([part.detections.xyxy + np.float32([0, part.first_row] * 2) for part in parts])
+    assert len(found) > 1
+    np.testing.assert_allclose(sorted(boxes.tolist()), sorted(found.xyxy.tolist()), atol=0.01)
 
 
 @pytest.mark.slow
