@@ -221,7 +221,7 @@ def test_real_masks_are_no_frames():
         (
             "seg",
             {"polygons": (14, 0.475), "cvat-brush": (14, 0.475), "cvat-xml": (14, 0.482)}
-            | {"label-studio": (14, 0.585), "moved-list-file": (1, 1)},
+            | {"label-studio": (14, 0.585), "moved-list-file": (1, 1), "mask-pngs": (14, 0.417)},
         ),
     ],
 )
