@@ -10,7 +10,6 @@ from msgspec.structs import replace
 
 from edgesdk.bundle import Bundle, read_bundle, write_bundle
 from edgesdk.bundle.manifest import Manifest
-from edgesdk.bundle.sign_off import Targets
 from edgesdk.converters.inputs.destination import checked_output
 from edgesdk.converters.inputs.samples import knowing, read_data
 from edgesdk.converters.inputs.targets import labels_to_choose_on, with_targets
@@ -53,12 +52,9 @@ def configure(
         new = knowing(new, given.files, findings.notes)
     manifest = new.manifest
     if not manifest.settings.finds_the_same_as(before):
-        if old.manifest.targets and targets != old.manifest.targets:
-            logger.warning(
-                "The stored targets were for the earlier settings: %s. Pass them again to keep them.",
-                old.manifest.targets.describe(),
-            )
-        manifest, findings.trade_off = manifest.with_targets(Targets()), None
+        if manifest.targets.recall and not targets.recall:
+            logger.warning("The stored recall target was for the earlier settings. Pass --recall again to keep it.")
+        manifest, findings.trade_off = manifest.with_targets(replace(manifest.targets, recall=None)), None
     new = with_targets(Bundle(manifest, old.files), targets, labels_to_choose_on(targets, given, conf), conf, findings)
 
     has_int8 = any(graph.precision == "int8" for graph in old.manifest.graphs)

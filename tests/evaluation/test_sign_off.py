@@ -123,7 +123,7 @@ def test_targets_are_stored_merged_and_dropped_with_the_settings_that_they_were_
     manifest = configure(bundle, bundle, recall={"red": 0.8}, conf={"red": 0.25}, data=data)
     assert manifest.targets.describe() == "at most 20% escapes, a recall of 0.8 for red"
     assert manifest.thresholds[0] == 0.25
-    assert not configure(bundle, bundle, iou=0.3).targets
+    assert configure(bundle, bundle, iou=0.3).targets.describe() == "at most 20% escapes"
 
 
 def test_the_recall_target_of_format_2_is_a_target(data, tmp_path):
