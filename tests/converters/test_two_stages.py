@@ -8,7 +8,7 @@ import pytest
 
 import edgesdk
 from edgesdk import Detector, OptionError
-from tests.support import COLOURS, patch_frame, plain_frame, run_cli
+from tests.support import patch_frame, plain_frame, run_cli, trained_on
 
 torch = pytest.importorskip("torch")
 onnx = pytest.importorskip("onnx")
@@ -51,7 +51,7 @@ def test_boxes_are_the_detectors_and_names_the_classifiers(finder, tmp_path, res
     edgesdk.convert(
         finder, bundle, frame=(1024, 768), classifier=classifier(), classifier_names=KINDS, crop_resize=resize, **CROPS
     )
-    with Detector(bundle) as detector, Detector(COLOURS) as one_stage:
+    with Detector(bundle) as detector, Detector(trained_on((1024, 768))) as one_stage:
         found, boxes = detector.predict(frame), one_stage.predict(frame)
         assert len(found) > 4
         assert len(found) % 4  # so both batch sizes ran
