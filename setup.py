@@ -20,19 +20,21 @@ def extension(name: str, optional: bool = False) -> Extension:
         sources=sorted(path.as_posix() for path in (SOURCES / name).glob("*.c")),
         depends=sorted(path.as_posix() for path in SOURCES.rglob("*.h")),
         extra_compile_args=["/std:c11", "/O2"] if sys.platform == "win32" else FLAGS,
-        define_macros=[STABLE_ABI_MACRO] * HAS_STABLE_ABI,
+        define_macros=[STABLE_ABI_MACRO] if HAS_STABLE_ABI else [],
         py_limited_api=HAS_STABLE_ABI,
         optional=optional,
     )
 
 
 if __name__ == "__main__":
+    extensions = [extension("imaging")]
     # The native back end needs the vector types of GCC or Clang. On Windows it comes only in a wheel.
-    builds_engine = sysconfig.get_platform() in ("linux-x86_64", "linux-aarch64")
+    if sysconfig.get_platform() in ("linux-x86_64", "linux-aarch64"):
+        extensions.append(extension("engine", optional=True))
     setup(
         # `find:` in setup.cfg cannot follow its package_dir.
         packages=find_packages(include=["edgesdk", "edgesdk.*"])
         + [f"edgesdk.{name}" for name in find_packages(include=["converters*", "runtimes*"])],
-        ext_modules=[extension("imaging"), *[extension("engine", optional=True)] * builds_engine],
+        ext_modules=extensions,
         options={"bdist_wheel": {"py_limited_api": "cp311"}} if HAS_STABLE_ABI else {},
     )

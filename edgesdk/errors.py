@@ -73,7 +73,8 @@ def install_command(package: str) -> str:
     """On a Jetson, a package that brought NumPy 2 along would stop JetPack's OpenCV from loading."""
     if "tegra" not in platform.release():
         return f"pip install {package}"
-    return f"pip install '{package}{'<1.21' * (package == 'onnxruntime')}' 'numpy<2'"
+    requirement = "onnxruntime<1.21" if package == "onnxruntime" else package
+    return f"pip install '{requirement}' 'numpy<2'"
 
 
 @contextlib.contextmanager

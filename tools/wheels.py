@@ -48,36 +48,15 @@ def run(*command: str | Path) -> None:
 def python_for(platform: Platform, version: str) -> Path:
     folder = (PYTHONS / f"{platform.conda}-{version}").absolute()
     if not any(folder.glob("include/**/Python.h")):
-        run(
-            "micromamba",
-            "create",
-            "-y",
-            "-p",
-            folder,
-            "--platform",
-            platform.conda,
-            "-c",
-            "conda-forge",
-            f"python={version}",
-        )
+        target = ["-p", folder, "--platform", platform.conda]
+        run("micromamba", "create", "-y", *target, "-c", "conda-forge", f"python={version}")
     return folder
 
 
 def compiler(platform: Platform) -> list[str]:
     baseline = "-mcpu=baseline"  # the kernels pick their instructions when they load
-    return [
-        sys.executable,
-        "-m",
-        "ziglang",
-        "cc",
-        "-target",
-        platform.target,
-        baseline,
-        *FLAGS,
-        "-DNDEBUG",
-        "-fPIC",
-        "-s",
-    ]
+    zig = [sys.executable, "-m", "ziglang", "cc"]
+    return [*zig, "-target", platform.target, baseline, *FLAGS, "-DNDEBUG", "-fPIC", "-s"]
 
 
 def build_wheels(platform: Platform, unpacked: Path, work: Path) -> None:
@@ -90,7 +69,8 @@ def build_wheels(platform: Platform, unpacked: Path, work: Path) -> None:
         python, tag, is_stable = python_for(platform, version), f"{python_tag}-{platform.tag}", "abi3" in python_tag
         folder = Path(shutil.copytree(unpacked, work / tag, ignore=shutil.ignore_patterns("*.so")))
         options: list[str | Path] = [f"-I{next(python.glob('include/**/Python.h')).parent}"]
-        options += ["-D{}={}".format(*STABLE_ABI_MACRO)] * is_stable
+        if is_stable:
+            options.append("-D{}={}".format(*STABLE_ABI_MACRO))
         if platform.is_windows:
             options.append(python / "libs" / f"python{3 if is_stable else version.replace('.', '')}.lib")
         for name, kernels in objects.items():

@@ -94,7 +94,7 @@ class _Document(msgspec.Struct):
 
 
 def coco_files(folder: Path) -> list[Path]:
-    """The JSON files in a folder, or one level down, that hold COCO's categories."""
+    """The JSON files in a folder, or in its subfolders, that hold COCO's categories."""
     folders = [folder, *sorted(path for path in folder.iterdir() if path.is_dir() and not path.name.startswith("."))]
     files = [path for inner in folders for path in visible_files(inner, (".json",), recursive=False)]
     return [path for path in files if "keypoints" not in path.name and _is_coco(path)]

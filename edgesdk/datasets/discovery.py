@@ -113,7 +113,7 @@ def _folder_reader(folder: Path) -> Reader | None:
         return partial(read_cvat, folder, files)
     if any(map(is_labelme, visible_files(folder, (".json",)))):
         return partial(read_labelme, folder)
-    # One level down, in a folder with no images, it describes the images around it.
+    # In a subfolder with no images, it describes the images around it.
     below = [file for file in sorted(folder.glob("[!.]*/data.yaml")) if not list_images(file.parent)]
     if len(below) == 1:
         return partial(read_yolo, below[0])

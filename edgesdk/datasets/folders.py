@@ -100,15 +100,15 @@ class _Labeller:
         if len(sizes := {mask.size for mask in images.values()}) > 1:
             raise DatasetError(f"The masks of {sample.image} differ in size. Save them at the size of the image.")
         by_class: dict[str, list[Array]] = defaultdict(list)
-        for path, level in ((path, level) for path, mask in images.items() for level in mask.levels):
-            self._values.add(level.colour)
+        for path, marking in ((path, marking) for path, mask in images.items() for marking in mask.markings):
+            self._values.add(marking.colour)
             if self._classes:
-                name = self._classes.name_of(level, path)
+                name = self._classes.name_of(marking, path)
             elif self.named_by_folders:
                 name = str(self._folder_classes[folder])
             else:
                 name = _ANY_DEFECT
-            by_class[name].append(level.pixels)
+            by_class[name].append(marking.pixels)
         labels = tuple(
             Label(self.names.index(name), region.window, outline=region)
             for name, layers in by_class.items()
@@ -118,13 +118,13 @@ class _Labeller:
 
     def _read(self, path: Path, frame: Path) -> MaskImage:
         mask = read_mask(path)
-        if mask.levels:
+        if mask.markings:
             if self._places[frame.parent].is_good:
                 raise DatasetError(
                     f"{frame} is in a folder of good parts, but its mask {path} marks a defect. "
                     "Move the image, or correct the mask: its background must be black."
                 )
-            self._marked_shares[path] = sum(level.pixels.mean() for level in mask.levels)
+            self._marked_shares[path] = sum(marking.pixels.mean() for marking in mask.markings)
         if mask.has_void:
             self._with_void.append(path)
         return mask

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from edgesdk.datasets.folder_names import means_good
-from edgesdk.datasets.mask_images import Level
+from edgesdk.datasets.mask_images import Marking
 from edgesdk.datasets.sources import read_class_names, read_lines
 from edgesdk.errors import DatasetError
 
@@ -23,13 +23,13 @@ class MaskClasses(NamedTuple):
     def names(self) -> list[str]:
         return list(dict.fromkeys(self.by_value.values()))
 
-    def name_of(self, level: Level, mask: Path) -> str:
-        for value in (level.colour, level.number):
+    def name_of(self, marking: Marking, mask: Path) -> str:
+        for value in (marking.colour, marking.number):
             if value is not None and value in self.by_value:
                 return self.by_value[value]
-        if len(self.names) == 1 and level.number in (None, 1, 255):
+        if len(self.names) == 1 and marking.number in (None, 1, 255):
             return self.names[0]
-        value = level.number or level.colour
+        value = marking.number or marking.colour
         what = f"the value {value}" if value else "soft edges or JPEG noise"
         raise DatasetError(
             f"{mask} has {what}, for which {self.source} gives no class. Save each class in the masks as its number, "

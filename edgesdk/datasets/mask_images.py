@@ -20,7 +20,7 @@ _LEAST_PURE_SHARE = 0.5
 _SOLID = np.ones((5, 5), np.uint8)
 
 
-class Level(NamedTuple):
+class Marking(NamedTuple):
     """One value that a mask gives to defects."""
 
     number: int | None
@@ -31,7 +31,7 @@ class Level(NamedTuple):
 
 class MaskImage(NamedTuple):
     size: tuple[int, int]
-    levels: list[Level]
+    markings: list[Marking]
     has_void: bool = False
     """Whether it has 255 beside class numbers, which by custom marks pixels of no class."""
 
@@ -73,7 +73,7 @@ def read_mask(path: Path) -> MaskImage:
         return MaskImage(size, [])
     values = np.unique(grey[marked])
     if is_jpeg or len(values) > _MOST_CLASSES or _has_soft_edges(grey, values):
-        return MaskImage(size, [Level(None, None, _without_noise(grey, path, is_jpeg))])
+        return MaskImage(size, [Marking(None, None, _without_noise(grey, path, is_jpeg))])
 
     if numbers is None and (pixels.ndim == 2 or not np.ptp(pixels[marked], axis=1).any()):
         numbers = grey
@@ -82,12 +82,12 @@ def read_mask(path: Path) -> MaskImage:
     present = np.unique(codes[marked]).tolist()
     has_void = numbers is not None and len(present) > 1 and present[-1] == _VOID
     has_void = has_void and present[-2] <= _LARGEST_CLASS_NUMBER
-    levels = []
+    markings = []
     for code in present[:-1] if has_void else present:
         own = marked & (codes == code)
         colour = tuple(colours[np.unravel_index(own.argmax(), own.shape)].tolist())
-        levels.append(Level(None if numbers is None else int(code), colour, own))
-    return MaskImage(size, levels, has_void)
+        markings.append(Marking(None if numbers is None else int(code), colour, own))
+    return MaskImage(size, markings, has_void)
 
 
 def regions(pixels: Array) -> Iterator[MaskCrop]:

@@ -53,7 +53,7 @@ def pages_of(file: IO[bytes], check_size: Callable[[int, int], None] = check_fra
     """Reads only headers, and gives `check_size` each width and height. The file must stay open for the pages."""
     start, content = file.read(16), functools.cache(lambda: _whole(file))
     if start.startswith(tuple(TiffImagePlugin.PREFIXES)):
-        # A thumbnail, or a level of a pyramid, is no page.
+        # A thumbnail, or a reduced copy, is no page.
         every = list(enumerate(_tiff_tags(file, check_size)))
         pages = [(place, tags) for place, tags in every if not tags.get(_TAG.NewSubfileType, 0) & 1]
         return [functools.partial(_tiff_page, content, *page) for page in pages or [every[0]]]
@@ -97,7 +97,9 @@ def _jpeg(content: bytes, header: ImageFile.ImageFile) -> Array:
         unpadded = content.rpartition(_END_OF_JPEG)[0].rstrip(b"\0")
         if "before marker 0xd9" not in str(error):
             raise
-        pixels = simplejpeg.decode_jpeg(unpadded + b"\0" * unpadded.endswith(b"\xff") + _END_OF_JPEG, colours)
+        if unpadded.endswith(b"\xff"):
+            unpadded += b"\0"
+        pixels = simplejpeg.decode_jpeg(unpadded + _END_OF_JPEG, colours)
     orientation = header.getexif().get(_TAG.Orientation, 1)
     pixels = pixels.swapaxes(0, 1) if orientation in (5, 6, 7, 8) else pixels
     pixels = pixels[:: -1 if orientation in (3, 4, 7, 8) else 1, :: -1 if orientation in (2, 3, 6, 7) else 1]

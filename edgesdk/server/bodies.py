@@ -59,9 +59,10 @@ class Query(Struct, frozen=True, forbid_unknown_fields=True):
         limits.check_size(self.width, self.height)
         samples = self.width * self.height * self.channels
         # A wrong size must not pass for another depth, so each depth has to be stated somewhere.
-        sizes = (
-            [samples * (1 + (self.bit_depth > 8))] if self.bit_depth else [samples, 2 * samples][: 1 + bool(bit_depth)]
-        )
+        if self.bit_depth:
+            sizes = [2 * samples if self.bit_depth > 8 else samples]
+        else:
+            sizes = [samples, 2 * samples] if usual_bit_depth else [samples]
         if len(body) not in sizes:
             raise Refusal(
                 "bad_request",

@@ -44,8 +44,8 @@ def open_stream(
             outcome: Detections | FrameError | InferenceError = predict(frame, bulk)
         except (FrameError, InferenceError) as error:
             if options.on_error == "raise":
-                where = f"Frame {arrival.index}{f' ({arrival.source})' * (arrival.source not in str(error))}"
-                raise type(error)(f"{where}: {error}") from error.__cause__
+                of_source = "" if arrival.source in str(error) else f" ({arrival.source})"
+                raise type(error)(f"Frame {arrival.index}{of_source}: {error}") from error.__cause__
             # Its traceback would hold this frame in a cycle until the garbage collector came by.
             outcome = error.with_traceback(None)
         facts = (arrival.index, arrival.dropped, arrival.gap, arrival.tag, arrival.source, arrival.fps, arrival.page)

@@ -133,8 +133,8 @@ class Destinations:
     def names(self) -> dict[Input, Path]:
         """Each file's own name, with as much of its path as keeps the names apart. Cameras are numbered."""
         absolute = {each: Path(os.path.normpath(file.absolute())) for each, file in self._files.items() if file}
-        levels = zip(*(file.parent.parts for file in absolute.values()), strict=False)
-        common = len(list(itertools.takewhile(lambda names: len(set(names)) == 1, levels)))
+        by_depth = zip(*(file.parent.parts for file in absolute.values()), strict=False)
+        common = len(list(itertools.takewhile(lambda names: len(set(names)) == 1, by_depth)))
         names = {each: Path(*(part.strip(":\\/") for part in file.parts[common:])) for each, file in absolute.items()}
         cameras = (each for each in self._files if each not in names)
         return names | {each: Path(f"stream-{number}") for number, each in enumerate(cameras, 1)}

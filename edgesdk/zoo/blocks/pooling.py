@@ -11,10 +11,10 @@ class PoolPyramid(nn.Module):
     """The input beside its 5x5, 9x9 and 13x13 maxima. Chained 5x5 pools give the same values for less work."""
 
     def forward(self, x: Tensor) -> Tensor:
-        levels = [x]
+        pooled = [x]
         for _ in range(3):
-            levels.append(nn.functional.max_pool2d(levels[-1], 5, 1, 2))
-        return torch.cat(levels, 1)
+            pooled.append(nn.functional.max_pool2d(pooled[-1], 5, 1, 2))
+        return torch.cat(pooled, 1)
 
 
 class SPP(nn.Sequential):
