@@ -80,14 +80,13 @@ static float side_distance(const edge_level *level, size_t cell, int side) {
     return weighted / total;
 }
 
-ptrdiff_t edge_select_cells(const edge_kernels *kernels, const edge_level *level, const edge_scoring *scoring,
-                            int channels, int32_t *cells) {
+ptrdiff_t edge_select_cells(const edge_level *level, const edge_scoring *scoring, int channels, int32_t *cells) {
     size_t count = cell_count(level);
     float floor = logit_floor(level, scoring), *best = malloc(count * sizeof *best);
     if (!best) return -1;
     memcpy(best, level->scores, count * sizeof *best);
     for (int channel = 1; channel < channels; channel++)
-        kernels->raise_to(best, level->scores + channel * count, count);
+        scoring->kernels->raise_to(best, level->scores + channel * count, count);
     ptrdiff_t selected = 0;
     for (size_t cell = 0; cell < count; cell++)
         if (best[cell] > floor) cells[selected++] = (int32_t)cell;
@@ -103,10 +102,9 @@ static edge_candidate turned_about(edge_candidate box, float x, float y, float a
     return (edge_candidate){box.x1 + right, box.y1 + lower, box.x2 + right, box.y2 + lower, 0, 0};
 }
 
-bool edge_decode_anchor_free(const edge_kernels *kernels, const edge_level *level, const edge_scoring *scoring,
-                             edge_candidates *found) {
+bool edge_decode_anchor_free(const edge_level *level, const edge_scoring *scoring, edge_candidates *found) {
     int32_t *cells = malloc(cell_count(level) * sizeof *cells);
-    ptrdiff_t selected = cells ? edge_select_cells(kernels, level, scoring, level->classes, cells) : -1;
+    ptrdiff_t selected = cells ? edge_select_cells(level, scoring, level->classes, cells) : -1;
     bool ok = selected >= 0;
     for (ptrdiff_t i = 0; ok && i < selected; i++) {
         size_t cell = (size_t)cells[i];
@@ -166,9 +164,9 @@ bool edge_decode_yolox(const edge_level *level, const edge_scoring *scoring, edg
     return true;
 }
 
-bool edge_decode_rows(const edge_level *rows, size_t count, const edge_scoring *scoring, edge_candidates *found) {
+bool edge_decode_rows(const edge_level *rows, const edge_scoring *scoring, edge_candidates *found) {
     float floor = logit_floor(rows, scoring);
-    for (size_t row = 0; row < count; row++) {
+    for (size_t row = 0; row < (size_t)rows->anchor_count; row++) {
         const float *scores = rows->scores + row * (size_t)rows->classes, *corners = rows->boxes + 4 * row;
         int passing = 0;
         for (int label = 0; label < rows->classes; label++) passing += scores[label] > floor;

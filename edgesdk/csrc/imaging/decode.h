@@ -21,6 +21,7 @@ typedef struct {
 typedef struct {
     const float *thresholds; /* one a class; a score must exceed it */
     bool multi_label, objectness_only, are_probabilities;
+    const edge_kernels *kernels;
 } edge_scoring;
 
 /* Rows of an edge_candidate and its extras. The caller frees `items`. */
@@ -29,18 +30,17 @@ typedef struct {
     size_t count, capacity; /* in floats */
 } edge_candidates;
 
-/* These return false when memory runs out. */
-bool edge_decode_anchor_free(const edge_kernels *kernels, const edge_level *level, const edge_scoring *scoring,
-                             edge_candidates *found);
-bool edge_decode_anchor_based(const edge_level *level, const edge_scoring *scoring, edge_candidates *found);
+/* Returns false when memory runs out. */
+typedef bool edge_decoder(const edge_level *level, const edge_scoring *scoring, edge_candidates *found);
+
+edge_decoder edge_decode_anchor_free, edge_decode_anchor_based;
 /* `boxes` are four maps of a box and one of its objectness, and `scores` are the classes. */
-bool edge_decode_yolox(const edge_level *level, const edge_scoring *scoring, edge_candidates *found);
-/* `rows` is a level of one cell, which is repeated `count` times in `scores`, and as corners in `boxes`. */
-bool edge_decode_rows(const edge_level *rows, size_t count, const edge_scoring *scoring, edge_candidates *found);
+edge_decoder edge_decode_yolox;
+/* The level is one cell, with an anchor for each row of `scores` and each row of corners in `boxes`. */
+edge_decoder edge_decode_rows;
 
 /* Writes the cells where one of the first `channels` of the scores may pass the lowest threshold, and returns how many;
  * -1 without memory. */
-ptrdiff_t edge_select_cells(const edge_kernels *kernels, const edge_level *level, const edge_scoring *scoring,
-                            int channels, int32_t *cells);
+ptrdiff_t edge_select_cells(const edge_level *level, const edge_scoring *scoring, int channels, int32_t *cells);
 
 #endif

@@ -111,7 +111,7 @@ static Py_buffer *hold_scores(held_buffers *held, PyObject *scores_object, PyObj
         return NULL;
     level->scores = scores->buf, level->height = (int)scores->shape[1], level->width = (int)scores->shape[2];
     level->classes = (int)thresholds->shape[0];
-    scoring->thresholds = thresholds->buf;
+    scoring->thresholds = thresholds->buf, scoring->kernels = kernels;
     return scores;
 }
 
@@ -130,6 +130,15 @@ static PyObject *hand_over(held_buffers *held, bool ok, void *items, size_t byte
     PyObject *result = ok ? PyBytes_FromStringAndSize(items, (Py_ssize_t)bytes) : PyErr_NoMemory();
     free(items);
     return release(held, result);
+}
+
+static PyObject *decode(held_buffers *held, edge_decoder decoder, const edge_level *level, const edge_scoring *scoring) {
+    edge_candidates found = {0};
+    bool ok;
+    Py_BEGIN_ALLOW_THREADS
+    ok = decoder(level, scoring, &found);
+    Py_END_ALLOW_THREADS
+    return hand_over(held, ok, found.items, found.count * sizeof *found.items);
 }
 
 static PyObject *decode_anchor_free(PyObject *self, PyObject *args) {
@@ -151,12 +160,7 @@ static PyObject *decode_anchor_free(PyObject *self, PyObject *args) {
     if (!hold_extras(&held, extras, 1, &level)) return refuse(&held, EXTRAS_RULE);
     level.angle = !angle[0] ? EDGE_UPRIGHT : strcmp(angle, "raw") ? EDGE_SIGMOID_ANGLE : EDGE_RAW_ANGLE;
     if (angle[0] && level.extra_count != 1) return refuse(&held, "the angles must be one map");
-    edge_candidates found = {0};
-    bool ok;
-    Py_BEGIN_ALLOW_THREADS
-    ok = edge_decode_anchor_free(kernels, &level, &scoring, &found);
-    Py_END_ALLOW_THREADS
-    return hand_over(&held, ok, found.items, found.count * sizeof *found.items);
+    return decode(&held, edge_decode_anchor_free, &level, &scoring);
 }
 
 static PyObject *decode_anchor_based(PyObject *self, PyObject *args) {
@@ -175,12 +179,7 @@ static PyObject *decode_anchor_based(PyObject *self, PyObject *args) {
         return refuse(&held, "the map, anchors and thresholds must be float32 arrays that agree in shape");
     level.anchors = anchors->buf, level.anchor_count = (int)anchors->shape[0];
     if (!hold_extras(&held, extras, level.anchor_count, &level)) return refuse(&held, EXTRAS_RULE);
-    edge_candidates found = {0};
-    bool ok;
-    Py_BEGIN_ALLOW_THREADS
-    ok = edge_decode_anchor_based(&level, &scoring, &found);
-    Py_END_ALLOW_THREADS
-    return hand_over(&held, ok, found.items, found.count * sizeof *found.items);
+    return decode(&held, edge_decode_anchor_based, &level, &scoring);
 }
 
 static PyObject *decode_yolox(PyObject *self, PyObject *args) {
@@ -197,12 +196,7 @@ static PyObject *decode_yolox(PyObject *self, PyObject *args) {
     if (!boxes || boxes->shape[0] != 5) return refuse(&held, "the boxes must be five maps of float32");
     if (boxes->shape[1] != level.height || boxes->shape[2] != level.width) return refuse(&held, "the maps differ in size");
     level.boxes = boxes->buf;
-    edge_candidates found = {0};
-    bool ok;
-    Py_BEGIN_ALLOW_THREADS
-    ok = edge_decode_yolox(&level, &scoring, &found);
-    Py_END_ALLOW_THREADS
-    return hand_over(&held, ok, found.items, found.count * sizeof *found.items);
+    return decode(&held, edge_decode_yolox, &level, &scoring);
 }
 
 static PyObject *decode_rows(PyObject *self, PyObject *args) {
@@ -217,13 +211,9 @@ static PyObject *decode_rows(PyObject *self, PyObject *args) {
     if (!boxes || boxes->shape[0] != scores->shape[0] || boxes->shape[1] != 4) return refuse(&held, "each row needs a box");
     if (!thresholds || thresholds->shape[0] != scores->shape[1]) return refuse(&held, "each class needs a threshold");
     edge_level rows = {scores->buf, boxes->buf, .classes = (int)scores->shape[1], .width = 1, .height = 1};
+    rows.anchor_count = (int)scores->shape[0];
     edge_scoring scoring = {thresholds->buf, .multi_label = multi_label, .are_probabilities = !are_logits};
-    edge_candidates found = {0};
-    bool ok;
-    Py_BEGIN_ALLOW_THREADS
-    ok = edge_decode_rows(&rows, (size_t)scores->shape[0], &scoring, &found);
-    Py_END_ALLOW_THREADS
-    return hand_over(&held, ok, found.items, found.count * sizeof *found.items);
+    return decode(&held, edge_decode_rows, &rows, &scoring);
 }
 
 static PyObject *select_cells(PyObject *self, PyObject *args) {
@@ -237,7 +227,7 @@ static PyObject *select_cells(PyObject *self, PyObject *args) {
     int32_t *cells = malloc((size_t)level.height * (size_t)level.width * sizeof *cells);
     ptrdiff_t count = -1;
     Py_BEGIN_ALLOW_THREADS
-    if (cells) count = edge_select_cells(kernels, &level, &scoring, (int)scores->shape[0], cells);
+    if (cells) count = edge_select_cells(&level, &scoring, (int)scores->shape[0], cells);
     Py_END_ALLOW_THREADS
     return hand_over(&held, count >= 0, cells, (size_t)count * sizeof *cells);
 }
