@@ -3,6 +3,7 @@
 import contextlib
 import hmac
 import ipaddress
+import re
 from collections.abc import Mapping
 from urllib.parse import urlsplit
 
@@ -23,9 +24,7 @@ def check_exposed_safely(host: str, token: str | None) -> None:
         raise OptionError(
             f"Other machines can reach {host!r}, so it needs a token. Set EDGESDK_TOKEN, or pass --token."
         )
-    if token is not None and not (
-        len(token) >= _SHORTEST_TOKEN and token.isascii() and token.isprintable() and " " not in token
-    ):
+    if token is not None and (len(token) < _SHORTEST_TOKEN or not re.fullmatch("[!-~]+", token)):
         raise OptionError(f"A token needs at least {_SHORTEST_TOKEN} ASCII characters, and no spaces.")
 
 

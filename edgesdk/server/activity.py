@@ -30,12 +30,19 @@ class _Shown(NamedTuple):
     frame: Frame | None
     outcome: Detections | str
 
+    def to_dict(self) -> dict[str, Any]:
+        outcome = {"error": self.outcome} if isinstance(self.outcome, str) else self.outcome[:_SHOWN_BOXES].to_dict()
+        when = {"number": self.number, "time": self.time, "age": time.time() - self.time}
+        return {**when, "has_picture": self.frame is not None, **outcome}
+
 
 class Activity:
     def __init__(self, detector: Detector) -> None:
         self._detector, self._lock, self._numbers = detector, threading.Lock(), itertools.count(1)
         self._shown: deque[_Shown] = deque(maxlen=_SHOWN_FRAMES)
         self._seconds: deque[float] = deque(maxlen=_TIMED_FRAMES)
+        self.problems: dict[str, str] = {}
+        """A message for a failed `reload`, and one for a failing `source`."""
         self._registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
         self._latency = Histogram(
@@ -62,12 +69,14 @@ class Activity:
         for name, count in Tally(found.class_name.tolist()).items():
             self._defects.labels(name).inc(count)
         self._latency.observe(seconds)
-        self._show(frame, found, seconds)
+        with self._lock:
+            self._seconds.append(seconds)
+        self._show(frame, found)
 
     def refused(self, reason: Reason, message: str, frame: Frame | None = None) -> None:
         self._refusals.labels(reason).inc()
         if reason in ("bad_frame", "exposure", "failure"):
-            self._show(frame, message, None)
+            self._show(frame, message)
 
     def running(self) -> dict[str, str]:
         return {name: getattr(self._detector, name) for name in ("bundle_id", "backend", "device", "precision")}
@@ -80,26 +89,12 @@ class Activity:
         with self._lock:
             shown, seconds = list(self._shown), list(self._seconds)
         return {
-            **{
-                name: _counts(counter)
-                for name, counter in (
-                    ("frames", self._frames),
-                    ("defects", self._defects),
-                    ("refusals", self._refusals),
-                )
-            },
+            "frames": _counts(self._frames),
+            "defects": _counts(self._defects),
+            "refusals": _counts(self._refusals),
             "dropped": sum(_counts(self.dropped).values()),
             "latency_ms": seconds and {"median": 1000 * statistics.median(seconds), "maximum": 1000 * max(seconds)},
-            "last": [
-                {
-                    "number": each.number,
-                    "time": each.time,
-                    "age": time.time() - each.time,
-                    "has_picture": each.frame is not None,
-                }
-                | ({"error": each.outcome} if isinstance(each.outcome, str) else each.outcome[:_SHOWN_BOXES].to_dict())
-                for each in reversed(shown)
-            ],
+            "last": [each.to_dict() for each in reversed(shown)],
         }
 
     def picture(self, number: int) -> bytes | None:
@@ -110,12 +105,11 @@ class Activity:
             frame = next((each.frame for each in self._shown if each.number == number), None)
         return None if frame is None else simplejpeg.encode_jpeg(_thinned(frame).to_bgr(), colorspace="BGR")
 
-    def _show(self, frame: Frame | None, outcome: Detections | str, seconds: float | None) -> None:
+    def _show(self, frame: Frame | None, outcome: Detections | str) -> None:
         if frame is not None and frame.pixels.nbytes > _KEPT_BYTES:
             frame = _thinned(frame)
         with self._lock:
             self._shown.append(_Shown(next(self._numbers), time.time(), frame, outcome))
-            self._seconds += [] if seconds is None else [seconds]
 
 
 def _thinned(frame: Frame) -> Frame:

@@ -34,15 +34,8 @@ _PRIVATE = {
 }
 
 
-def create_app(
-    detector: Detector,
-    activity: Activity,
-    pool: Executor,
-    limits: Limits,
-    token: str | None,
-    problems: Mapping[str, str],
-) -> ASGIApp:
-    """`pool` runs the inspections. `problems` has a message for a failed `reload`, and for a failing `source`."""
+def create_app(detector: Detector, activity: Activity, pool: Executor, limits: Limits, token: str | None) -> ASGIApp:
+    """`pool` runs the inspections."""
     # FastAPI's own pages of documentation would load scripts from the internet.
     app = FastAPI(title="edgesdk", version=__version__, openapi_url=None, redirect_slashes=False)
     admitted = inspecting = 0
@@ -98,8 +91,9 @@ def create_app(
     @app.get("/health", summary="What is running, and whether it works", **private)
     async def health() -> Response:
         """The status is 503 while the camera of --source fails. After a failed reload, the old bundle still works."""
+        problems = dict(activity.problems)
         status = "failing" if "source" in problems else "ok"
-        state = {"status": status, **activity.running(), "names": detector.names, "problems": dict(problems)}
+        state = {"status": status, **activity.running(), "names": detector.names, "problems": problems}
         return _json(state, 200 if status == "ok" else 503)
 
     @app.get("/metrics", summary="Metrics for Prometheus", response_class=Response, **private)
@@ -112,7 +106,7 @@ def create_app(
 
     @app.get("/recent", include_in_schema=False, **private)
     def recent() -> Response:
-        return _json({**activity.summary(), **activity.running(), "problems": dict(problems)})
+        return _json({**activity.summary(), **activity.running(), "problems": dict(activity.problems)})
 
     @app.get("/recent/{number}", include_in_schema=False, **private)
     def picture(number: int) -> Response:

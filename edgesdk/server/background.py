@@ -24,9 +24,7 @@ def file_state(path: Path) -> object:
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def follow_bundle(
-    path: Path, loaded: object, detector: Detector, activity: Activity, problems: dict[str, str], stop: threading.Event
-) -> None:
+def follow_bundle(path: Path, loaded: object, detector: Detector, activity: Activity, stop: threading.Event) -> None:
     """`loaded` is the file's state from before the detector read it."""
     seen, refused_for = loaded, None
     while not stop.wait(_POLL_SECONDS):
@@ -34,28 +32,28 @@ def follow_bundle(
         if seen != before:  # a file that is still being copied gets time
             continue
         # A bundle that did not suit the frames is tried again when other frames come.
-        if seen == loaded and ("reload" not in problems or detector.usual_frames() == refused_for):
+        if seen == loaded and ("reload" not in activity.problems or detector.usual_frames() == refused_for):
             continue
         loaded, refused_for = seen, detector.usual_frames()
         try:
             detector.reload(path)
         except Exception as error:
-            problems["reload"] = f"The bundle {detector.bundle_id} stays, since the new one was refused. {error}"
-            logger.warning("%s", problems["reload"])
+            activity.problems["reload"] = (
+                f"The bundle {detector.bundle_id} stays, since the new one was refused. {error}"
+            )
+            logger.warning("%s", activity.problems["reload"])
         else:
-            problems.pop("reload", None)
-        activity.reloads.labels("failed" if "reload" in problems else "done").inc()
+            activity.problems.pop("reload", None)
+        activity.reloads.labels("failed" if "reload" in activity.problems else "done").inc()
 
 
-def watch_source(
-    source: str, first: Results, detector: Detector, activity: Activity, problems: dict[str, str], stop: threading.Event
-) -> None:
+def watch_source(source: str, first: Results, detector: Detector, activity: Activity, stop: threading.Event) -> None:
     """A camera that fails is tried again. A video or a folder is inspected once."""
     results: Results | None = first
     while not stop.is_set():
         try:
             for result in results or detector.stream(source, on_error="yield"):
-                problems.pop("source", None)
+                activity.problems.pop("source", None)
                 activity.dropped.inc(result.dropped)
                 frame = None if result.frame is None else detector.read(Decoded(result.frame))
                 if result.error or frame is None:
@@ -65,7 +63,7 @@ def watch_source(
             return
         except Exception as error:
             if not stop.is_set():
-                problems["source"] = str(error)
-                logger.warning("%s", problems["source"])
+                activity.problems["source"] = str(error)
+                logger.warning("%s", activity.problems["source"])
         results = None
         stop.wait(_RETRY_SECONDS)

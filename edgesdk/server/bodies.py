@@ -20,9 +20,9 @@ BODY_SECONDS, _SLOWEST_BYTES_A_SECOND = 5.0, 5e6
 
 
 class Limits(NamedTuple):
-    body_bytes: int = 64_000_000
-    pixels: int = 64_000_000
-    queue: int = 16
+    body_bytes: int
+    pixels: int
+    queue: int
     """The requests that may be in the server at once."""
 
     def check_size(self, width: int, height: int) -> None:

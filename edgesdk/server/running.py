@@ -38,14 +38,13 @@ def serve(
     """Returns after SIGTERM or Ctrl-C, once the requests in progress are answered. `options` are for `Detector`."""
     check_exposed_safely(host, token)
     state, stop = file_state(bundle), threading.Event()
-    problems: dict[str, str] = {}
     with contextlib.ExitStack() as opened:
         detector = opened.enter_context(Detector(bundle, **options))
         detector.predict_batch([])  # compiles for throughput now, so that no request waits for that
         listener, activity = opened.enter_context(_listening(host, port)), Activity(detector)
         pool = opened.enter_context(ThreadPoolExecutor(detector.workers, "edgesdk"))
         config = uvicorn.Config(
-            create_app(detector, activity, pool, limits, token, problems),
+            create_app(detector, activity, pool, limits, token),
             log_config=None,
             log_level=logging.ERROR,
             lifespan="off",
@@ -55,7 +54,7 @@ def serve(
             limit_concurrency=_MOST_CONNECTIONS + limits.queue,
             timeout_keep_alive=_IDLE_SECONDS,
         )
-        server, shared = uvicorn.Server(config), (detector, activity, problems, stop)
+        server, shared = uvicorn.Server(config), (detector, activity, stop)
         threading.Thread(target=follow_bundle, args=(bundle, state, *shared), daemon=True).start()
         if source is not None:
             first = detector.stream(source, on_error="yield")  # here, so that a mistake in it ends the command
@@ -69,10 +68,9 @@ def serve(
 
 
 def _listening(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        listener = socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET, backlog=1024
-        )
+        listener = socket.create_server((host, port), family=family, backlog=1024)
     except OSError as error:
         raise OptionError(f"Cannot listen on {host}, port {port}: {error}. Choose another --host or --port.") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or else a reply's body waits for 40 ms

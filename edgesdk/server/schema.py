@@ -23,7 +23,9 @@ class Error(Struct, forbid_unknown_fields=True):
 del _SCHEMAS["Detection"]["properties"]["continuing"]  # only a strip has it
 
 
-def _response(description: str, schema: object) -> dict[str, Any]:
+def _response(status: int) -> dict[str, Any]:
+    reasons = ", ".join(reason for reason in STATUS if STATUS[reason] == status)
+    description, schema = (f"Not inspected: {reasons}", _ERROR) if reasons else ("Inspected", _RESULT)
     return {"description": description, "content": {"application/json": {"schema": schema}}}
 
 
@@ -38,13 +40,7 @@ PREDICT: dict[str, Any] = {
         "required": True,
         "content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}},
     },
-    "responses": {"200": _response("Inspected", _RESULT)}
-    | {
-        str(status): _response(
-            f"Not inspected: {', '.join(reason for reason in STATUS if STATUS[reason] == status)}", _ERROR
-        )
-        for status in STATUS.values()
-    },
+    "responses": {str(status): _response(status) for status in (200, *STATUS.values())},
 }
 
 
