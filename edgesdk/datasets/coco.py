@@ -163,8 +163,6 @@ def _image_file(folder: Path, image: _Image) -> Path | None:
 def _image_folder(path: Path, images: list[_Image]) -> Path:
     """COCO does not say where its images are. Of the usual places, take the first that holds the most."""
     here, subset = path.absolute().parent, path.stem.removeprefix("instances_")
-    places = [
-        root / inner for root in (here, here.parent) for inner in (subset, f"images/{subset}", "", "images", "data")
-    ]
-    places = [place for place in places if place.is_dir()]
+    inner = (subset, f"images/{subset}", "", "images", "data")
+    places = [root / each for root in (here, here.parent) for each in inner if (root / each).is_dir()]
     return max(places, key=lambda place: sum(_image_file(place, image) is not None for image in images[:100]))

@@ -114,9 +114,8 @@ def _sample(file: Path, path: Path, image: Element, names: list[str], is_oriente
             except ValueError as error:
                 raise DatasetError(f"{place}, shape {number}: the <{shape.tag}> cannot be read: {error}.") from None
             group = shape.get("group_id", "0")
-            objects[f"{place}, " + (f"shape {number}" if group == "0" else f"group {group}"), label.class_id].append(
-                label
-            )
+            which = f"shape {number}" if group == "0" else f"group {group}"
+            objects[f"{place}, {which}", label.class_id].append(label)
     blank = Sample(file, declared_size=size)
     labels = checked_labels((place, _joined(parts, blank)) for (place, _), parts in objects.items())
     return Sample(file, labels, declared_size=size, marked_bad=marked_bad and not labels)

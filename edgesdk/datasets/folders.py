@@ -13,7 +13,6 @@ from edgesdk.datasets.mask_pairing import pair_masks
 from edgesdk.datasets.pairing import select_split
 from edgesdk.datasets.samples import Label, LabelledSet, Sample, report_missing_images
 from edgesdk.errors import DatasetError
-from edgesdk.images import list_images
 from edgesdk.system.arrays import Array
 
 logger = logging.getLogger(__name__)
@@ -25,7 +24,7 @@ _MOSTLY_MARKED = 0.8
 class FolderSet:
     def __init__(self, root: Path) -> None:
         self._root = root
-        self._frames, self._masks, self._orphans = pair_masks(list_images(root), root)
+        self._frames, self._masks, self._orphans = pair_masks(root)
         self._places = places_of({frame.parent for frame in self._frames}, root)
         self._good = {folder for folder, place in self._places.items() if place.is_good}
         # Beside a folder of good parts, each other folder is a kind of defect. One that holds both is neither.

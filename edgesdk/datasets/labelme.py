@@ -52,9 +52,7 @@ def read_labelme(folder: Path, split: str) -> LabelledSet:
     documents = {path: _parse(path) for path in visible_files(folder, (".json",)) if _is_label_file(path)}
     # From every split, so that they all number the classes alike.
     names = sorted({shape.label.strip() for each in documents.values() for shape in each.shapes} - set(_NOT_CLASSES))
-    return pair_with_images(
-        folder, documents, lambda image, path: _sample(image, path, documents[path], names), names, split
-    )
+    return pair_with_images(folder, documents, _sample, names, split)
 
 
 def _is_label_file(path: Path) -> bool:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from edgesdk.datasets.folder_names import Place, place_of
 from edgesdk.datasets.mask_images import are_one_picture, looks_like_mask
 from edgesdk.errors import DatasetError
+from edgesdk.images import list_images
 
 _MASK_WORD = r"(?:masks?|gt|ground_?truth|labels?|seg|segmentation)"
 _MASK_AFFIX = re.compile(rf"(?:^|[-_. ]){_MASK_WORD}\d?$|^{_MASK_WORD}[-_. ]", re.IGNORECASE)
@@ -28,11 +29,12 @@ class Pairing(NamedTuple):
     """Masks that belong to no frame."""
 
 
-def without_masks(images: Sequence[Path], root: Path) -> list[Path]:
-    return pair_masks(images, root).frames
+def frames_in(root: Path) -> list[Path]:
+    return pair_masks(root).frames
 
 
-def pair_masks(images: Sequence[Path], root: Path) -> Pairing:
+def pair_masks(root: Path) -> Pairing:
+    images = list_images(root)
     places = functools.cache(lambda folder: place_of(folder, root))
     # Files that are named alike are masks together, or frames together.
     groups: dict[str, list[Path]] = defaultdict(list)

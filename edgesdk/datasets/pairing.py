@@ -4,37 +4,35 @@ import logging
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
 from edgesdk.datasets.folder_names import place_of
-from edgesdk.datasets.mask_pairing import without_masks
+from edgesdk.datasets.mask_pairing import frames_in
 from edgesdk.datasets.samples import LabelledSet, Sample, report_missing_images
-from edgesdk.datasets.sources import SPLIT_SPELLINGS, MissingSplitError, portable, read_lines, spellings
+from edgesdk.datasets.sources import SPLIT_WORDS, MissingSplitError, portable, read_lines, spellings
 from edgesdk.errors import DatasetError
-from edgesdk.images import list_images
 from edgesdk.system.files import visible_files
 
 logger = logging.getLogger(__name__)
 
 Item = TypeVar("Item")
+Reader = Callable[[Path, Path, Item, list[str]], Sample]
+"""Takes an image, its label file, what that holds, and the class names."""
 
 
 def pair_with_images(
-    folder: Path, documents: Collection[Path], read: Callable[[Path, Path], Sample], names: list[str], split: str
+    folder: Path, documents: Mapping[Path, Item], read: Reader[Item], names: list[str], split: str
 ) -> LabelledSet:
-    """`read` takes an image and its label file."""
-    images = without_masks(list_images(folder), folder)
-    images = images or without_masks(list_images(folder.absolute().parent), folder.absolute().parent)
+    images = frames_in(folder) or frames_in(folder.absolute().parent)
     by_stem = defaultdict(list)
     for image in images:
         by_stem[image.stem].append(image)
     report_missing_images([path for path in documents if path.stem not in by_stem])
-    labelled = {
-        (image := _nearest(by_stem[path.stem], path)): read(image, path) for path in documents if path.stem in by_stem
-    }
+    pairs = ((_nearest(by_stem[path.stem], path), path) for path in documents if path.stem in by_stem)
+    labelled = {image: read(image, path, documents[path], names) for image, path in pairs}
     image_folders = {image.parent for image in labelled}
     samples = [labelled.get(image) or Sample(image) for image in images if image.parent in image_folders]
     return select_split(LabelledSet(names, samples), folder, split)
@@ -42,11 +40,10 @@ def pair_with_images(
 
 def select_split(whole: LabelledSet, folder: Path, split: str) -> LabelledSet:
     """By the lists in `ImageSets`, or else by folders named after splits."""
-    known = [word for words in SPLIT_SPELLINGS.values() for word in words]
     members: dict[str | None, list[Sample]] = defaultdict(list)
     lists = (visible_files(folder / "ImageSets" / task, (".txt",)) for task in ("Main", "Segmentation"))
     for listing in next(filter(None, lists), []):
-        if listing.stem in (*known, "trainval", split):
+        if listing.stem in (*SPLIT_WORDS, "trainval", split):
             stems = set(read_lines(listing))
             members[listing.stem] = [s for s in whole.samples if not stems.isdisjoint((s.image.stem, s.image.name))]
     if not members:
@@ -54,14 +51,14 @@ def select_split(whole: LabelledSet, folder: Path, split: str) -> LabelledSet:
         for sample in whole.samples:
             members[splits[sample.image.parent]].append(sample)
     if set(members) == {None}:
-        members |= _by_path_lists(whole.samples, folder, known)
+        members |= _by_path_lists(whole.samples, folder)
     samples, name = choose_split(members, folder, split)
     return replace(whole, samples=samples, split=name)
 
 
-def _by_path_lists(samples: list[Sample], folder: Path, known: list[str]) -> dict[str | None, list[Sample]]:
+def _by_path_lists(samples: list[Sample], folder: Path) -> dict[str | None, list[Sample]]:
     """By `train.txt` and the like, whose lines start with an image's path or name. One list alone splits nothing."""
-    lists = [path for path in visible_files(folder, (".txt",), recursive=False) if path.stem in known]
+    lists = [path for path in visible_files(folder, (".txt",), recursive=False) if path.stem in SPLIT_WORDS]
     if len(lists) < 2:
         return {}
     by_stem = defaultdict(list)
@@ -99,9 +96,8 @@ def choose_split(members: Mapping[str | None, list[Item]], source: Path, split: 
 
 def _nearest(images: list[Path], document: Path) -> Path:
     """Of the images with a document's stem, the one whose folders agree best with the document's."""
-    shared = [
-        len(set(Path(os.path.normpath(image.absolute())).parts) & set(document.absolute().parts)) for image in images
-    ]
+    folders = set(document.absolute().parts)
+    shared = [len(folders.intersection(Path(os.path.normpath(image.absolute())).parts)) for image in images]
     best = [image for image, count in zip(images, shared, strict=True) if count == max(shared)]
     if len(best) > 1:
         raise DatasetError(f"{document} could belong to {best[0]} or to {best[1]}. Rename or remove one of them.")

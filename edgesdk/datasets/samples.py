@@ -3,7 +3,7 @@
 import logging
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -83,9 +83,9 @@ class Sample:
         return [np.reshape(each, (-1, 2)) * (self.size if self.normalised else 1) for each in label.outline]
 
     def mask(self, label: Label) -> MaskCrop:
-        return (
-            label.outline if isinstance(label.outline, MaskCrop) else MaskCrop.filling(self.polygons(label), self.size)
-        )
+        if isinstance(label.outline, MaskCrop):
+            return label.outline
+        return MaskCrop.filling(self.polygons(label), self.size)
 
     @property
     def class_ids(self) -> NDArray[np.int64]:
@@ -129,16 +129,16 @@ class LabelledSet:
                 f"The model has no class {', '.join(map(repr, unknown))}. The set's classes are {self.names} and the "
                 f"model's are {list(names)}. Rename them so that they agree."
             )
-        samples = [
-            replace(sample, labels=tuple(label._replace(class_id=new_ids[label.class_id]) for label in sample.labels))
-            for sample in self.samples
-        ]
-        return replace(self, names=list(names), samples=samples)
+        return _renumbered(self, names, new_ids.__getitem__)
 
 
 def as_one_class(labelled: LabelledSet, names: Sequence[str]) -> LabelledSet:
+    return _renumbered(labelled, names, lambda _: 0)
+
+
+def _renumbered(labelled: LabelledSet, names: Sequence[str], new_id: Callable[[int], int]) -> LabelledSet:
     samples = [
-        replace(sample, labels=tuple(label._replace(class_id=0) for label in sample.labels))
+        replace(sample, labels=tuple(label._replace(class_id=new_id(label.class_id)) for label in sample.labels))
         for sample in labelled.samples
     ]
     return replace(labelled, names=list(names), samples=samples)

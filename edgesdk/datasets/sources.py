@@ -10,6 +10,7 @@ SPLIT_SPELLINGS = {
     "val": ("val", "valid", "validation"),
     "test": ("test", "testing"),
 }
+SPLIT_WORDS = tuple(word for words in SPLIT_SPELLINGS.values() for word in words)
 
 
 def spellings(split: str) -> tuple[str, ...]:

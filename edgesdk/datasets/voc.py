@@ -15,9 +15,7 @@ def read_voc(folder: Path, split: str) -> LabelledSet:
     documents = {path: root for path, root in documents.items() if root.tag == "annotation"}
     # From every split, so that they all number the classes alike.
     names = sorted({_class_name(item, path) for path, root in documents.items() for item in root.findall("object")})
-    return pair_with_images(
-        folder, documents, lambda image, path: _sample(image, path, documents[path], names), names, split
-    )
+    return pair_with_images(folder, documents, _sample, names, split)
 
 
 def _class_name(item: ElementTree.Element, path: Path) -> str:

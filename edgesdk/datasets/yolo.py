@@ -7,12 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from edgesdk.datasets.mask_pairing import without_masks
+from edgesdk.datasets.mask_pairing import frames_in
 from edgesdk.datasets.outlines import box_around
 from edgesdk.datasets.pairing import select_split
 from edgesdk.datasets.samples import Label, LabelledSet, Sample, checked_labels, report_missing_images
 from edgesdk.datasets.sources import (
-    SPLIT_SPELLINGS,
+    SPLIT_WORDS,
     MissingSplitError,
     portable,
     read_bytes,
@@ -21,7 +21,6 @@ from edgesdk.datasets.sources import (
     spellings,
 )
 from edgesdk.errors import DatasetError, MissingExtraError
-from edgesdk.images import list_images
 from edgesdk.system.files import visible_files
 
 # Labelling tools let a box overhang the picture a little. Far beyond that, the numbers are pixels.
@@ -35,16 +34,12 @@ def read_yolo(description: Path, split: str) -> LabelledSet:
     names = _class_names(settings, description)
     entries = next((settings[word] for word in spellings(split) if settings.get(word)), None)
     if entries is None:
-        present = [word for words in SPLIT_SPELLINGS.values() for word in words if settings.get(word)]
-        raise MissingSplitError(description, split, present)
+        raise MissingSplitError(description, split, [word for word in SPLIT_WORDS if settings.get(word)])
 
     samples, orphans = [], []
     for entry in _paths(entries):
         source = _locate(entry, description, settings)
-        if source.is_dir():
-            images = without_masks(list_images(source), source)
-        else:
-            images = _listed_images(source, description.absolute().parent)
+        images = frames_in(source) if source.is_dir() else _listed_images(source, description.absolute().parent)
         samples += [_sample(image, len(names)) for image in images]
         if source.is_dir():
             orphans += _orphans(_label_folder(source), images)
@@ -66,7 +61,7 @@ def find_class_list(folder: Path) -> Path | None:
 
 
 def read_yolo_folder(folder: Path, class_list: Path, split: str) -> LabelledSet:
-    names, images = read_class_names(class_list), without_masks(list_images(folder), folder)
+    names, images = read_class_names(class_list), frames_in(folder)
     orphans = [path for path in _orphans(folder, images) if _ROW.match(read_bytes(path))]
     if orphans and not any(_label_file(image).is_file() for image in images):
         raise DatasetError(
@@ -149,12 +144,11 @@ def _locate(entry: Path, description: Path, settings: dict[str, Any]) -> Path:
     """`path` often names a folder on its author's machine, and Roboflow writes `../train` for `./train`."""
     here, root = description.absolute().parent, portable(settings.get("path") or ".")
     inside = Path(*(part for part in entry.parts if part != ".."))
-    candidates = dict.fromkeys(
-        Path(os.path.normpath(path)) for path in (here / root / entry, here / entry, here / inside)
-    )
+    places = (here / root / entry, here / entry, here / inside)
+    candidates = dict.fromkeys(Path(os.path.normpath(path)) for path in places)
     if "roboflow" in settings:
         candidates = {here / inside: None, **candidates}  # a neighbouring set may have a `../train` too
-    splits = (settings[word] for words in SPLIT_SPELLINGS.values() for word in words if settings.get(word))
+    splits = (settings[word] for word in SPLIT_WORDS if settings.get(word))
     others = {root / other for entries in splits for other in _paths(entries)} - {root / entry}
     # `images` alone may end both `train/images` and `val/images`, and then stands for neither.
     shared = {ending for other in others for ending in _endings(other)}
