@@ -1,8 +1,8 @@
 """Training batches: flips, zoom, shift, exposure and mosaic, with one resampling for each picture."""
 
+import itertools
 import math
 from collections.abc import Sequence
-from pathlib import Path
 
 import cv2
 import numpy as np
@@ -23,19 +23,7 @@ MIN_VISIBLE_SHARE = 0.2
 
 Pixels = NDArray[np.uint8]
 Boxes = NDArray[np.float32]
-
-
-def _read_8_bit(path: Path) -> Pixels:
-    image = read_image(path)
-    if image.dtype != np.uint8:
-        raise DatasetError(
-            f"{path} holds {image.dtype} pixels, and training takes 8-bit images. Convert the set first."
-        )
-    return image
-
-
-def _to_rgb(image: Pixels) -> Pixels:
-    return np.asarray(cv2.cvtColor(image, cv2.COLOR_GRAY2RGB if image.ndim == 2 else cv2.COLOR_BGR2RGB), np.uint8)
+Point = NDArray[np.float64]
 
 
 class TrainingPictures:
@@ -75,9 +63,7 @@ class TrainingPictures:
     def _mosaic(self, canvas: Pixels, index: int, rng: np.random.Generator) -> Boxes:
         x, y = (self.canvas * rng.uniform(0.25, 0.75, 2)).astype(int)
         others = rng.permutation([index, *rng.integers(len(self.samples), size=3)])
-        quarters = [
-            (rows, columns) for rows in (slice(0, y), slice(y, None)) for columns in (slice(0, x), slice(x, None))
-        ]
+        quarters = itertools.product((slice(0, y), slice(y, None)), (slice(0, x), slice(x, None)))
         labels = []
         for other, (rows, columns) in zip(others, quarters, strict=True):
             align = rng.random(2)
@@ -85,15 +71,7 @@ class TrainingPictures:
             labels.append(self._paste(canvas[rows, columns], other, align, rng, align=align) + offset)
         return np.concatenate(labels)
 
-    def _paste(
-        self,
-        region: Pixels,
-        index: int,
-        at: NDArray[np.float64],
-        rng: np.random.Generator,
-        *,
-        align: NDArray[np.float64],
-    ) -> Boxes:
+    def _paste(self, region: Pixels, index: int, at: Point, rng: np.random.Generator, *, align: Point) -> Boxes:
         """Fill `region` with a picture whose point `align` lies on the region's point `at`, both as shares of sides.
 
         Returns a row for each box that is still visible: class and corners.
@@ -111,7 +89,7 @@ class TrainingPictures:
         contrast, brightness = rng.uniform(0.75, 1.25), rng.uniform(-20, 20)
         exposure = (np.arange(256) * contrast + brightness).round().clip(0, 255).astype(np.uint8)
         warped = cv2.warpAffine(cv2.LUT(image, exposure), matrix, extent.tolist(), borderValue=(PAD_VALUE,) * 3)
-        region[:] = _to_rgb(np.asarray(warped, np.uint8))
+        region[:] = cv2.cvtColor(warped, cv2.COLOR_GRAY2RGB if warped.ndim == 2 else cv2.COLOR_BGR2RGB)
 
         corners = np.sort(sample.boxes.reshape(-1, 2, 2) * gain + shift, 1)
         clipped = corners.clip(0, extent)
@@ -123,7 +101,11 @@ class TrainingPictures:
     def _picture(self, index: int) -> Pixels:
         if index in self._cache:
             return self._cache[index]
-        image = _read_8_bit(self.samples[index].image)
+        image = read_image(path := self.samples[index].image)
+        if image.dtype != np.uint8:
+            raise DatasetError(
+                f"{path} holds {image.dtype} pixels, and training takes 8-bit images. Convert the set first."
+            )
         # Kept above the canvas's size: resampling twice at that size would blur texture that deployment keeps.
         shrink = 2 * self.scales[index]
         if shrink < 1:

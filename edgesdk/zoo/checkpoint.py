@@ -91,9 +91,8 @@ def read_tensors(path: Path, header_type: type[Record]) -> tuple[dict[str, Tenso
                 )
             names = file.keys()
             # Copies, so that the file is not left mapped: Windows could not replace it.
-            return {name: file.get_tensor(name).clone() for name in names}, msgspec.json.decode(
-                header, type=header_type
-            )
+            tensors = {name: file.get_tensor(name).clone() for name in names}
+        return tensors, msgspec.json.decode(header, type=header_type)
     except (OSError, safetensors.SafetensorError) as error:
         raise ConversionError(f"Cannot read {path} as a safetensors file: {error}.") from error
     except msgspec.DecodeError as error:

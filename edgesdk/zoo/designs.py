@@ -1,7 +1,5 @@
 """The five published inspection designs, each as its changes to a base network."""
 
-from collections.abc import Callable, Iterable
-
 from torch import nn
 
 from edgesdk.zoo.bases import leaky_relu, tiny_elan, yolov5s, yolov5s_neck, yolov7, yolov7_tiny
@@ -17,30 +15,20 @@ def _neck_of(network: Yolo) -> PANet:
     return network.neck
 
 
-def _gates(gate: Callable[[int], nn.Module], channels: Iterable[int]) -> PerLevel:
-    return PerLevel(map(gate, channels))
-
-
 def bcgs_yolov7_tiny(scale: Scale, num_classes: int) -> Yolo:
     """Tiny defects on steel parts: SPD-Conv for all downsampling, CBAM, a BPANet neck, gnCSP before the heads."""
     network = yolov7_tiny(scale, num_classes)
     backbone, neck = network.backbone, dict(_neck_of(network).items())
     c1, c2, c3, c4 = scale.channels(32, 64, 128, 256)
-    for name, widths in {
-        "stem": (3, c1),
-        "down2": (c1, c2),
-        "down3": (c2, c2),
-        "down4": (c3, c3),
-        "down5": (c4, c4),
-    }.items():
+    downsampling = {"stem": (3, c1), "down2": (c1, c2), "down3": (c2, c2), "down4": (c3, c3), "down5": (c4, c4)}
+    for name, widths in downsampling.items():
         backbone[name] = SPDConv(*widths, act=leaky_relu)
     neck["down4"], neck["down5"] = SPDConv(c2, c3, act=leaky_relu), SPDConv(c3, c4, act=leaky_relu)
     neck["middle4"] = tiny_elan(scale, c3, c3)  # a sum is half as wide as the base's concatenation
     for name, width in {"out3": c2, "out4": c3, "out5": c4}.items():
         neck[name] = GnCSP(width, width, scale.repeats(2), act=leaky_relu)
-    network.neck = nn.Sequential(
-        _gates(CBAM, backbone.channels), BPANet(backbone.channels, (c2, c3, c4), leaky_relu, **neck)
-    )
+    attention = PerLevel(map(CBAM, backbone.channels))
+    network.neck = nn.Sequential(attention, BPANet(backbone.channels, (c2, c3, c4), leaky_relu, **neck))
     return network
 
 
@@ -59,7 +47,7 @@ def drspd_yolov7(scale: Scale, num_classes: int) -> Yolo:
     c128, c256, c512, c1024 = scale.channels(128, 256, 512, 1024)
     # In its two halves, because the neck takes the map between them.
     backbone["stage3"], backbone["down4"] = DRSPD(c256, c512, c128, scale.repeats(2))
-    neck["entries"] = nn.Sequential(neck["entries"], _gates(GAM, (c128, c256, c512)))
+    neck["entries"] = nn.Sequential(neck["entries"], PerLevel(map(GAM, (c128, c256, c512))))
     network.neck = LateralSkips(neck, backbone.channels, (c256, c512, c1024))
     return network
 
@@ -83,7 +71,7 @@ def yolo_wdd(scale: Scale, num_classes: int) -> Yolo:
     for name, width in zip(("stage3", "stage4", "stage5"), backbone.channels, strict=True):
         backbone[name] = nn.Sequential(backbone[name], ECA(width))
     neck = yolov5s_neck(scale, backbone.channels)
-    neck["exits"] = _gates(ECA, channels)
+    neck["exits"] = PerLevel(map(ECA, channels))
     return Yolo(backbone, neck, channels, num_classes)
 
 

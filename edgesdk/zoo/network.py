@@ -88,9 +88,8 @@ class Head(nn.Module):
             across, down = logits.new_tensor([1, 0]), logits.new_tensor([0, 1])
             cells = columns[:, None] * across + rows[:, None, None] * down
             box, scores = logits.sigmoid().split([4, self.fields - 4], -1)
-            decoded.append(
-                torch.cat([decode_boxes(box, cells, anchors[:, None, None], stride), scores], -1).flatten(1, 3)
-            )
+            boxes = decode_boxes(box, cells, anchors[:, None, None], stride)
+            decoded.append(torch.cat([boxes, scores], -1).flatten(1, 3))
         return torch.cat(decoded, 1)
 
 

@@ -126,16 +126,9 @@ def train(
     state_file.unlink()
     position, score = run.position, score_network(trained, geometry, _some(validation or labelled, 5 * _SCORED_IMAGES))
     _warn_if_useless(score)
-    progress = position.step / run.epoch_steps, position.seconds, position.loss
-    return TrainingReport(
-        output,
-        labelled.names,
-        len(labelled.samples),
-        *progress,
-        score.map50,
-        score.recall,
-        "val" if validation else "train",
-    )
+    epochs, scored_on = position.step / run.epoch_steps, "val" if validation else "train"
+    trained_on = labelled.names, len(labelled.samples), epochs, position.seconds, position.loss
+    return TrainingReport(output, *trained_on, score.map50, score.recall, scored_on)
 
 
 def _untrained(name: str, labelled: LabelledSet, options: TrainingOptions) -> tuple[Yolo, DetectorConfig]:
@@ -186,10 +179,9 @@ def _some(labelled: LabelledSet, count: int = _SCORED_IMAGES) -> LabelledSet:
 def _geometry(run: DetectorRun, validation: LabelledSet | None) -> Geometry:
     """An input that holds the images of both splits."""
     pictures = run.pictures
-    canvas = np.maximum(
-        pictures.canvas, TrainingPictures(validation.samples, pictures.imgsz).canvas if validation else 0
-    )
-    return Geometry(int(canvas[0]), int(canvas[1]), pictures.imgsz)
+    of_validation = TrainingPictures(validation.samples, pictures.imgsz).canvas if validation else 0
+    width, height = np.maximum(pictures.canvas, of_validation).tolist()
+    return Geometry(width, height, pictures.imgsz)
 
 
 def _ended_epoch(run: DetectorRun, map50: float | None) -> Epoch:
@@ -211,6 +203,5 @@ def _fingerprint(config: DetectorConfig, options: TrainingOptions, labelled: Lab
     """What must be the same for a run to resume. The device and the folders of the files may change."""
     labels = [(sample.image.name, sample.labels) for sample in labelled.samples]
     start = options.weights and Path(options.weights).name
-    return hashlib.sha256(
-        repr((config, asdict(replace(options, device="", weights=start)), labels)).encode()
-    ).hexdigest()
+    settings = asdict(replace(options, device="", weights=start))
+    return hashlib.sha256(repr((config, settings, labels)).encode()).hexdigest()

@@ -30,9 +30,8 @@ class Conv(nn.Sequential):
     """Convolution, batch normalisation, activation. The output is the input's size over `stride`."""
 
     def __init__(self, c_in: int, c_out: int, kernel: int = 1, stride: int = 1, *, act: Activation = nn.SiLU) -> None:
-        super().__init__(
-            nn.Conv2d(c_in, c_out, kernel, stride, (kernel - 1) // 2, bias=False), batch_norm(c_out), act()
-        )
+        convolution = nn.Conv2d(c_in, c_out, kernel, stride, (kernel - 1) // 2, bias=False)
+        super().__init__(convolution, batch_norm(c_out), act())
 
 
 class Residual(nn.Module):

@@ -35,9 +35,8 @@ class DRConv(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         batch, channels, height, width = x.shape
         pooled = _averaging_matrix(self.kernel, height, x) @ x @ _averaging_matrix(self.kernel, width, x).T
-        filters = (
-            self.generator(pooled).reshape(batch, self.regions * self.c_out, channels, -1).transpose(2, 3).flatten(2)
-        )
+        generated = self.generator(pooled).reshape(batch, self.regions * self.c_out, channels, -1)
+        filters = generated.transpose(2, 3).flatten(2)
         # A matrix product: back ends compile convolutions with run-time weights badly or not at all.
         responses = (filters @ self._patches(x)).reshape(batch, self.regions, self.c_out, -1)
         chosen: Tensor = (responses * self._membership(x).flatten(2)[:, :, None]).sum(1)

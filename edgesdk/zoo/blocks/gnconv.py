@@ -13,10 +13,8 @@ class GnConv(nn.Module):
 
     def __init__(self, c_in: int, c_out: int, order: int = 3, alpha: float = 3.0) -> None:
         super().__init__()
-        if c_out % 2 ** (order - 1):
-            raise OptionError(
-                f"A gnConv of order {order} needs a multiple of {2 ** (order - 1)} channels, not {c_out}."
-            )
+        if c_out % (multiple := 2 ** (order - 1)):
+            raise OptionError(f"A gnConv of order {order} needs a multiple of {multiple} channels, not {c_out}.")
         self.alpha = alpha
         self.widths = [c_out >> halvings for halvings in reversed(range(order))]
         gates = sum(self.widths)
