@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from edgesdk.errors import OptionError
 from edgesdk.images import write_image
 from edgesdk.limits import MAX_FRAME_PIXELS, MAX_FRAME_SIDE
+from edgesdk.system.arrays import Floats, Size, Window
 from edgesdk.system.files import write_atomically
 
 NAMES = ("scratch", "pit", "inclusion")
@@ -24,8 +25,6 @@ REFERENCE_SIDE = 640
 FINEST_SCALE = 4.0
 """Larger defects are painted at this scale and enlarged, which bounds time and memory."""
 PLACEMENT_TRIES = 50
-
-Field = NDArray[np.float32]
 
 
 class SyntheticFrame(NamedTuple):
@@ -53,15 +52,14 @@ def steel_strip(
         raise OptionError(f"seed and defects must be 0 or more, and scale above 0; got {seed}, {defects} and {scale}.")
     rng = np.random.default_rng(seed)
     surface = _surface(width, height, scale, rng)
-    boxes: list[tuple[int, int, int, int]] = []
+    boxes: list[Window] = []
     class_ids = []
     for class_id in rng.integers(len(NAMES), size=rng.integers(1, 7) if defects is None else defects):
         mark = _trimmed(_PAINTERS[class_id](min(scale, FINEST_SCALE), rng))
         mark_height, mark_width = (round(side * max(scale / FINEST_SCALE, 1)) for side in mark.shape)
         if box := _free_place((mark_width, mark_height), (width, height), boxes, 6 * scale, rng):
-            surface[box[1] : box[3], box[0] : box[2]] += np.asarray(
-                cv2.resize(mark, (mark_width, mark_height)), np.float32
-            )
+            left, top, right, bottom = box
+            surface[top:bottom, left:right] += np.asarray(cv2.resize(mark, (mark_width, mark_height)), np.float32)
             boxes.append(box)
             class_ids.append(class_id)
     image = surface.round().clip(0, 255).astype(np.uint8)
@@ -95,14 +93,14 @@ def write_yolo_set(
     return root / "data.yaml"
 
 
-def _smooth_noise(size: tuple[int, int], grain: tuple[float, float], rng: np.random.Generator) -> Field:
+def _smooth_noise(size: tuple[int, int], grain: tuple[float, float], rng: np.random.Generator) -> Floats:
     """Noise of about unit strength on a (width, height), whose blobs are `grain` pixels wide and high."""
     columns, rows = (math.ceil(side / max(step, 1)) + 1 for side, step in zip(size, grain, strict=True))
     coarse = rng.standard_normal((rows, columns), np.float32)
     return np.asarray(cv2.resize(coarse, size, interpolation=cv2.INTER_CUBIC), np.float32)
 
 
-def _surface(width: int, height: int, scale: float, rng: np.random.Generator) -> Field:
+def _surface(width: int, height: int, scale: float, rng: np.random.Generator) -> Floats:
     """Uneven light, streaks along the rolling direction, mottling, and sensor noise."""
     surface = np.full((height, width), rng.uniform(95, 160), np.float32)
     for grain, strength in (((300, 200), 9), ((160, 2.5), 4), ((9, 5), 2.5), ((0, 0), 3)):
@@ -111,14 +109,14 @@ def _surface(width: int, height: int, scale: float, rng: np.random.Generator) ->
     return surface
 
 
-def _turned_axes(radius: float, angle: float) -> tuple[Field, Field]:
+def _turned_axes(radius: float, angle: float) -> tuple[Floats, Floats]:
     """For each pixel of a square around the origin, its distance along a direction and across it."""
     steps = np.arange(-math.ceil(radius), math.ceil(radius) + 1, dtype=np.float32)
     x, y = steps[None, :], steps[:, None]
     return x * math.cos(angle) + y * math.sin(angle), y * math.cos(angle) - x * math.sin(angle)
 
 
-def _scratch(scale: float, rng: np.random.Generator) -> Field:
+def _scratch(scale: float, rng: np.random.Generator) -> Floats:
     """A thin, bright, slightly bent line."""
     reach, half_width = rng.uniform(25, 80) * scale, max(rng.uniform(1.2, 2.2) * scale, 0.6)
     along, across = _turned_axes(1.1 * reach, rng.choice([-1, 1]) * rng.uniform(0.2, math.pi / 2 - 0.2))
@@ -127,7 +125,7 @@ def _scratch(scale: float, rng: np.random.Generator) -> Field:
     return np.asarray(rng.uniform(45, 90) * profile, np.float32)
 
 
-def _pit(scale: float, rng: np.random.Generator) -> Field:
+def _pit(scale: float, rng: np.random.Generator) -> Floats:
     """A dark, round hollow, whose rim catches the light on one side."""
     radius = rng.uniform(5, 12) * scale
     along, across = _turned_axes(1.6 * radius, rng.uniform(0, 2 * math.pi))
@@ -136,7 +134,7 @@ def _pit(scale: float, rng: np.random.Generator) -> Field:
     return np.asarray(rng.uniform(50, 85) * (0.7 * rim - (3 * (1.1 - distance)).clip(0, 1)), np.float32)
 
 
-def _inclusion(scale: float, rng: np.random.Generator) -> Field:
+def _inclusion(scale: float, rng: np.random.Generator) -> Floats:
     """A dark, ragged patch, drawn out along the rolling direction."""
     reach, half_width = rng.uniform(18, 50) * scale, rng.uniform(5, 11) * scale
     along, across = _turned_axes(1.3 * reach, rng.uniform(-0.15, 0.15))
@@ -145,29 +143,22 @@ def _inclusion(scale: float, rng: np.random.Generator) -> Field:
     return np.asarray(-rng.uniform(30, 60) * body * (1 + 0.2 * ragged), np.float32)
 
 
-_PAINTERS: tuple[Callable[[float, np.random.Generator], Field], ...] = (_scratch, _pit, _inclusion)
+_PAINTERS: tuple[Callable[[float, np.random.Generator], Floats], ...] = (_scratch, _pit, _inclusion)
 
 
-def _trimmed(mark: Field) -> Field:
+def _trimmed(mark: Floats) -> Floats:
     """Cut to what can be seen, so that the mark's edges are its box."""
     rows, columns = np.nonzero(abs(mark) >= 0.1 * abs(mark).max())
     return mark[rows.min() : rows.max() + 1, columns.min() : columns.max() + 1]
 
 
-def _free_place(
-    mark: tuple[int, int],
-    size: tuple[int, int],
-    taken: list[tuple[int, int, int, int]],
-    gap: float,
-    rng: np.random.Generator,
-) -> tuple[int, int, int, int] | None:
+def _free_place(mark: Size, size: Size, taken: list[Window], gap: float, rng: np.random.Generator) -> Window | None:
     width, height = mark
     if width > size[0] or height > size[1]:
         return None
     for _ in range(PLACEMENT_TRIES):
         x, y = int(rng.integers(size[0] - width + 1)), int(rng.integers(size[1] - height + 1))
-        if all(
-            max(left - x - width, x - right, top - y - height, y - bottom) >= gap for left, top, right, bottom in taken
-        ):
+        gaps = (max(left - x - width, x - right, top - y - height, y - bottom) for left, top, right, bottom in taken)
+        if all(each >= gap for each in gaps):
             return x, y, x + width, y + height
     return None

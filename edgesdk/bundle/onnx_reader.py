@@ -53,10 +53,8 @@ def _parts(model: bytes, field: int) -> Iterator[Message]:
 
 def _node(node: Message) -> Node:
     attributes = {each.text(_NAME): _attribute(each) for each in node.messages(_NODE_ATTRIBUTE)}
-    outputs = node.texts(_NODE_OUTPUT)
-    return Node(
-        node.text(_NODE_KIND), node.text(_NODE_NAME) or outputs[0], node.texts(_NODE_INPUT), outputs, attributes
-    )
+    inputs, outputs = node.texts(_NODE_INPUT), node.texts(_NODE_OUTPUT)
+    return Node(node.text(_NODE_KIND), node.text(_NODE_NAME) or outputs[0], inputs, outputs, attributes)
 
 
 def _attribute(attribute: Message) -> Any:

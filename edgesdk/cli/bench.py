@@ -8,7 +8,7 @@ from edgesdk.bundle.summary import describe_cost
 from edgesdk.cli.inputs import image_files
 from edgesdk.cli.options import PATH, bundle_argument, detector_options, json_option, report_option
 from edgesdk.cli.output import print_json, print_table
-from edgesdk.evaluation.benchmark import Benchmark, benchmark_precisions, warn_if_int8_is_slower
+from edgesdk.evaluation.benchmark import Benchmark, Latency, benchmark_precisions, warn_if_int8_is_slower
 from edgesdk.options import checked_size
 
 _MOST_FRAMES = 32
@@ -24,17 +24,7 @@ _MOST_FRAMES = 32
 @report_option
 @json_option
 @detector_options
-def command(
-    bundle: Path,
-    frames: tuple[Path, ...],
-    data: tuple[Path, ...],
-    frame: str | None,
-    runs: int,
-    interval: float | None,
-    report: Path | None,
-    as_json: bool,
-    **options: Any,
-) -> None:
+def command(bundle: Path, frames: tuple[Path, ...], report: Path | None, as_json: bool, **options: Any) -> None:
     """Measure latency, throughput, start-up and memory.
 
     FRAMES are images or folders, of which the first 32 are used. Without them a frame is generated.
@@ -44,10 +34,9 @@ def command(
     Example:
       edgesdk bench steel.edge frames/
     """
-    files = image_files([*frames, *data])[:_MOST_FRAMES]
-    results = benchmark_precisions(
-        bundle, files, runs=runs, interval=interval, frame_size=checked_size(frame) if frame else None, **options
-    )
+    data, frame, runs, interval = (options.pop(name) for name in ("data", "frame", "runs", "interval"))
+    files, frame_size = image_files([*frames, *data])[:_MOST_FRAMES], checked_size(frame) if frame else None
+    results = benchmark_precisions(bundle, files, runs=runs, interval=interval, frame_size=frame_size, **options)
     if as_json:
         print_json({**msgspec.to_builtins(results[0]), "other_precisions": results[1:]})
     else:
@@ -73,13 +62,9 @@ def _side_by_side(result: Benchmark) -> tuple[str, ...]:
 
 
 def print_benchmark(result: Benchmark) -> None:
-    print_table(
-        (
-            (stage, *(f"{value:8.2f}" for value in msgspec.structs.astuple(latency)))
-            for stage, latency in result.latency_ms.items()
-        ),
-        header=("ms", *(name.rjust(8) for name in ("p50", "p90", "p99", "max"))),
-    )
+    percentiles = {stage: msgspec.structs.astuple(latency) for stage, latency in result.latency_ms.items()}
+    rows = [(stage, *(f"{value:8.2f}" for value in values)) for stage, values in percentiles.items()]
+    print_table(rows, header=("ms", *(name.rjust(8) for name in Latency.__struct_fields__)))
     click.echo()
     pace = f"{result.interval_s:g} s apart" if result.interval_s else "back to back"
     origin = "generated" if result.generated_frames else "real"

@@ -48,9 +48,8 @@ def command(test: bool, output: Path, as_json: bool) -> None:
         print_json(facts)
     elif test:
         click.echo()
-        print_table(
-            (row for trial in trials for row in _rows(trial)), ("back end", "precision", "path", "ms", "result")
-        )
+        rows = [row for trial in trials for row in _rows(trial)]
+        print_table(rows, header=("back end", "precision", "path", "ms", "result"))
         click.echo(f"\nThe report is in {output}. It holds none of your frames, models, folders or names.")
     if not any(status.usable for status in backends.values()):
         raise click.ClickException("No back end can run here.")

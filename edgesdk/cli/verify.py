@@ -1,4 +1,3 @@
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -27,13 +26,7 @@ def command(bundle: Path, frames: tuple[Path, ...], as_json: bool, **options: An
     """
     files = image_files(frames)
     with Detector(bundle, **options) as detector, progress("Comparing", len(files)) as step:
-
-        def counted() -> Iterator[Path]:
-            for file in files:
-                yield file
-                step()
-
-        check = check_device(detector, counted())
+        check = check_device(detector, files, step)
     if as_json:
         print_json(check)
     else:

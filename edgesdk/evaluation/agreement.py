@@ -80,14 +80,8 @@ def deviation(expected: Cells, actual: Cells) -> Deviation:
         for a, b in ((expected.extras, actual.extras), (expected.prototypes, actual.prototypes))
         if a is not None and b is not None and a.size
     ]
-    return Deviation(
-        float(box.max()), float(score.max()), int(box.argmax()), int(score.argmax()), max(extras, default=0)
-    )
-
-
-def overlaps(first: Detections, second: Detections) -> Floats:
-    """For each pair: the IoU of their masks, the ProbIoU of their oriented boxes, or else the IoU of their boxes."""
-    return first.outlines.overlaps(second.outlines)
+    cells = int(box.argmax()), int(score.argmax())
+    return Deviation(float(box.max()), float(score.max()), *cells, max(extras, default=0))
 
 
 def outline_changes(expected: Cells, actual: Cells, cells: NDArray[np.intp], size: Size) -> Floats:
@@ -139,7 +133,7 @@ def differing(
 
 def has_counterpart(boxes: Detections, others: Detections, min_iou: float = 0.5) -> NDArray[np.bool_]:
     """For each box, whether the others hold one of its class in about its place."""
-    overlapping = overlaps(boxes, others) >= min_iou
+    overlapping = boxes.outlines.overlaps(others.outlines) >= min_iou
     identical = (boxes.xyxy[:, None] == others.xyxy).all(axis=2)  # a box clipped flat has no IoU
     if boxes.outlines.masks():
         is_tiny = np.maximum(boxes.area[:, None], others.area) < _TINY_MASK

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -137,7 +137,10 @@ def _count_unmatched(first: Floats, second: Floats, threshold: float) -> int:
     return count
 
 
-def check_device(detector: Detector, frames: Iterable[FrameLike]) -> DeviceCheck:
+def check_device(
+    detector: Detector, frames: Iterable[FrameLike], step: Callable[[], None] = lambda: None
+) -> DeviceCheck:
+    """`step` is called after each frame."""
     manifest, thresholds = detector.bundle.manifest, detector.thresholds
     deviations, different, pairs, bulk_pairs = [], 0, [], []
     with open_reference(detector) as reference, reference.lend() as whole, detector.lend() as own:
@@ -148,6 +151,7 @@ def check_device(detector: Detector, frames: Iterable[FrameLike]) -> DeviceCheck
             wanted = reference.predict(frame)
             pairs.append((wanted, detector.predict(frame)))
             bulk_pairs.append((wanted, detector.predict(frame, bulk=True)))
+            step()
     if not pairs:
         raise OptionError("There are no frames to verify on.")
 
@@ -160,10 +164,8 @@ def check_device(detector: Detector, frames: Iterable[FrameLike]) -> DeviceCheck
         if strays > (0 if manifest.head.keeps_order else _TIED_SHARE * len(deviations)):
             passed, verdict = False, "every cell must agree within 0.1 px and 0.001"
         elif different:
-            passed, verdict = (
-                False,
-                f"the cells agree, but {different} of the boxes that predict takes from them differ",
-            )
+            passed = False
+            verdict = f"the cells agree, but {different} of the boxes that predict takes from them differ"
         elif passed:
             ties = f", but for ties between queries in {strays} of {len(deviations)} runs" if strays else ""
             verdict = f"every cell agrees within 0.1 px and 0.001{ties}; {verdict}"

@@ -38,9 +38,8 @@ def scan_folder(folder: Path) -> Listing:
     for path in walk(folder):
         is_wanted = not is_hidden(path) and (path.suffix.lower() in IMAGE_SUFFIXES or not os.path.isfile(path))  # noqa: PTH113
         (listing.images if is_wanted else listing.ignored).append(path)
-    if unusual := [
-        path for path in listing.ignored if not is_hidden(path) and path.suffix.lower() not in _NEVER_FRAMES
-    ]:
+    unusual = [path for path in listing.ignored if not is_hidden(path) and path.suffix.lower() not in _NEVER_FRAMES]
+    if unusual:
         logger.warning(
             "Ignoring %d files in %s that are not images, such as %s.", len(unusual), folder, unusual[0].name
         )

@@ -13,7 +13,6 @@ from edgesdk import Detections, Detector, OptionError, VerificationError
 from edgesdk.datasets import load_labelled_set
 from edgesdk.detections import moved
 from edgesdk.evaluation import evaluate, evaluate_detector
-from edgesdk.evaluation.agreement import overlaps
 from edgesdk.evaluation.verify import check_device
 from edgesdk.images import list_images, read_image
 from edgesdk.inference import sparse_head
@@ -53,7 +52,7 @@ def assert_same_outlines(found, expected):
         same &= np.abs(ours.xyxy[:, None] - theirs.xyxy).max(axis=2) < 1
         for row in np.flatnonzero(same.any(axis=1)):
             one, other = ours[row], theirs[same[row]]
-            ious.append(overlaps(one, other).max() if one.area[0] or other.area.any() else 1)
+            ious.append(one.outlines.overlaps(other.outlines).max() if one.area[0] or other.area.any() else 1)
             corners += [] if one.xywhr is None else [np.abs(one.xyxyxyxy - other.xyxyxyxy).max(axis=(1, 2)).min()]
     assert len(ious) >= max(0.97 * total, 5)
     assert np.mean(ious) > 0.99
@@ -138,7 +137,7 @@ def test_a_defect_across_a_seam_is_one(trained, files):
             frame[:, left : left + width] = np.atleast_3d(read_image(file))[..., 0]
             with Detector(trained[1], precision="fp32", tile=True, tile_scale=256 / side) as tiled:
                 found = tiled.predict(frame)
-            ious.append(overlaps(found, moved(single, int(left), 0, found.frame_size)).max(initial=0))
+            ious.append(found.outlines.overlaps(moved(single, int(left), 0, found.frame_size).outlines).max(initial=0))
             counts.append(len(found))
     assert len(ious) >= 8
     assert (np.median(ious) > 0.85, np.median(counts)) == (True, 1)

@@ -126,10 +126,8 @@ class _Pieces:
     def links(self, first: int, second: int, agnostic: bool) -> NDArray[np.float64]:
         """A row of strength and two indices for each pair of boxes in two tiles that may be one defect."""
         strip = _intersection(self.views[first], self.views[second])
-        (ours, our_cut), (theirs, their_cut) = (
-            self._in_strip(first, second, strip),
-            self._in_strip(second, first, strip),
-        )
+        ours, our_cut = self._in_strip(first, second, strip)
+        theirs, their_cut = self._in_strip(second, first, strip)
         if not (len(ours) and len(theirs)):
             return np.empty((0, 3))
         own, other = self._footprints(ours, strip)[:, None], self._footprints(theirs, strip)
