@@ -4,17 +4,20 @@ import contextlib
 import functools
 import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
-import numpy as np
 
 from edgesdk.bundle import write_bundle
 from edgesdk.bundle.findings import USER_REPLACEMENT, Findings
-from edgesdk.bundle.manifest import CropResize, Family, Precision, Recall, Resize
-from edgesdk.bundle.settings import Settings, checked_settings
+from edgesdk.bundle.manifest import CropResize, Family, Precision, Resize
+from edgesdk.bundle.settings import (
+    BY_CLASS,
+    Settings,
+    checked_settings,
+)
 from edgesdk.bundle.summary import ConversionReport
 from edgesdk.converters.classifier import crop_rules
 from edgesdk.converters.fp16.bundling import add_fp16
@@ -25,21 +28,23 @@ from edgesdk.converters.importers.names import GivenNames
 from edgesdk.converters.importers.replacement import GivenHook
 from edgesdk.converters.importers.sizing import choose_imgsz
 from edgesdk.converters.importers.source import check_task
+from edgesdk.converters.importers.unused_options import check_code_options
 from edgesdk.converters.inputs.convention import checked_inputs
 from edgesdk.converters.inputs.destination import checked_output
-from edgesdk.converters.inputs.recall import require_labels, with_recall
 from edgesdk.converters.inputs.samples import FrameSizes, read_data, spread, with_exposure
+from edgesdk.converters.inputs.targets import labels_to_choose_on, with_targets
 from edgesdk.converters.int8.bundling import add_int8, checked_budget
 from edgesdk.converters.int8.splits import split_data
 from edgesdk.converters.stages import Given, add_classifier, convert_detector
 from edgesdk.converters.verify.compare import source_results, verify_bundle
-from edgesdk.converters.verify.labels import measure_accuracy
-from edgesdk.errors import DatasetError, EdgeSDKError, OptionError
+from edgesdk.converters.verify.labels import check_accuracy
+from edgesdk.errors import DatasetError, OptionError
+from edgesdk.evaluation.acceptance import checked_targets
 from edgesdk.evaluation.benchmark import int8_speedup
-from edgesdk.evaluation.scores import labels_for
 from edgesdk.images.frame import Color
 from edgesdk.options import checked, checked_report, checked_size
-from edgesdk.reports.commands import write_conversion_page, write_failure_page
+from edgesdk.reports.commands import write_conversion_page
+from edgesdk.reports.writing import fresh_page
 from edgesdk.system.arrays import Size
 
 logger = logging.getLogger(__name__)
@@ -61,6 +66,7 @@ def convert(
     max_drop: float = 0.01,
     time_limit: float = 600,
     report: AnyPath | None = None,
+    insist: bool = False,
     rewrite: bool = True,
     replace: GivenHook = None,
     family: Family | None = None,
@@ -71,7 +77,9 @@ def convert(
     input_range: float | None = None,
     mean: Sequence[float] | None = None,
     std: Sequence[float] | None = None,
-    recall: float | None = None,
+    max_escapes: float | None = None,
+    max_false_rejects: float | None = None,
+    recall: float | Mapping[str, float] | None = None,
     classifier: object = None,
     classifier_names: GivenNames = None,
     crop_size: int | None = None,
@@ -88,12 +96,14 @@ def convert(
     source:    the folder of the code that trained a checkpoint.
     imgsz:     the long side of the network's input. Default: what the model records.
     frame:     the camera's (width, height). Default: that of `data`; with mixed shapes or no frames, a square.
-    names:     the class names, in order, or a file of them. Default: what the model records.
+    names:     the class names, in order, or a file of them; "_" for a column that is no class.
+               Default: what the model records.
     precision: every bundle gets FP32 and, if it passes its check, guarded FP16. "fp16" makes a failed check an error.
                "int8" adds INT8, calibrated and gated on `data`, and makes it the bundle's default.
     max_drop:  the most that INT8 may cost in mAP50, and in recall at the working threshold.
     time_limit: the seconds after which the search for an INT8 graph that holds this budget gives up.
     report:    an .html file, for a page with the verdict and the evidence.
+    insist:    True writes a bundle that misnames the labelled boxes of `data`, or finds next to none of them.
     rewrite:   False leaves the graph as it was exported.
     replace:   a function, or a Python file that defines `replace`, which takes each module of the model and returns
                an exportable one to stand for it, or None.
@@ -101,7 +111,8 @@ def convert(
     layout:    the form of the outputs of a model of no known family, such as "cxcywh,normalized,logits".
     resize, antialias, channels, input_range, mean, std: how frames were prepared in training, in place of the family's
                way. The model gets (pixels from 0 to input_range - mean) / std, all in the order of `channels`.
-    recall, and settings such as conf, nms, tile, roi and bit_depth: as for `configure`.
+    max_escapes, max_false_rejects, recall: the targets, as for `configure`.
+    settings:  such as conf, nms, tile, roi and bit_depth, as for `configure`.
     classifier: a second stage that names each box, in any form that `model` takes. Zoo and timm models record the
                crop options, and zoo models the names; for any other they are required.
     """
@@ -110,10 +121,10 @@ def convert(
     checked("precision", precision, Precision)
     family = family and checked("family", family, Family)
     # A mistake should not wait for the export. Values by class must, since they need the names of the last stage.
-    settings = checked_settings(settings)
-    by_class = {name: settings.pop(name) for name in ("conf",) if not isinstance(settings.get(name, 0), int | float)}
+    settings, conf = checked_settings(settings), settings.get("conf")
+    by_class = {name: settings.pop(name) for name in BY_CLASS if not isinstance(settings.get(name, 0.0), float)}
     early = Settings().merged(settings, ("",))
-    recall = checked("recall", recall, Recall | None)
+    targets = checked_targets(max_escapes, max_false_rejects, recall)
     inputs = {
         "resize": resize,
         "antialias": antialias,
@@ -122,7 +133,11 @@ def convert(
         "mean": mean,
         "std": std,
     }
-    stated = Given(names, family, Layout.parse(layout) if layout else None, checked_inputs(inputs), settings, rewrite)
+    insist = checked("insist", insist, bool)
+    stated = Given(names, family, Layout.parse(layout) if layout else None, checked_inputs(inputs), rewrite, insist)
+    check_code_options([model] if classifier is None else [model, classifier], source, replace)
+    if precision != "int8" and (max_drop, time_limit) != (0.01, 600):
+        raise OptionError("--max-drop and --time-limit have no effect without --precision int8.")
     budget = checked_budget(max_drop, time_limit)
     crop = {"size": crop_size, "margin": crop_margin, "resize": crop_resize, "mean": crop_mean, "std": crop_std}
     if precision == "int8" and data is None:
@@ -136,7 +151,7 @@ def convert(
 
     logger.info("Loading the model.")
     with contextlib.ExitStack() as opened:
-        opened.enter_context(_failure_on_page(page, output))
+        opened.enter_context(fresh_page(page, f"Conversion of {output.name}"))
         source_folder = Path(source) if source else None
         trained = opened.enter_context(
             contextlib.closing(open_model(model, source_folder, early.nms == "none", replace, family))
@@ -155,32 +170,27 @@ def convert(
         given = None if data is None else read_data(Path(data))
         files, labelled = (given.files, given.labelled) if given else ([], None)
         splits = split_data(given) if given and precision == "int8" else None
-        if recall:
-            require_labels(labelled)
+        if insist and not labelled:
+            raise OptionError("--insist has no effect without a labelled set as --data.")
+        to_choose_on = labels_to_choose_on(targets, given, conf)
         sizes = FrameSizes.of(files, early.bit_depth, camera)
         sample, findings = spread(files, VERIFIED_FRAMES), Findings()
 
         seen = pictures_seen(sizes, region, early.tile)
         geometry = choose_geometry(trained, stated, imgsz, seen, findings.notes)
-        bundle, decoded = convert_detector(trained, stated, geometry, labelled, findings)
-        # Crops are pictures of the camera's region already, so it applies only once they have been used.
-        if camera and sizes.are_crops_of(region):
-            bundle = bundle.with_settings(roi="all")
+        of_camera = {}
+        if camera and sizes.are_crops_of(region):  # they show the region already, so places apply only after them
+            of_camera = {name: settings.pop(name, None) for name in ("roi", "zone", "ignore_zone")}
+        bundle, decoded = convert_detector(trained, stated, settings, geometry, labelled, findings)
         bundle = with_exposure(sizes.stored_in(bundle), files, findings.notes)
         findings.verification = verify_bundle(bundle, trained, decoded, sample, findings.notes)
         if second_stage is not None:
             bundle = add_classifier(bundle, second_stage, crop, classifier_names, sample, rewrite, findings)
-        bundle = bundle.with_settings(**by_class)
-        if recall:
-            bundle = with_recall(bundle, labelled, recall)
+        bundle = with_targets(bundle.with_settings(**by_class), targets, to_choose_on, conf, findings)
         if labelled:
-            try:
-                findings.accuracy = measure_accuracy(bundle, labels_for(bundle.manifest, labelled), findings.notes)
-            except DatasetError as error:
-                findings.notes.append(f"The model and its input were not checked against your labels. {error}")
-                logger.warning("%s", findings.notes[-1])
+            findings.accuracy = check_accuracy(bundle, labelled, insist, findings)
         if replace is not None and not any(record.rule == USER_REPLACEMENT for record in findings.rewrites):
-            findings.notes.append("The replace function replaced no layer that the model runs.")
+            raise OptionError("--replace has no effect: its function replaced no layer that the model runs.")
         if not files:
             findings.notes.append(
                 "No frames were given, so the exposure check refuses only a blank frame. Pass some as --data."
@@ -188,32 +198,15 @@ def convert(
             logger.warning("%s", findings.notes[-1])
         bundle = add_fp16(bundle, sample, findings, required=precision == "fp16")
         if splits is not None:
-            measured_at = bundle.manifest.thresholds
-            bundle = add_int8(bundle, splits, budget, findings, labelled)
-            # INT8 may have lowered the thresholds to reach the recall target.
-            if labelled and findings.accuracy and not np.array_equal(measured_at, bundle.manifest.thresholds):
-                findings.accuracy = measure_accuracy(bundle, labels_for(bundle.manifest, labelled), [])
-        bundle = bundle.with_settings(roi=region).with_manifest(report=findings)
+            bundle = add_int8(bundle, splits, budget, findings)
+        bundle = bundle.with_settings(**of_camera).with_manifest(report=findings)
         write_bundle(bundle, output)
 
         if page is not None:
             logger.info("Writing the report.")
             find = functools.partial(source_results, trained, decoded, bundle.first_stage().manifest)
-            write_conversion_page(
-                page, output, splits.gate if splits else files, splits.labelled if splits else labelled, find, data
-            )
+            write_conversion_page(page, output, files, labelled, find, data)
     speedup = (
         int8_speedup(bundle, sample, device="CPU")[0] if any(not gate.simulated for gate in findings.int8) else None
     )
     return ConversionReport(**msgspec.structs.asdict(findings), manifest=bundle.manifest, int8_speedup=speedup)
-
-
-@contextlib.contextmanager
-def _failure_on_page(page: Path | None, output: Path) -> Iterator[None]:
-    """An earlier run's page must not go on saying that the conversion passed."""
-    try:
-        yield
-    except EdgeSDKError as error:
-        if page is not None:
-            write_failure_page(page, output, error)
-        raise

@@ -1,8 +1,8 @@
 """A bundle and its conversion in words, for the terminal and the report."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
-from edgesdk.bundle.findings import Accuracy, Findings, Gate, HalfPrecision, Rewrite, some_of
+from edgesdk.bundle.findings import Accuracy, Findings, Gate, HalfPrecision, Rewrite, TradeOff, some_of
 from edgesdk.bundle.manifest import DETECTOR, Cost, Geometry, Manifest, PixelFormat
 from edgesdk.bundle.settings import Settings
 
@@ -63,7 +63,7 @@ def summary_rows(manifest: Manifest, int8_speedup: float | None = None) -> list[
     if accuracy := report.accuracy:
         rows.append(("Accuracy", describe_accuracy(accuracy)))
     rows += [("FP16", _describe_half(half)) for half in report.fp16 if half.graph == DETECTOR]
-    rows += setting_rows(manifest)
+    rows += [*setting_rows(manifest, manifest.settings), *result_rows(manifest)]
     if int8_speedup:
         verdict = "" if int8_speedup >= 1.1 else ": no real gain, so prefer FP32 on a machine like this"
         rows.append(("INT8 speed", f"{int8_speedup:.2f} times that of FP32 here{verdict}"))
@@ -94,30 +94,45 @@ def bundle_rows(manifest: Manifest, int8_speedup: float | None = None) -> list[t
     return rows + [("INT8 gate", _describe_gate(gate)) for gate in report.int8]
 
 
-def setting_rows(manifest: Manifest) -> list[tuple[str, str]]:
+def setting_rows(manifest: Manifest, settings: Settings) -> list[tuple[str, str]]:
     """What `configure` can change."""
-    rules = manifest.rules
+    rules = settings.applied_to(manifest.model_rules)
     across = ", across classes" if rules.agnostic else ""
     nms = "none" if rules.nms == "none" else f"{rules.nms}, at IoU {rules.iou:g}{across}"
     return [
-        ("Thresholds", describe_thresholds(manifest, manifest.settings)),
+        ("Thresholds", describe_by_class(settings.conf, manifest.final_names)),
         ("NMS", f"{nms}; at most {rules.max_det} boxes"),
-        *_station_rows(manifest.settings),
-        *(("INT8", _describe_drop(gate)) for gate in manifest.report.int8),
+        *_station_rows(settings, manifest.final_names),
     ]
 
 
-def describe_thresholds(manifest: Manifest, settings: Settings) -> str:
-    if isinstance(settings.conf, tuple):
-        text = ", ".join(f"{name} {conf:g}" for name, conf in zip(manifest.final_names, settings.conf, strict=True))
-    else:
-        text = f"{settings.conf:g}"
-    if manifest.recall_target and settings.conf == manifest.settings.conf:
-        return f"{text}; chosen for a recall of {manifest.recall_target:g}"
-    return text
+def describe_by_class(values: float | tuple[float, ...], names: Sequence[str]) -> str:
+    if isinstance(values, tuple):
+        return ", ".join(f"{name} {value:g}" for name, value in zip(names, values, strict=True))
+    return f"{values:g}"
 
 
-def _station_rows(settings: Settings) -> Iterator[tuple[str, str]]:
+def trade_off_rows(trade_off: TradeOff) -> Iterator[tuple[str, str]]:
+    for index, point in enumerate(sorted([trade_off.chosen, *trade_off.others], key=lambda each: each.thresholds)):
+        low, high = min(point.thresholds), max(point.thresholds)
+        conf = f"threshold {low:g}" if low == high else f"thresholds {low:g} to {high:g}"
+        text = (
+            f"{point.escapes} of {trade_off.bad} bad parts escape and {point.false_rejects} of {trade_off.good} good "
+            f"parts are rejected at {conf}"
+        )
+        yield "" if index else "Trade-off", f"{text} (chosen)" if point is trade_off.chosen else text
+
+
+def result_rows(manifest: Manifest) -> Iterator[tuple[str, str]]:
+    """The targets, and what was measured at the stored settings."""
+    if manifest.targets:
+        yield "Targets", f"{manifest.targets.describe()}; only edgesdk eval on new frames can prove that"
+    if (trade_off := manifest.report.trade_off) and trade_off.good:
+        yield from trade_off_rows(trade_off)
+    yield from (("INT8", _describe_drop(gate)) for gate in manifest.report.int8)
+
+
+def _station_rows(settings: Settings, names: Sequence[str]) -> Iterator[tuple[str, str]]:
     if settings.tile:
         whole = ", and the whole frame" if settings.tile_whole else ""
         yield "Tiles", f"scale {settings.tile_scale:g}, overlap {settings.tile_overlap:g}{whole}"
@@ -125,6 +140,11 @@ def _station_rows(settings: Settings) -> Iterator[tuple[str, str]]:
         yield "Region", "left {}, top {}, right {}, bottom {}".format(*settings.roi)
     if settings.pixel_size:
         yield "Pixel size", "{:g} x {:g} mm".format(*settings.pixel_size)
+    if settings.min_size:
+        yield "Least size", f"{describe_by_class(settings.min_size, names)} mm, of the longer side"
+    for title, zones in (("Zone", settings.zone), ("Ignored zone", settings.ignore_zone)):
+        for zone in zones:
+            yield title, ", ".join(f"({x:g}, {y:g})" for x, y in zip(zone[::2], zone[1::2], strict=True))
 
 
 def _describe_half(half: HalfPrecision) -> str:
@@ -135,7 +155,7 @@ def _describe_half(half: HalfPrecision) -> str:
 
 def _describe_drop(gate: Gate) -> str:
     figures = (f"{name} {drop.before:.3f} to {drop.after:.3f}" for name, drop in gate.drops.items())
-    text = f"passed for {gate.target}: {', '.join(figures)}"
+    text = f"within its budget for {gate.target}: {', '.join(figures)}"
     return f"{text}. This was simulated, so verify it on the device" if gate.simulated else text
 
 

@@ -6,7 +6,7 @@ import click
 import edgesdk
 from edgesdk.bundle.manifest import CropResize, Family, Precision, Resize
 from edgesdk.bundle.summary import bundle_rows, summary_rows
-from edgesdk.cli.options import PATH, json_option, recall_option, report_option, setting_options
+from edgesdk.cli.options import PATH, json_option, report_option, setting_options, target_options
 from edgesdk.cli.output import command_line, print_json, print_table
 from edgesdk.images.frame import Color
 
@@ -18,7 +18,8 @@ from edgesdk.images.frame import Color
 @click.option("--source", type=PATH, help="The folder of the code that trained a YOLOv5, YOLOv7 or fork checkpoint.")
 @click.option("--imgsz", type=int, help="The long side of the input. Default: what the model records.")
 @click.option("--frame", metavar="WxH", help="The camera's frame size. Default: that of --data, or else a square.")
-@click.option("--names", help="Class names: between commas, or a data.yaml or text file. Default: the model's.")
+@click.option("--names", help="Class names between commas, or a data.yaml or text file; _ is a column of no class.")
+@click.option("--insist", is_flag=True, help="Write the bundle even if it fails on the labels of --data.")
 @click.option("--precision", type=click.Choice(get_args(Precision)), default="fp32", show_default=True)
 @click.option("--max-drop", default=0.01, show_default=True, help="The most that INT8 may cost in mAP50 and in recall.")
 @click.option("--time-limit", default=600.0, show_default=True, help="Seconds to search for INT8 within that budget.")
@@ -33,7 +34,7 @@ from edgesdk.images.frame import Color
 @click.option("--mean", type=float, nargs=3, help="Subtracted from each channel of its input.")
 @click.option("--std", type=float, nargs=3, help="Each channel is then divided by this.")
 @setting_options
-@recall_option
+@target_options
 @click.option("--classifier", type=PATH, help="A second stage that names each box: .safetensors, .pt or .onnx.")
 @click.option("--classifier-names", help="Its class names, given like --names.")
 @click.option("--crop-size", type=int, help="The side of its square input.")
