@@ -135,7 +135,7 @@ def _trial_frames(manifest: Manifest) -> Iterator[NDArray[np.uint8]]:
         size = size if (across, down) != (1, 1) else (width, height)
         yield probe_pixels((3, size[1], size[0])).transpose(1, 2, 0).copy()
     yield np.dstack([steel_strip(max(width, 64), max(height, 64), seed=0).image] * 3)
-    yield from (np.full((height, width, 3), level, np.uint8) for level in (0, 255))
+    yield from (np.full((height, width, 3), grey, np.uint8) for grey in (0, 255))
 
 
 def _check_against_predict(model: ir.Model, detector: Detector, frames: list[NDArray[np.uint8]]) -> None:

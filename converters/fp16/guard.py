@@ -47,7 +47,7 @@ def guard(
     shape = dims(model.graph.inputs[0])
     usual = [probe_pixels(shape), *frames]
     # A lamp that fails or a blank part should not end in NaN.
-    inputs = [*usual, *(np.full(shape, level, np.uint8) for level in (0, 255))]
+    inputs = [*usual, *(np.full(shape, grey, np.uint8) for grey in (0, 255))]
     peaks, expected = measure(model, inputs)
     certain = dict(hazards.measured(peaks, len(usual))) | dict(hazards.unmeasurable(model.graph))
     certain |= dict(hazards.decoding(model.graph)) if decodes else {}

@@ -104,8 +104,8 @@ def _is_residual(node: ir.Node) -> bool:
 
 
 def _is_open_product(node: ir.Node) -> bool:
-    """A product of two run-time tensors, neither of which is a gate."""
-    return node.op_type in _PRODUCTS and len(operands(node)) > 1 and not any(map(_is_gate, operands(node)))
+    """A product of two run-time tensors, neither of which is bounded, as a sigmoid's output is."""
+    return node.op_type in _PRODUCTS and len(operands(node)) > 1 and not any(map(_is_bounded, operands(node)))
 
 
 def _ends_in_softmax(node: ir.Node) -> bool:
@@ -117,7 +117,7 @@ def _ends_in_softmax(node: ir.Node) -> bool:
     return bool(readers) and all(map(leads_there, readers))
 
 
-def _is_gate(value: ir.Value) -> bool:
+def _is_bounded(value: ir.Value) -> bool:
     while node := maker(value, *_MOVING):
         value = operands(node)[0]
     if (shifted := maker(value, "Add")) and len(operands(shifted)) == 1:  # GELU's 1 + erf

@@ -9,7 +9,7 @@ from edgesdk.bundle.manifest import Family
 from edgesdk.converters.graph.builder import Builder
 from edgesdk.converters.graph.nodes import attribute, constant
 from edgesdk.converters.heads.kind import HeadKind, Maps, Reading
-from edgesdk.converters.heads.source_output import DecodedLayout
+from edgesdk.converters.heads.source_output import OutputReader
 from edgesdk.errors import ConversionError
 from edgesdk.heads.anchor_based import FIRST_CLASS, OBJECTNESS, AnchorBased
 from edgesdk.heads.grid import GridHead, Level
@@ -36,7 +36,7 @@ class AnchorBasedKind(HeadKind):
             name, first_row = f"level{stride}", end_row
             levels.append(Level(stride, name, name, tuple(map(tuple, anchors.tolist()))))
             channels[name] = [(tensor, 0, width)]
-        yield Reading(AnchorBased(per_anchor - FIRST_CLASS, tuple(levels)), DecodedLayout("objectness"), channels)
+        yield Reading(AnchorBased(per_anchor - FIRST_CLASS, tuple(levels)), OutputReader("objectness"), channels)
 
     def family(self, reading: Reading) -> Family:
         if reading.head.num_classes == 1:
@@ -64,7 +64,7 @@ class AnchorBasedKind(HeadKind):
         is_plain = nodes[-1].op_type == "Conv" and attribute(nodes[-1], "group", 1) == 1
         return nodes[-1:] if is_plain and head.num_classes >= _MIN_SPARSE_CLASSES else ()
 
-    def gate(self, new: Builder, head: GridHead, level: Level, part: Sequence[ir.Node], scores: ir.Value) -> str:
+    def logits_name(self, new: Builder, head: GridHead, level: Level, part: Sequence[ir.Node], scores: ir.Value) -> str:
         (features, *fixed), name = part[0].inputs, f"objectness{level.stride}"
         arrays = (array for array in map(constant, fixed) if array is not None)
         rows = (array[OBJECTNESS :: FIRST_CLASS + head.num_classes] for array in arrays)

@@ -8,7 +8,7 @@ import onnx_ir as ir
 from edgesdk.bundle.manifest import Family
 from edgesdk.converters.graph.builder import Builder
 from edgesdk.converters.heads.kind import HeadKind, Maps, Reading
-from edgesdk.converters.heads.source_output import DecodedLayout
+from edgesdk.converters.heads.source_output import OutputReader
 from edgesdk.heads.anchor_free import AnchorFree
 from edgesdk.heads.grid import GridHead, Level
 from edgesdk.heads.rules import Rules
@@ -23,15 +23,15 @@ class AnchorFreeKind(HeadKind):
         _, rows, columns = decoded.shape
         for boxes, scores in _spans(maps.channels, rows, columns):
             classes = scores[2] - scores[1]
-            layouts = [
-                DecodedLayout("scores", transposed, corners)
+            readers = [
+                OutputReader("scores", transposed, corners)
                 for transposed, shape in ((True, (4 + classes, maps.cells)), (False, (maps.cells, 4 + classes)))
                 for corners in (False, True)
                 if shape == (rows, columns)
             ]
-            layouts += [DecodedLayout("best", corners=True, best_rows=rows)] if columns == 6 else []
+            readers += [OutputReader("best", corners=True, best_rows=rows)] if columns == 6 else []
             # YOLOv6 has a column of ones in the place of objectness.
-            layouts += [DecodedLayout("objectness")] if (rows, columns) == (maps.cells, 5 + classes) else []
+            readers += [OutputReader("objectness")] if (rows, columns) == (maps.cells, 5 + classes) else []
             levels = tuple(Level(stride, f"scores{stride}", f"boxes{stride}") for stride in maps.names)
             channels = {
                 name: [(maps.names[level.stride][which], start, end)]
@@ -39,10 +39,10 @@ class AnchorFreeKind(HeadKind):
                 for name, (which, start, end) in ((level.boxes, boxes), (level.scores, scores))
             }
             if boxes[2] % 4 == 0:
-                yield from (Reading(AnchorFree(classes, levels, boxes[2] // 4), each, channels) for each in layouts)
+                yield from (Reading(AnchorFree(classes, levels, boxes[2] // 4), each, channels) for each in readers)
 
     def family(self, reading: Reading) -> Family:
-        return "yolov6" if reading.layout.kind == "objectness" else "ultralytics"
+        return "yolov6" if reading.reader.kind == "objectness" else "ultralytics"
 
     def decode(self, new: Builder, head: GridHead, rules: Rules, values: ir.Value, grid: Array) -> Sequence[ir.Value]:
         centres, strides = grid[:2], grid[2:3]
@@ -56,7 +56,7 @@ class AnchorFreeKind(HeadKind):
     def sparse_part(self, head: GridHead, nodes: Sequence[ir.Node]) -> Sequence[ir.Node]:
         return nodes
 
-    def gate(self, new: Builder, head: GridHead, level: Level, part: Sequence[ir.Node], scores: ir.Value) -> str:
+    def logits_name(self, new: Builder, head: GridHead, level: Level, part: Sequence[ir.Node], scores: ir.Value) -> str:
         return level.scores
 
 

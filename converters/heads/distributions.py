@@ -39,7 +39,7 @@ def read_distributions(model: ir.Model, family: Family) -> Found:
     decoded.graph.extend(new.nodes)
     found = read_rows(set_outputs(decoded, outputs), Layout.parse("xyxy,scores"), family)
     arrange = functools.partial(_decode, centres, strides)
-    return found._replace(layout=dataclasses.replace(found.layout, arrange=arrange))
+    return found._replace(reader=dataclasses.replace(found.reader, arrange=arrange))
 
 
 def _cells(count: int, width: int, height: int) -> Floats:

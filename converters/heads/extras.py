@@ -18,7 +18,7 @@ def anchor_free_readings(maps: Maps, decoded: Floats, count: int) -> Iterator[Re
         plain = maps._replace(names=names, channels=(*maps.channels[:which], *maps.channels[which + 1 :]))
         for axis in (at for at in (1, 2) if decoded.shape[at] > count):
             for reading in AnchorFreeKind().readings(plain, np.split(decoded, [-count], axis)[0]):
-                if reading.layout.transposed == (axis == 1):
+                if reading.reader.transposed == (axis == 1):
                     yield with_extras(
                         reading, count, {stride: [(own[which], 0, count)] for stride, own in maps.names.items()}
                     )
@@ -28,6 +28,6 @@ def with_extras(reading: Reading, count: int, by_stride: dict[int, list[tuple[st
     levels = tuple(msgspec.structs.replace(level, extras=f"extras{level.stride}") for level in reading.head.levels)
     return Reading(
         msgspec.structs.replace(reading.head, levels=levels),
-        dataclasses.replace(reading.layout, extras=count),
+        dataclasses.replace(reading.reader, extras=count),
         {**reading.channels, **{level.extras: by_stride[level.stride] for level in levels}},
     )

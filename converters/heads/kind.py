@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from edgesdk.bundle.manifest import Family
 from edgesdk.converters.graph.builder import Builder
-from edgesdk.converters.heads.source_output import DecodedLayout
+from edgesdk.converters.heads.source_output import OutputReader
 from edgesdk.heads import AnyHead
 from edgesdk.heads.anchor_based import AnchorBased
 from edgesdk.heads.anchor_free import AnchorFree
@@ -36,7 +36,7 @@ class Reading(NamedTuple):
     """One way to read the head."""
 
     head: AnchorBased | AnchorFree | Yolox
-    layout: DecodedLayout
+    reader: OutputReader
     channels: Mapping[str, Sequence[tuple[str, int, int]]]
     """For each output of the cut graph, the tensors that make it up, and the range of channels of each."""
 
@@ -46,7 +46,7 @@ class Found(NamedTuple):
 
     network: ir.Model
     head: AnyHead
-    layout: DecodedLayout
+    reader: OutputReader
     family: Callable[[], Family]
     """For a model that does not name its framework."""
 
@@ -73,8 +73,8 @@ class HeadKind(ABC):
 
     @abstractmethod
     def sparse_part(self, head: GridHead, nodes: Sequence[ir.Node]) -> Sequence[ir.Node]:
-        """Of the convolutions and activations that end in a level's deferred output, those that the gate can skip."""
+        """Of the layers that end in a level's deferred output, those that only a cell that passes needs."""
 
     @abstractmethod
-    def gate(self, new: Builder, head: GridHead, level: Level, part: Sequence[ir.Node], scores: ir.Value) -> str:
-        """The name of the value that holds the level's gate without `part`. It may add nodes for that."""
+    def logits_name(self, new: Builder, head: GridHead, level: Level, part: Sequence[ir.Node], scores: ir.Value) -> str:
+        """The name of the value that holds the level's score logits without `part`. It may add nodes for that."""

@@ -19,10 +19,10 @@ from edgesdk.system.arrays import Array, Floats
 
 class OrientedKind(AnchorFreeKind):
     def readings(self, maps: Maps, decoded: Floats) -> Iterator[Reading]:
-        for plain, layout, channels in anchor_free_readings(maps, decoded, 1):
+        for plain, reader, channels in anchor_free_readings(maps, decoded, 1):
             for form in get_args(AngleForm):
                 head = Oriented(plain.num_classes, plain.levels, plain.bins, form)
-                yield Reading(head, dataclasses.replace(layout, corners=False), channels)
+                yield Reading(head, dataclasses.replace(reader, corners=False), channels)
 
     def decode(self, new: Builder, head: GridHead, rules: Rules, values: ir.Value, grid: Array) -> Sequence[ir.Value]:
         first, last, scores = super().decode(new, head, rules, values, grid)

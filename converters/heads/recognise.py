@@ -59,7 +59,7 @@ def recognise_head(model: ir.Model, form: PixelFormat) -> Found:
             for name, parts in reading.channels.items()
         }
         ours = decode_cells(outputs, reading.head, Rules())
-        return reading.layout.deviation([answer], ours, Rules()).excess
+        return reading.reader.deviation([answer], ours, Rules()).excess
 
     readings = [
         reading for boundary in boundaries for reading in _readings(boundary, values, answer, size[0], *prototypes)
@@ -67,7 +67,7 @@ def recognise_head(model: ir.Model, form: PixelFormat) -> Found:
     for reading in readings:
         if excess(reading) <= 1 and len(dims(decoded)) == 3:
             family = functools.partial(KINDS[type(reading.head)].family, reading)
-            return Found(_cut_at_head(model, reading), reading.head, reading.layout, family)
+            return Found(_cut_at_head(model, reading), reading.head, reading.reader, family)
     if any(_is_raw(answer, [values[name] for names in each.values() for name in names]) for each in boundaries):
         raise ConversionError(_NOT_DECODED.format(dims(decoded)))
     if any(len(names) > 2 for names in boundaries[0].values()) and not readings:

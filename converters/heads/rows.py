@@ -13,7 +13,7 @@ from edgesdk.converters.graph.builder import Builder
 from edgesdk.converters.graph.models import set_outputs, values_of
 from edgesdk.converters.graph.nodes import RESHAPING, dims, maker, operands, source
 from edgesdk.converters.heads.kind import Found
-from edgesdk.converters.heads.source_output import DecodedLayout
+from edgesdk.converters.heads.source_output import OutputReader
 from edgesdk.converters.importers.families import DEFAULTS
 from edgesdk.errors import ConversionError, OptionError
 from edgesdk.heads.rows import BOXES, SCORES, Rows
@@ -95,8 +95,8 @@ def read_rows(model: ir.Model, layout: Layout, family: Family) -> Found:
         best_rows = min(rules.max_det, rows * classes) if rules.multi_label and rules.nms == "none" else 0
         arrange = functools.partial(_own_rows, layout, (width, height))
         kind = "queries" if best_rows or unordered else "scores"
-    source_layout = DecodedLayout(kind, corners=True, best_rows=best_rows or None, arrange=arrange)
-    return Found(network, Rows(classes, rows, are_logits, unordered), source_layout, lambda: family)
+    reader = OutputReader(kind, corners=True, best_rows=best_rows or None, arrange=arrange)
+    return Found(network, Rows(classes, rows, are_logits, unordered), reader, lambda: family)
 
 
 def _without_maps(outputs: Sequence[Any]) -> list[Any]:
@@ -163,7 +163,7 @@ def _joined(outputs: Sequence[Floats]) -> Floats:
 
 def check_stated(layout: Layout, found: Found, outputs: Sequence[Floats]) -> None:
     """Refuses a layout that the model's outputs for some frame contradict. Verification would take it on trust."""
-    if found.layout.kind == "best":
+    if found.reader.kind == "best":
         if len(outputs) == 3 and layout != Layout.parse("xyxy,scores"):
             raise OptionError(
                 "This model picks its best boxes as RT-DETR does, and only --layout xyxy,scores describes its outputs. "

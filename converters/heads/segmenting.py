@@ -62,7 +62,7 @@ def _with_prototypes(
     reading: Reading, kind: type[AnchorFreeMasks | AnchorBasedMasks], maps: Maps, prototypes: Prototypes
 ) -> Reading:
     plain, channels = reading.head, {**reading.channels, PROTOTYPES: [(maps.prototypes, 0, prototypes.count)]}
-    return Reading(kind(plain.num_classes, plain.levels, plain.bins, prototypes), reading.layout, channels)
+    return Reading(kind(plain.num_classes, plain.levels, plain.bins, prototypes), reading.reader, channels)
 
 
 def _coefficients(new: Builder, head: GridHead, values: ir.Value) -> ir.Value:

@@ -17,7 +17,7 @@ from edgesdk.system.arrays import Floats
 
 
 @dataclasses.dataclass(frozen=True)
-class DecodedLayout:
+class OutputReader:
     """How the source arranges its answer.
 
     objectness: a row a cell, of box, objectness and class scores.

@@ -38,7 +38,7 @@ def keep_columns(found: Found, kept: Sequence[int]) -> Found:
     return found._replace(
         network=set_outputs(network, outputs),
         head=msgspec.structs.replace(head, num_classes=len(kept)),
-        layout=dataclasses.replace(found.layout, kept=tuple(kept)),
+        reader=dataclasses.replace(found.reader, kept=tuple(kept)),
     )
 
 

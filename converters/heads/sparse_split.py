@@ -21,7 +21,7 @@ from edgesdk.converters.graph.nodes import attribute, constant, dims, name_of, o
 from edgesdk.converters.graph.running import Reference
 from edgesdk.converters.heads import KINDS
 from edgesdk.converters.packing import add_graph
-from edgesdk.converters.rewrites.parts import Convolution, Window
+from edgesdk.converters.rewrites.parts import Convolution, Sliding
 from edgesdk.errors import VerificationError
 from edgesdk.heads.grid import GridHead, Level
 from edgesdk.heads.segmenting import PROTOTYPES
@@ -44,20 +44,20 @@ def add_sparse_head(bundle: Bundle, network: ir.Model) -> Bundle:
     kind, values = KINDS[type(head)], values_of(trunk)
     outputs, sparse_levels = [name_of(output) for output in trunk.graph.outputs], []
     features: dict[ir.Value, str] = {}
-    gates: dict[Level, str] = {}
+    logits_of: dict[Level, str] = {}
     for level, part, branch in list(_branches(head, values)):
         if part == "" and _is_worth_a_call(branch):
-            gates[level] = kind.gate(new, head, level, branch, values[level.scores])
-        elif part == "extras" and level not in gates:
+            logits_of[level] = kind.logits_name(new, head, level, branch, values[level.scores])
+        elif part == "extras" and level not in logits_of:
             continue  # the boxes of such a level are read at every cell
         if not _is_worth_a_call(branch):
             continue
         start = source(branch[0])
         if start not in features:
             features[start] = name_of(new.Transpose(start, perm=[0, 2, 3, 1], name=f"features{level.stride}{part}"))
-        gate = "" if part == "prototypes" else gates[level]
-        bundle, sparse = _add_branch(bundle, branch, SparseLevel(level.stride, features[start], gate, 1, 0, part))
-        outputs = [*(name for name in outputs if name != output_of(sparse, head)), sparse.gate, sparse.features]
+        logits = "" if part == "prototypes" else logits_of[level]
+        bundle, sparse = _add_branch(bundle, branch, SparseLevel(level.stride, features[start], logits, 1, 0, part))
+        outputs = [*(name for name in outputs if name != output_of(sparse, head)), sparse.logits, sparse.features]
         sparse_levels.append(sparse)
     if not sparse_levels:
         return bundle
@@ -88,7 +88,7 @@ def _add_branch(bundle: Bundle, branch: Sequence[ir.Node], sparse: SparseLevel) 
     window = block + 2 * _reach_of(branch)
     dense, patches = _dense_graph(branch), _patch_graph(branch, window, batch)
     calls = sum(map(node_flops, branch)) // (_CALL_FLOPS + sum(map(node_flops, patches.graph)))
-    most_cells = batch * int(calls) * (block <= min(height, width))
+    most_cells = batch * int(calls) if block <= min(height, width) else 0
     sparse = msgspec.structs.replace(sparse, window=window, most_cells=most_cells, block=block)
     bundle = add_graph(bundle, sparse.dense_graph, "fp32", dense, CPU_BACKENDS)
     if most_cells:
@@ -122,7 +122,7 @@ def _last_layers(output: ir.Value, may_enlarge: bool = False) -> list[ir.Node]:
 def _keeps_grid(node: ir.Node) -> bool:
     conv = Convolution.of(node)
     side = 2 * _reach(node) + 1
-    return conv is not None and conv.weight.shape[2:] == (side, side) and conv.window == Window(pads=(side // 2,) * 4)
+    return conv is not None and conv.weight.shape[2:] == (side, side) and conv.sliding == Sliding(pads=(side // 2,) * 4)
 
 
 def _reach(node: ir.Node) -> int:

@@ -28,7 +28,7 @@ def top_cells_tail(head: GridHead, size: Size) -> bytes:
     groups = max(each for each in range(1, _MOST_GROUPS + 1) if not count % each and (each == 1 or count // each >= 16))
     length = max(min(MOST_TOP_CELLS, count // 4) // groups, 1)
     columns = _columns(new, head, maps)
-    ranking = new.ReduceMax(new.rows(columns, head.gate.start, len(head.gate)), axes=[0])
+    ranking = new.ReduceMax(new.rows(columns, head.score_logits.start, len(head.score_logits)), axes=[0])
     # Neighbours go to different groups, so that no one defect fills a group.
     best, places = new.several(
         "TopK", 2, new.Transpose(new.Reshape(ranking, [-1, groups]), perm=[1, 0]), [length], axis=1

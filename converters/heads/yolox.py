@@ -10,7 +10,7 @@ from edgesdk.bundle.manifest import Family
 from edgesdk.converters.graph.builder import Builder
 from edgesdk.converters.graph.nodes import name_of
 from edgesdk.converters.heads.kind import HeadKind, Maps, Reading
-from edgesdk.converters.heads.source_output import DecodedLayout
+from edgesdk.converters.heads.source_output import OutputReader
 from edgesdk.heads.anchor_based import FIRST_CLASS, OBJECTNESS
 from edgesdk.heads.grid import GridHead, Level
 from edgesdk.heads.rules import Rules
@@ -33,8 +33,8 @@ class YoloxKind(HeadKind):
                 *box, scores = ((maps.names[level.stride][at], 0, maps.channels[at]) for at in order)
                 channels |= {level.boxes: box, level.classes: [scores]}
             # Its exporter leaves the decoding of boxes to the caller, unless told otherwise.
-            for layout in (DecodedLayout("objectness"), DecodedLayout("objectness", arrange=_decoder(grids))):
-                yield Reading(Yolox(classes, levels), layout, channels)
+            for reader in (OutputReader("objectness"), OutputReader("objectness", arrange=_decoder(grids))):
+                yield Reading(Yolox(classes, levels), reader, channels)
 
     def family(self, reading: Reading) -> Family:
         return "yolox"
@@ -51,7 +51,7 @@ class YoloxKind(HeadKind):
         """Objectness comes from the branch of the boxes, so that of the classes can wait."""
         return nodes
 
-    def gate(self, new: Builder, head: GridHead, level: Level, part: Sequence[ir.Node], scores: ir.Value) -> str:
+    def logits_name(self, new: Builder, head: GridHead, level: Level, part: Sequence[ir.Node], scores: ir.Value) -> str:
         return name_of(new.Slice(scores, [OBJECTNESS], [FIRST_CLASS], [1], name=f"objectness{level.stride}"))
 
 

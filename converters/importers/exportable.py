@@ -62,7 +62,8 @@ class Exportable(TorchFunctionMode):
             if threading.get_ident() != tracer:
                 return apply(*arguments)
             self._record("custom autograd function traced through")
-            return function.forward(*[torch.autograd.function.FunctionCtx()] * takes_context, *arguments)
+            context = [torch.autograd.function.FunctionCtx()] if takes_context else []
+            return function.forward(*context, *arguments)
 
         return opened
 

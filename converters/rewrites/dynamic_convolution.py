@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from edgesdk.converters.graph.builder import Builder
 from edgesdk.converters.graph.nodes import attribute, constant, dims, maker, source
-from edgesdk.converters.rewrites.parts import Affine, Convolution, Window
+from edgesdk.converters.rewrites.parts import Affine, Convolution, Sliding
 from edgesdk.converters.rewrites.rule import Declined, rule
 from edgesdk.system.arrays import Array
 
@@ -23,18 +23,18 @@ def dynamic_convolution(new: Builder, node: ir.Node) -> ir.Value | None:
     x, filters = source(node), source(node, 1)
     if constant(filters) is not None:
         return None
-    if not (window := Window.of(node)):
+    if not (sliding := Sliding.of(node)):
         raise Declined("only 2-D convolutions with explicit padding are handled")
     batch, outputs, rows, columns = dims(node.outputs[0])
     group, (_, inputs, height, width) = attribute(node, "group", 1), dims(filters)
-    if (batch, group, window.strides) == (1, 1, (1, 1)) and (generator := _thin_generator(filters)):
-        product = _factored(new, generator, _shifted_copies(new, node, window), dims(filters))
+    if (batch, group, sliding.strides) == (1, 1, (1, 1)) and (generator := _thin_generator(filters)):
+        product = _factored(new, generator, _shifted_copies(new, node, sliding), dims(filters))
     else:
-        if window.strides == (1, 1):
-            patches, filters = _shifted_copies(new, node, window), new.Transpose(filters, perm=[0, 2, 3, 1])
+        if sliding.strides == (1, 1):
+            patches, filters = _shifted_copies(new, node, sliding), new.Transpose(filters, perm=[0, 2, 3, 1])
         else:  # a fixed convolution, with a single 1 in each filter, makes the copies
             taps = np.tile(np.eye(height * width), (dims(x)[1], 1)).reshape(-1, 1, height, width)
-            patches = new.Conv(x, taps, group=dims(x)[1], **vars(window))
+            patches = new.Conv(x, taps, group=dims(x)[1], **vars(sliding))
         patches = new.Reshape(patches, [batch, group, inputs * height * width, rows * columns])
         product = new.MatMul(new.Reshape(filters, [1, group, outputs // group, -1]), patches)
     result = new.Reshape(product, dims(node.outputs[0]))
@@ -71,12 +71,12 @@ def _factored(new: Builder, generator: Convolution, patches: ir.Value, filter_sh
     return new.MatMul(fixed, new.Reshape(weighted, [regions, fixed.shape[2], -1]))
 
 
-def _shifted_copies(new: Builder, conv: ir.Node, window: Window) -> ir.Value:
+def _shifted_copies(new: Builder, conv: ir.Node, sliding: Sliding) -> ir.Value:
     """In the order kernel row, kernel column, channel. With the columns shifted first, a row's shift is one block."""
     (_, inputs, height, width), (_, _, rows, columns) = dims(source(conv, 1)), dims(conv.outputs[0])
-    (top, left, bottom, right), (down, across) = window.pads, window.dilations
+    (top, left, bottom, right), (down, across) = sliding.pads, sliding.dilations
     x = new.Reshape(source(conv), [-1, inputs, *dims(source(conv))[2:]])
-    if any(window.pads):
+    if any(sliding.pads):
         x = new.Pad(x, [0, 0, top, left, 0, 0, bottom, right])
     if width > 1:
         x = new.Concat(*(new.Slice(x, [at], [at + columns], [3]) for at in range(0, width * across, across)), axis=1)

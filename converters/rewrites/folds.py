@@ -27,7 +27,7 @@ def fold_before(new: Builder, node: ir.Node) -> Replacements | None:
     affine = Affine.of(node) or _weighted_concat(new, node) or _weighted_sum(new, node)
     if affine is None:
         return None
-    if affine.shift.any() and any(any(conv.window.pads) for conv in readers.values()):
+    if affine.shift.any() and any(any(conv.sliding.pads) for conv in readers.values()):
         raise Declined("the convolution pads with zeros, which the shift does not reach")
     return {output: _absorbing(conv, affine).build(new) for output, conv in readers.items()}
 

@@ -15,10 +15,10 @@ _BY_RULE = {
 
 def known_block(rule: str, node: ir.Node) -> str | None:
     """`rule` is the name of the rule's function, and `node` the one that it was tried on."""
-    return "gnConv" if rule == "split_weights" and _is_gated_split(node) else _BY_RULE.get(rule)
+    return "gnConv" if rule == "split_weights" and _is_gnconv_split(node) else _BY_RULE.get(rule)
 
 
-def _is_gated_split(node: ir.Node) -> bool:
+def _is_gnconv_split(node: ir.Node) -> bool:
     """gnConv splits the result of a depthwise convolution, and multiplies each part by another map."""
     writer = source(node).producer()
     while writer and writer.op_type in ("Mul", "Add", "BatchNormalization") and len(operands(writer)) == 1:

@@ -1,4 +1,4 @@
-"""EfficientViT's linear attention, in both layouts, without the row of ones that carries its divisor.
+"""EfficientViT's linear attention, in both spellings, without the row of ones that carries its divisor.
 
 out = Pad(V, 1) K' Q  ->  out = Concat(V K', sum(K)') Q,  and then in both  out[:-1] / (out[-1:] + eps)
 

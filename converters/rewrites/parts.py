@@ -48,13 +48,13 @@ def join_channels(new: Builder, parts: Collection[ir.Value]) -> ir.Value:
 
 
 @dataclass(frozen=True)
-class Window:
+class Sliding:
     strides: tuple[int, ...] = (1, 1)
     pads: tuple[int, ...] = (0, 0, 0, 0)
     dilations: tuple[int, ...] = (1, 1)
 
     @classmethod
-    def of(cls, node: ir.Node) -> "Window | None":
+    def of(cls, node: ir.Node) -> "Sliding | None":
         """None unless the node slides over a map, with explicit padding."""
         if not is_map(node.inputs[0]) or attribute(node, "auto_pad", "NOTSET") not in ("NOTSET", "VALID"):
             return None
@@ -68,22 +68,22 @@ class Convolution:
     x: ir.Value
     weight: Array
     bias: Array
-    window: Window = Window()
+    sliding: Sliding = Sliding()
     group: int = 1
 
     @classmethod
     def of(cls, node: ir.Node | None) -> "Convolution | None":
-        if node is None or node.op_type != "Conv" or (window := Window.of(node)) is None:
+        if node is None or node.op_type != "Conv" or (sliding := Sliding.of(node)) is None:
             return None
         weight, bias = constant(node.inputs[1]), optional_constant(node, 2)
         if weight is None or (bias is None and any(node.inputs[2:])):
             return None
         bias = np.zeros(len(weight)) if bias is None else bias.astype(np.float64)
-        return cls(source(node), weight, bias, window, attribute(node, "group", 1))
+        return cls(source(node), weight, bias, sliding, attribute(node, "group", 1))
 
     @property
     def is_pointwise(self) -> bool:
-        return self.weight.shape[2:] == (1, 1) and self.window == Window() and self.group == 1
+        return self.weight.shape[2:] == (1, 1) and self.sliding == Sliding() and self.group == 1
 
     def but(self, **changes: Any) -> "Convolution":
         return replace(self, **changes)
@@ -91,7 +91,7 @@ class Convolution:
     def build(self, new: Builder) -> ir.Value:
         bias = [self.bias] if self.bias.any() else []
         shape = self.weight.shape[2:]
-        return new.Conv(self.x, self.weight, *bias, kernel_shape=shape, group=self.group, **vars(self.window))
+        return new.Conv(self.x, self.weight, *bias, kernel_shape=shape, group=self.group, **vars(self.sliding))
 
     def build_apart(
         self, new: Builder, apart: Collection[ir.Value], build_share: Callable[[Array], list[ir.Value]]

@@ -8,14 +8,14 @@ import onnx_ir as ir
 
 from edgesdk.converters.graph.builder import Builder
 from edgesdk.converters.graph.nodes import attribute, dims, source
-from edgesdk.converters.rewrites.parts import Window
+from edgesdk.converters.rewrites.parts import Sliding
 from edgesdk.converters.rewrites.rule import Replacements, rule
 
 
 @rule("pool as a reduction", "MaxPool", "AveragePool")
 def pool_as_reduction(new: Builder, node: ir.Node) -> ir.Value | None:
-    window, x = Window.of(node), source(node)
-    if not window or any(window.pads) or len(node.outputs) > 1:
+    sliding, x = Sliding.of(node), source(node)
+    if not sliding or any(sliding.pads) or len(node.outputs) > 1:
         return None
     axes = [axis for axis, size in enumerate(attribute(node, "kernel_shape"), 2) if size == dims(x)[axis] > 1]
     reduced = tuple(1 if axis in axes else size for axis, size in enumerate(dims(x)))
@@ -43,4 +43,4 @@ def _radius(node: ir.Node) -> int:
         return 0
     radius: int = attribute(node, "kernel_shape")[0] // 2
     is_square = attribute(node, "kernel_shape") == (2 * radius + 1,) * 2
-    return radius if is_square and Window.of(node) == Window(pads=(radius,) * 4) else 0
+    return radius if is_square and Sliding.of(node) == Sliding(pads=(radius,) * 4) else 0

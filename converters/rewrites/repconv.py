@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from edgesdk.converters.graph.builder import Builder
 from edgesdk.converters.graph.nodes import dims, source
-from edgesdk.converters.rewrites.parts import Affine, Convolution, Window, read_only_by
+from edgesdk.converters.rewrites.parts import Affine, Convolution, Sliding, read_only_by
 from edgesdk.converters.rewrites.rule import rule
 
 
@@ -21,12 +21,12 @@ def repconv(new: Builder, node: ir.Node) -> ir.Value | None:
         if not (large := Convolution.of(main.producer())):
             continue
         small = Convolution.of(side.producer()) or _as_convolution(Affine.of(side.producer()), large.group)
-        if not small or (small.x, small.group, small.window.strides) != (large.x, large.group, large.window.strides):
+        if not small or (small.x, small.group, small.sliding.strides) != (large.x, large.group, large.sliding.strides):
             continue
         # Where the small kernel lies within the large one.
-        top, left = np.subtract(large.window.pads[:2], small.window.pads[:2])
+        top, left = np.subtract(large.sliding.pads[:2], small.sliding.pads[:2])
         bottom, right = np.subtract(large.weight.shape[2:], small.weight.shape[2:]) - (top, left)
-        if min(top, left, bottom, right) >= 0 and large.window.dilations == small.window.dilations == (1, 1):
+        if min(top, left, bottom, right) >= 0 and large.sliding.dilations == small.sliding.dilations == (1, 1):
             padded = np.pad(small.weight.astype(np.float64), [(0, 0), (0, 0), (top, bottom), (left, right)])
             return large.but(weight=large.weight + padded, bias=large.bias + small.bias).build(new)
     return None
@@ -36,4 +36,4 @@ def _as_convolution(affine: Affine | None, group: int) -> Convolution | None:
     if affine is None or len(affine.scale) % group:
         return None
     weight = np.tile(np.eye(len(affine.scale) // group), (group, 1)) * affine.scale[:, None]
-    return Convolution(affine.x, weight[:, :, None, None], affine.shift, Window(), group)
+    return Convolution(affine.x, weight[:, :, None, None], affine.shift, Sliding(), group)

@@ -14,7 +14,7 @@ import onnx_ir as ir
 from edgesdk.converters.graph.builder import Builder
 from edgesdk.converters.graph.nodes import dims
 from edgesdk.converters.rewrites.movement import moves_behind, positions
-from edgesdk.converters.rewrites.parts import Convolution, Window, channel_parts, is_map
+from edgesdk.converters.rewrites.parts import Convolution, Sliding, channel_parts, is_map
 from edgesdk.converters.rewrites.rule import Declined, rule
 from edgesdk.system.arrays import Array
 
@@ -34,7 +34,7 @@ class _Stacked(NamedTuple):
 def fold_space_to_depth(new: Builder, node: ir.Node) -> ir.Value | None:
     if not (conv := Convolution.of(node)) or not (stacks := list(_stacks(conv.x))):
         return None
-    if conv.group > 1 or conv.window.dilations != (1, 1):
+    if conv.group > 1 or conv.sliding.dilations != (1, 1):
         raise Declined("the convolution is grouped or dilated")
 
     def strided(stack: _Stacked, bias: Array) -> ir.Value:
@@ -42,11 +42,11 @@ def fold_space_to_depth(new: Builder, node: ir.Node) -> ir.Value | None:
         weight: Array = np.zeros((dims(stack.x)[1], stack.size, stack.size, outputs, height, width))
         weight[tuple(stack.taps.T)] = conv.weight[:, stack.channels].swapaxes(0, 1)
         weight = weight.transpose(3, 0, 4, 1, 5, 2).reshape(outputs, -1, height * stack.size, width * stack.size)
-        strides, pads = (tuple(stack.size * n for n in sizes) for sizes in (conv.window.strides, conv.window.pads))
-        return Convolution(stack.x, weight, bias, Window(strides, pads)).build(new)
+        strides, pads = (tuple(stack.size * n for n in sizes) for sizes in (conv.sliding.strides, conv.sliding.pads))
+        return Convolution(stack.x, weight, bias, Sliding(strides, pads)).build(new)
 
     parts = [part for stack in stacks for part in stack.parts]
-    return conv.build_apart(new, parts, lambda bias: [strided(s, bias * (s is stacks[0])) for s in stacks])
+    return conv.build_apart(new, parts, lambda bias: [strided(s, bias if s is stacks[0] else 0 * bias) for s in stacks])
 
 
 def _stacks(value: ir.Value) -> Iterator[_Stacked]:

@@ -12,7 +12,7 @@ from edgesdk.bundle import Bundle
 from edgesdk.bundle.findings import Verification
 from edgesdk.bundle.manifest import DETECTOR, Manifest
 from edgesdk.bundle.probe import probe_pixels
-from edgesdk.converters.heads.source_output import DecodedLayout
+from edgesdk.converters.heads.source_output import OutputReader
 from edgesdk.converters.importers.source import SourceModel
 from edgesdk.converters.inputs.pixels import frame_pixels, letterboxed, source_tensor
 from edgesdk.converters.packing import read_graph
@@ -56,12 +56,12 @@ def on_each_cpu_backend(load: Callable[[str], Loaded], notes: list[str]) -> Iter
 
 
 def verify_bundle(
-    bundle: Bundle, source: SourceModel, layout: DecodedLayout, files: Sequence[Path], notes: list[str]
+    bundle: Bundle, source: SourceModel, reader: OutputReader, files: Sequence[Path], notes: list[str]
 ) -> list[Verification]:
     """Compare every cell and then the detections, on each CPU back end. Raises where they diverge."""
     logger.info("Verifying against the source model.")
     # An NMS-free source gives no more than its own number of boxes to compare with.
-    most = min(bundle.manifest.rules.max_det, layout.best_rows or sys.maxsize)
+    most = min(bundle.manifest.rules.max_det, reader.best_rows or sys.maxsize)
     frames = verification_frames(files, bundle.manifest)
     bundle = bundle.bare().with_settings(max_det=most)
     with ExitStack() as stack:
@@ -72,7 +72,7 @@ def verify_bundle(
         runs = []
         for label, frame in frames:
             try:
-                runs.append(_compare(detectors, source, layout, frame, label, _TIE_RETRIES))
+                runs.append(_compare(detectors, source, reader, frame, label, _TIE_RETRIES))
             except FrameError as error:
                 raise FrameError(f"{label}: {error}") from None
     verifications = []
@@ -84,7 +84,7 @@ def verify_bundle(
 
 
 def _compare(
-    detectors: Sequence[Detector], source: SourceModel, layout: DecodedLayout, frame: Frame, label: str, retries: int
+    detectors: Sequence[Detector], source: SourceModel, reader: OutputReader, frame: Frame, label: str, retries: int
 ) -> list[tuple[Deviation, int]]:
     """For each detector, how far it is from the source and how many boxes it finds."""
     bundle = detectors[0].bundle
@@ -92,17 +92,17 @@ def _compare(
     geometry, head, rules = manifest.geometry, manifest.head, manifest.rules
     pixels, placement = letterboxed(frame, geometry)
     decoded = source.run(source_tensor(pixels, source.facts.channels, manifest.pixels))
-    expected = layout.detections(decoded, placement, manifest, rules)
+    expected = reader.detections(decoded, placement, manifest, rules)
     results = []
     for detector in detectors:
         where = f"On {detector.backend}, for {label},"
-        off = layout.deviation(decoded, decode_cells(detector.raw_outputs(frame), head, rules), rules)
+        off = reader.deviation(decoded, decode_cells(detector.raw_outputs(frame), head, rules), rules)
         if fault := _cell_fault(off, manifest):
             if retries and _makes_hard_choices(bundle):
-                # A near tie between DRConv's regions does not survive a grey level of noise. A real fault does.
+                # A near tie between DRConv's regions does not survive noise of one grey value. A real fault does.
                 noise = np.random.default_rng(retries).integers(0, 2, pixels.shape[2:], np.uint8)
                 nudged = as_frame((pixels[0] ^ noise).transpose(1, 2, 0), "rgb")
-                return _compare(detectors, source, layout, nudged, label, retries - 1)
+                return _compare(detectors, source, reader, nudged, label, retries - 1)
             cause = explain(bundle, DETECTOR, source, detector.backend, pixels, manifest.pixels)
             raise VerificationError(f"{where} the bundle differs from the source model: {fault}. {cause}")
         found = detector.predict(frame)
@@ -152,7 +152,7 @@ def _check_detections(expected: Detections, found: Detections, manifest: Manifes
 
 
 def source_results(
-    trained: SourceModel, layout: DecodedLayout, manifest: Manifest, images: Sequence[Path | Sample]
+    trained: SourceModel, reader: OutputReader, manifest: Manifest, images: Sequence[Path | Sample]
 ) -> Results:
     geometry, rules, settings = manifest.geometry, manifest.rules, manifest.settings
     lowered = override_rules(rules, conf=min(MAP_CONF, rules.conf))
@@ -162,7 +162,7 @@ def source_results(
         frame = as_frame(file, bit_depth=manifest.settings.bit_depth)
         pixels, placement = letterboxed(frame, geometry, settings.roi)
         outputs = trained.run(source_tensor(pixels, trained.facts.channels, manifest.pixels))
-        found = (layout.detections(outputs, placement, manifest, each) for each in (lowered, rules))
+        found = (reader.detections(outputs, placement, manifest, each) for each in (lowered, rules))
         every, working = (counted(moved(each, *(settings.roi or (0, 0))[:2], frame.size), settings) for each in found)
         results.every.append(without_faint_masks(every, sample, rules.conf))
         results.working.append(working)

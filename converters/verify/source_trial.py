@@ -10,7 +10,7 @@ from edgesdk.bundle.manifest import Geometry, Manifest, PixelFormat
 from edgesdk.bundle.probe import probe_pixels
 from edgesdk.converters.graph.nodes import dims
 from edgesdk.converters.graph.running import Reference
-from edgesdk.converters.heads.source_output import DecodedLayout
+from edgesdk.converters.heads.source_output import OutputReader
 from edgesdk.converters.inputs.pixels import letterboxed, source_tensor
 from edgesdk.converters.inputs.samples import spread
 from edgesdk.converters.verify.naming import Evidence, gather_evidence
@@ -32,7 +32,7 @@ def some_frames(labelled: LabelledSet, count: int) -> LabelledSet:
 @dataclass
 class SourceTrial:
     whole: ir.Model
-    layout: DecodedLayout
+    reader: OutputReader
     manifest: Manifest
 
     def results(self, labelled: LabelledSet, given: Input, rules: Rules) -> list[Detections]:
@@ -41,7 +41,7 @@ class SourceTrial:
             frame = as_frame(sample.image, bit_depth=settings.bit_depth)
             pixels, placement = letterboxed(frame, given[0], settings.roi)
             with np.errstate(all="ignore"):
-                found = self.layout.detections(self._run(pixels, given[1]), placement, self.manifest, rules)
+                found = self.reader.detections(self._run(pixels, given[1]), placement, self.manifest, rules)
             results.append(moved(found, *(settings.roi or (0, 0))[:2], frame.size))
         return results
 
@@ -58,9 +58,9 @@ class SourceTrial:
 
     def probe_scores(self) -> Floats | None:
         """Of every box and column, on the generated frame. None for a model that gives only its best."""
-        if self.layout.kind == "best":
+        if self.reader.kind == "best":
             return None
-        return self.layout.every_cell(self.probe_outputs(), self.manifest.rules).scores
+        return self.reader.every_cell(self.probe_outputs(), self.manifest.rules).scores
 
     def _run(self, pixels: Array, form: PixelFormat) -> list[Floats]:
         tensor = source_tensor(pixels, dims(self.whole.graph.inputs[0])[1], form)

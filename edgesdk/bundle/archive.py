@@ -292,7 +292,7 @@ def _check_consistency(bundle: Bundle) -> None:
                 raise ValueError("its classifier does not fit its graphs")
     for sparse in manifest.sparse:
         trunks = [graph for graph in manifest.graphs if graph.name == TRUNK]
-        needed = {sparse.gate, sparse.features} - {""}
+        needed = {sparse.logits, sparse.features} - {""}
         has_inputs = all(needed <= {output.name for output in trunk.outputs} for trunk in trunks)
         strides = [level.stride for level in head.levels] if isinstance(head, GridHead) else []
         if not has_inputs or sparse.stride not in strides:

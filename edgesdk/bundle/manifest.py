@@ -115,14 +115,14 @@ class SparseLevel(Struct, frozen=True):
     stride: Count
     features: str
     """The trunk's output, channels last, from which the branch starts."""
-    gate: str
+    logits: str = field(name="gate")
     """The trunk's output of logits that no score of a cell exceeds: its classes, or its anchors' objectness."""
     window: Annotated[int, Meta(ge=1, le=63)]
     """The side of the square of features that one cell's box depends on."""
     most_cells: Annotated[int, Meta(ge=0)]
     """Beyond this many, the whole level is cheaper. At 0 there is no graph for patches."""
     part: SparsePart = ""
-    """By default the level's boxes, or its classes. Prototypes have no gate: the detections say where they are read."""
+    """By default the level's boxes, or its classes. Prototypes have no logits: detections say where they are read."""
     block: Annotated[int, Meta(ge=1, le=63)] = 1
     """The side of the square of cells that one window gives. `most_cells` counts these squares."""
 

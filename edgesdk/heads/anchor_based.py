@@ -15,7 +15,7 @@ FIRST_CLASS = 5
 
 class AnchorBased(GridHead, frozen=True, tag="anchor-based"):
     @property
-    def gate(self) -> range:
+    def score_logits(self) -> range:
         return range(OBJECTNESS, FIRST_CLASS)
 
     def values(self, level: Level) -> dict[str, int]:

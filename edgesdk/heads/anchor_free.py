@@ -10,7 +10,7 @@ from edgesdk.system.arrays import Floats
 
 class AnchorFree(GridHead, frozen=True, tag="anchor-free"):
     @property
-    def gate(self) -> range:
+    def score_logits(self) -> range:
         return range(self.num_classes)
 
     def values(self, level: Level) -> dict[str, int]:

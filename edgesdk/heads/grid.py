@@ -52,7 +52,7 @@ class GridHead(Head, frozen=True):
     """The values for each side of a box. More than one are a distribution over its distance."""
 
     @property
-    def gate(self) -> range:
+    def score_logits(self) -> range:
         """The logits, among a cell's values, that no score of the cell exceeds. The rest is read only if one passes."""
         raise NotImplementedError
 
@@ -86,7 +86,8 @@ class GridHead(Head, frozen=True):
     def blank(self, level: Level, name: str, output: Floats) -> Floats:
         """Makes it an output in which only the cells that are written later can be candidates."""
         if name == level.scores:
-            level.by_anchor(output)[:, self.gate.start : self.gate.stop] = -np.inf
+            logits = self.score_logits
+            level.by_anchor(output)[:, logits.start : logits.stop] = -np.inf
         return output
 
     def describe(self) -> str:

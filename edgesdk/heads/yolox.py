@@ -11,7 +11,7 @@ from edgesdk.system.arrays import Floats
 
 class Yolox(GridHead, frozen=True, tag="yolox"):
     @property
-    def gate(self) -> range:
+    def score_logits(self) -> range:
         return range(OBJECTNESS, FIRST_CLASS)
 
     def values(self, level: Level) -> dict[str, int]:

@@ -60,7 +60,7 @@ def _mapping(placement: Placement, nominal: bool) -> NDArray[np.float64]:
     frame = np.array(placement.frame, np.float64)
     if nominal:
         filled = np.array(placement.exact_size, np.float64)
-        origin = (placement.canvas - filled) / 2 * (placement.resize == "letterbox")
+        origin = (placement.canvas - filled) / 2 if placement.resize == "letterbox" else np.zeros(2)
     else:
         origin, filled = np.reshape(placement.rectangle, (2, 2))
     return np.tile([origin, filled / frame, frame], 2)

@@ -101,7 +101,7 @@ class Network:
         completed, levels = dict(outputs), []
         for level in head.levels:
             if branches := [self._branches[name] for name in (level.deferred, level.extras) if name in self._branches]:
-                if not (selected := _imaging.select_cells(outputs[branches[0].sparse.gate][0], thresholds)):
+                if not (selected := _imaging.select_cells(outputs[branches[0].sparse.logits][0], thresholds)):
                     continue
                 for branch in branches:
                     completed[branch.output] = branch.for_cells(

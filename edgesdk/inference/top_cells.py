@@ -55,7 +55,7 @@ def with_top_cells(bundle: Bundle, graph: Graph) -> Bundle:
 class TopCells(NamedTuple):
     cells: NDArray[np.int32]
     logits: Floats
-    """The highest of each listed cell's gate, highest first. There is a row for each group: of n, every nth cell."""
+    """Each listed cell's best score logit, highest first. There is a row for each group: of n, every nth cell."""
     values: Floats
     """A column for each listed cell."""
     sums: Floats
@@ -95,7 +95,7 @@ class TopCells(NamedTuple):
     def are_best_of(self, outputs: Outputs, head: GridHead) -> bool:
         levels = (np.hstack([level.by_anchor(outputs[name]) for name in head.values(level)]) for level in head.levels)
         columns = np.hstack([anchor for level in levels for anchor in level])
-        ranking, cells = columns[head.gate].max(axis=0), self.cells
+        ranking, cells = columns[head.score_logits].max(axis=0), self.cells
         if len(np.unique(cells)) < len(cells) or cells.min() < 0 or cells.max() >= len(ranking):
             return False
         logits = np.atleast_2d(self.logits)  # in bundles of format 1, one group has no axis

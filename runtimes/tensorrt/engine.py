@@ -9,7 +9,7 @@ from typing import Any
 from edgesdk.runtimes.cache import CacheEntry
 from edgesdk.runtimes.tensorrt.gpu import Gpu, Resources
 from edgesdk.runtimes.tensorrt.library import Library
-from edgesdk.runtimes.tensorrt.memory import Layout
+from edgesdk.runtimes.tensorrt.memory import TensorSpec
 
 _NUMPY_TYPES = {"UINT8": "uint8", "INT32": "int32", "FLOAT": "float32"}
 
@@ -26,7 +26,7 @@ class Engine:
         with self._resources.acquiring() as cleanup:
             self._hold(cleanup, "runtime", library.create_runtime())
             self._hold(cleanup, "engine", self._held["runtime"].deserialize_cuda_engine(plan))
-            self.layouts = dict(map(self._describe, range(self._held["engine"].num_io_tensors)))
+            self.specs = dict(map(self._describe, range(self._held["engine"].num_io_tensors)))
             if library.is_rtx:
                 self._share_kernels(cleanup, CacheEntry("kernels", hashlib.sha256(plan).digest(), is_on=uses_cache))
 
@@ -47,10 +47,10 @@ class Engine:
         self._held[name] = self.library.require(made, f"TensorRT cannot load the {name}")
         cleanup.callback(self._held.pop, name)
 
-    def _describe(self, index: int) -> tuple[str, Layout]:
+    def _describe(self, index: int) -> tuple[str, TensorSpec]:
         engine = self._held["engine"]
         name = engine.get_tensor_name(index)
-        return name, Layout(tuple(engine.get_tensor_shape(name)), _NUMPY_TYPES[engine.get_tensor_dtype(name).name])
+        return name, TensorSpec(tuple(engine.get_tensor_shape(name)), _NUMPY_TYPES[engine.get_tensor_dtype(name).name])
 
     def _share_kernels(self, cleanup: ExitStack, entry: CacheEntry) -> None:
         """Without this, every context of every start would spend seconds compiling the same kernels."""

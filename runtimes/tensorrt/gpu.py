@@ -56,7 +56,7 @@ class Gpu:
         version = self.call("cuDriverGetVersion")
         self.cuda_version = f"{version // 1000}.{version % 1000 // 10}"
         self._context = self.call("cuDevicePrimaryCtxRetain", device)
-        self._gate = threading.RLock()  # the garbage collector may free things in a thread that holds it
+        self._lock = threading.RLock()  # the garbage collector may free things in a thread that holds it
         self._setups = 0
         self._put_off: list[contextlib.ExitStack] | None = None
 
@@ -90,19 +90,19 @@ class Gpu:
     @contextlib.contextmanager
     def setting_up(self) -> Iterator[None]:
         """For building, allocating and freeing. These may wait for the whole device, which fails during a capture."""
-        with self._gate:
+        with self._lock:
             self._setups += 1
         try:
             with self.current():
                 yield
         finally:
-            with self._gate:
+            with self._lock:
                 self._setups -= 1
 
     @contextlib.contextmanager
     def undisturbed(self) -> Iterator[bool]:
         """Whether no thread is setting up, and holds off any that wants to. It does not wait: a build takes minutes."""
-        with self._gate:
+        with self._lock:
             self._put_off = []
             try:
                 yield not self._setups
@@ -113,7 +113,7 @@ class Gpu:
 
     def free(self, cleanup: contextlib.ExitStack) -> None:
         """The garbage collector may call this in the middle of its own thread's capture, where freeing is forbidden."""
-        with self._gate:
+        with self._lock:
             if self._put_off is not None:
                 self._put_off.append(cleanup)
                 return

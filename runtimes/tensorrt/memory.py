@@ -14,7 +14,7 @@ from edgesdk.runtimes.tensorrt.gpu import Gpu, Resources
 _ALIGNMENT = 256  # what TensorRT asks of a tensor's address
 
 
-class Layout(NamedTuple):
+class TensorSpec(NamedTuple):
     shape: tuple[int, ...]
     dtype: str
 
@@ -26,9 +26,9 @@ class Layout(NamedTuple):
 class Block:
     """Tensors in one pinned allocation, so that one copy moves them all. If mapped, the GPU uses it in place."""
 
-    def __init__(self, gpu: Gpu, layouts: Mapping[str, Layout], mapped: bool, cleanup: ExitStack) -> None:
+    def __init__(self, gpu: Gpu, specs: Mapping[str, TensorSpec], mapped: bool, cleanup: ExitStack) -> None:
         self._gpu, self._mapped = gpu, mapped
-        *offsets, self._size = itertools.accumulate((layout.padded_bytes for layout in layouts.values()), initial=0)
+        *offsets, self._size = itertools.accumulate((spec.padded_bytes for spec in specs.values()), initial=0)
         pinned = _pinned(gpu, self._size, mapped)
         self._host = ctypes.addressof(pinned)
         if mapped:
@@ -36,9 +36,9 @@ class Block:
         else:
             self._device = gpu.call("cuMemAlloc", self._size)
             cleanup.callback(gpu.undo, "cuMemFree", self._device)
-        starts = dict(zip(layouts, offsets, strict=True))
+        starts = dict(zip(specs, offsets, strict=True))
         self.addresses = {name: int(self._device) + start for name, start in starts.items()}
-        self.arrays: dict[str, Any] = {name: np.ndarray(*layouts[name], pinned, starts[name]) for name in layouts}
+        self.arrays: dict[str, Any] = {name: np.ndarray(*specs[name], pinned, starts[name]) for name in specs}
         cleanup.callback(self.arrays.clear)
 
     def upload(self, stream: int) -> None:

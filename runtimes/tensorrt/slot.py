@@ -18,11 +18,11 @@ class TensorRtSlot(Slot):
         self._gpu, self._graph = gpu, graph
         self._resources = Resources(gpu)
         dense = [output.name for output in graph.outputs]
-        extras = [name for name in engine.layouts if name not in (graph.input.name, *dense)]
+        extras = [name for name in engine.specs if name not in (graph.input.name, *dense)]
         with self._resources.acquiring() as cleanup:
 
             def block(names: Iterable[str], mapped: bool) -> Block:
-                return Block(gpu, {name: engine.layouts[name] for name in names}, mapped, cleanup)
+                return Block(gpu, {name: engine.specs[name] for name in names}, mapped, cleanup)
 
             self._pixels = block([graph.input.name], gpu.integrated)
             self._results = block(extras or dense, gpu.integrated)

@@ -11,7 +11,7 @@ import pytest
 from edgesdk.bundle.manifest import Graph, Tensor
 from edgesdk.inference.top_cells import TOP_CELLS_OUTPUTS
 from edgesdk.runtimes.tensorrt.gpu import open_gpu
-from edgesdk.runtimes.tensorrt.memory import Layout
+from edgesdk.runtimes.tensorrt.memory import TensorSpec
 from edgesdk.runtimes.tensorrt.slot import TensorRtSlot
 from edgesdk.runtimes.tensorrt.stream import PLAIN_LAUNCHES
 from tests.runtimes.tensorrt.machines import doubled, real_gpu
@@ -23,27 +23,27 @@ GRAPH = Graph("detector", "fp32", Tensor("pixels", (1, 3, 512, 512)), (Tensor("d
 class CopyingContext:
     """Each output receives the input's first bytes."""
 
-    def __init__(self, gpu, layouts, capturable):
-        self.gpu, self.layouts, self.capturable, self.addresses = gpu, layouts, capturable, {}
+    def __init__(self, gpu, specs, capturable):
+        self.gpu, self.specs, self.capturable, self.addresses = gpu, specs, capturable, {}
 
     def set_tensor_address(self, name, address):
         self.addresses[name] = address
 
     def execute_async_v3(self, stream):
-        for name in self.layouts.keys() - {"pixels"}:
-            size = 4 * self.layouts[name].shape[0]
+        for name in self.specs.keys() - {"pixels"}:
+            size = 4 * self.specs[name].shape[0]
             self.gpu.call("cuMemcpyDtoDAsync", self.addresses[name], self.addresses["pixels"], size, stream)
         if not self.capturable:
             self.gpu.call("cuStreamSynchronize", stream)
 
 
 def open_slot(gpu, shortlist=False, capturable=True):
-    layouts = {"pixels": Layout(GRAPH.input.shape, "uint8"), "dense": Layout((BYTES // 4,), "float32")}
-    layouts |= dict.fromkeys(TOP_CELLS_OUTPUTS if shortlist else (), Layout((25,), "float32"))
+    specs = {"pixels": TensorSpec(GRAPH.input.shape, "uint8"), "dense": TensorSpec((BYTES // 4,), "float32")}
+    specs |= dict.fromkeys(TOP_CELLS_OUTPUTS if shortlist else (), TensorSpec((25,), "float32"))
     engine = SimpleNamespace(
-        layouts=layouts,
+        specs=specs,
         library=SimpleNamespace(require=lambda result, failure: result),
-        create_context=lambda: CopyingContext(gpu, layouts, capturable),
+        create_context=lambda: CopyingContext(gpu, specs, capturable),
     )
     return TensorRtSlot(gpu, engine, GRAPH)
 

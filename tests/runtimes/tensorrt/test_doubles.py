@@ -6,7 +6,7 @@ import pytest
 from edgesdk import Detector, EdgeSDKError
 from edgesdk.runtimes.tensorrt.engine import Engine
 from edgesdk.runtimes.tensorrt.gpu import Gpu
-from edgesdk.runtimes.tensorrt.memory import Layout
+from edgesdk.runtimes.tensorrt.memory import TensorSpec
 from edgesdk.runtimes.tensorrt.stream import Stream
 from tests.runtimes.tensorrt.machines import doubled
 from tests.support import COLOURS, patch_frame
@@ -27,7 +27,7 @@ def _writes_too_soon(stream, enqueue):
 
 MISTAKES = {
     "no synchronisation": (Stream, "synchronize", lambda _: None, "Self-check failed"),
-    "a small buffer": (Layout, "padded_bytes", 256, "too small|overrun|overlaps"),
+    "a small buffer": (TensorSpec, "padded_bytes", 256, "too small|overrun|overlaps"),
     "a capture before the first enqueue": (Stream, "launch", _never_warm, "during a capture"),
     "an input written in flight": (Stream, "launch", _writes_too_soon, "wrote to an input"),
     "no current context": (Gpu, "current", lambda _: memoryview(b""), "no current GPU"),
