@@ -13,7 +13,6 @@ from edgesdk.converters.graph.divergence import EXACT
 from edgesdk.converters.graph.models import register_constants
 from edgesdk.converters.graph.nodes import dims, layer, maker, operands
 from edgesdk.converters.graph.running import Fragment
-from edgesdk.converters.rewrites.known_blocks import known_block
 from edgesdk.converters.rewrites.rule import Declined, Replacements, Rule
 from edgesdk.system.arrays import Array, relative_error
 
@@ -51,7 +50,7 @@ class _Driver:
         scope = (node.name or "").rpartition("/")[0]
         new = Builder(f"{scope}/rewritten", self._serial)
         self.declined.pop((node, rule), None)
-        block = known_block(rule.replace.__name__, node)
+        block = rule.block(node) if callable(rule.block) else rule.block
         try:
             result = rule.replace(new, node) or {}
             replacements = _nameable(new, {node.outputs[0]: result} if isinstance(result, ir.Value) else result)

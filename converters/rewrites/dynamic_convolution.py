@@ -18,7 +18,7 @@ from edgesdk.system.arrays import Array
 _MIN_FACTORED_WIDTH = 48
 
 
-@rule("run-time filters as a matrix product", "Conv")
+@rule("run-time filters as a matrix product", "Conv", block="DRConv")
 def dynamic_convolution(new: Builder, node: ir.Node) -> ir.Value | None:
     x, filters = source(node), source(node, 1)
     if constant(filters) is not None:
@@ -64,10 +64,8 @@ def _factored(new: Builder, generator: Convolution, patches: ir.Value, filter_sh
     hidden = new.Reshape(generator.x, [regions, -1, height * width])
     spatial = new.Concat(hidden, np.ones((regions, 1, height * width)), axis=1)
     weighted = new.MatMul(new.Reshape(spatial, [-1, height * width]), new.Reshape(patches, [height * width, -1]))
-    fixed = np.column_stack([generator.weight[:, :, 0, 0], generator.bias])
-    fixed = (
-        fixed.reshape(regions, outputs // regions, inputs, -1).swapaxes(2, 3).reshape(regions, outputs // regions, -1)
-    )
+    width_of_region, columns = outputs // regions, np.column_stack([generator.weight[:, :, 0, 0], generator.bias])
+    fixed = columns.reshape(regions, width_of_region, inputs, -1).swapaxes(2, 3).reshape(regions, width_of_region, -1)
     return new.MatMul(fixed, new.Reshape(weighted, [regions, fixed.shape[2], -1]))
 
 

@@ -16,7 +16,7 @@ from edgesdk.converters.rewrites.parts import read_only_by
 from edgesdk.converters.rewrites.rule import Replacements, rule
 
 
-@rule("linear attention without padding", "Div")
+@rule("linear attention without padding", "Div", block="EfficientViT attention")
 def linear_attention(new: Builder, node: ir.Node) -> Replacements | None:
     if not (guarded := maker(source(node, 1), "Add")):
         return None

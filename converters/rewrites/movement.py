@@ -6,16 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import onnx_ir as ir
 
-from edgesdk.converters.graph.nodes import (
-    RESHAPING,
-    attribute,
-    constant,
-    dims,
-    maker,
-    operands,
-    optional_constant,
-    source,
-)
+from edgesdk.converters.graph.nodes import RESHAPING, attribute, dims, maker, operands, optional_constant, source
 from edgesdk.system.arrays import Array
 
 _MOVES = RESHAPING | {"Slice", "Split", "SpaceToDepth"}
@@ -40,9 +31,8 @@ def positions(origin: ir.Value, steps: Sequence[ir.Value]) -> Array:
             result = result.transpose(attribute(node, "perm"))
         elif node.op_type == "SpaceToDepth":
             (batch, channels, height, width), size = result.shape, attribute(node, "blocksize")
-            result = result.reshape(batch, channels, height // size, size, width // size, size).transpose(
-                0, 3, 5, 1, 2, 4
-            )
+            patches = result.reshape(batch, channels, height // size, size, width // size, size)
+            result = patches.transpose(0, 3, 5, 1, 2, 4)
         elif node.op_type in ("Slice", "Split"):
             result = result[cut(step)]
         result = result.reshape(dims(step))
@@ -59,7 +49,7 @@ def cut(piece: ir.Value) -> tuple[slice, ...]:
         start = sum(dims(earlier)[axis] for earlier in node.outputs[: piece.index()])
         taken[axis] = slice(start, start + dims(piece)[axis])
         return tuple(taken)
-    starts, ends, axes, strides = constant(node.inputs[1]), *(optional_constant(node, at) for at in (2, 3, 4))
+    starts, ends, axes, strides = (optional_constant(node, at) for at in (1, 2, 3, 4))
     assert starts is not None
     assert ends is not None
     for index, (start, end) in enumerate(zip(starts.tolist(), ends.tolist(), strict=True)):

@@ -1,5 +1,6 @@
 """Reading the parts that several rewrites meet: convolutions, concatenations and operations on each value."""
 
+import functools
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -102,13 +103,9 @@ class Convolution:
         terms = build_share(0 * self.bias if rest else self.bias)
         if rest:
             parts, channels = zip(*rest, strict=True)
-            terms.append(
-                self.but(x=join_channels(new, parts), weight=self.weight[:, np.concatenate(channels)]).build(new)
-            )
-        total = terms[0]
-        for term in terms[1:]:
-            total = new.Add(term, total)
-        return total
+            of_rest = self.but(x=join_channels(new, parts), weight=self.weight[:, np.concatenate(channels)])
+            terms.append(of_rest.build(new))
+        return functools.reduce(lambda total, term: new.Add(term, total), terms)
 
 
 @dataclass(frozen=True)
@@ -144,9 +141,8 @@ class Affine:
         if node.op_type == "Div":
             return cls(x, 1 / numbers, zero) if leads and numbers.all() else None
         sign = 1 if leads else -1
-        return cls(
-            x, *{"Add": (one, numbers), "Sub": (sign * one, -sign * numbers), "Mul": (numbers, zero)}[node.op_type]
-        )
+        forms = {"Add": (one, numbers), "Sub": (sign * one, -sign * numbers), "Mul": (numbers, zero)}
+        return cls(x, *forms[node.op_type])
 
 
 def per_channel(numbers: Array, channels: int) -> Array | None:

@@ -12,7 +12,7 @@ from edgesdk.converters.rewrites.parts import Affine, Convolution, Sliding, read
 from edgesdk.converters.rewrites.rule import rule
 
 
-@rule("parallel branches as one convolution", "Add")
+@rule("parallel branches as one convolution", "Add", block="RepConv")
 def repconv(new: Builder, node: ir.Node) -> ir.Value | None:
     first, second = source(node), source(node, 1)
     if dims(first) != dims(second) or not all(read_only_by(value, [node]) for value in (first, second)):

@@ -15,6 +15,7 @@ class Declined(Exception):
 
 Replacements = Mapping[ir.Value, ir.Value]
 Replace = Callable[[Builder, ir.Node], ir.Value | Replacements | None]
+Block = str | Callable[[ir.Node], str | None] | None
 
 
 class Rule(NamedTuple):
@@ -27,7 +28,9 @@ class Rule(NamedTuple):
     name: str
     operators: tuple[str, ...]
     replace: Replace
+    block: Block
+    """The published block that the node ends, if any. One rule names each block, so that they can be counted."""
 
 
-def rule(name: str, *operators: str) -> Callable[[Replace], Rule]:
-    return functools.partial(Rule, name, operators)
+def rule(name: str, *operators: str, block: Block = None) -> Callable[[Replace], Rule]:
+    return functools.partial(Rule, name, operators, block=block)

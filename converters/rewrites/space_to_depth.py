@@ -30,7 +30,7 @@ class _Stacked(NamedTuple):
     """For each of those channels: the channel of `x`, and the row and column within a patch."""
 
 
-@rule("space-to-depth folded into a convolution", "Conv")
+@rule("space-to-depth folded into a convolution", "Conv", block="SPD-Conv or Focus")
 def fold_space_to_depth(new: Builder, node: ir.Node) -> ir.Value | None:
     if not (conv := Convolution.of(node)) or not (stacks := list(_stacks(conv.x))):
         return None

@@ -13,7 +13,7 @@ import numpy as np
 import onnx_ir as ir
 
 from edgesdk.converters.graph.builder import Builder
-from edgesdk.converters.graph.nodes import constant, dims, maker, source
+from edgesdk.converters.graph.nodes import attribute, constant, dims, maker, operands, source
 from edgesdk.converters.rewrites.movement import moves_behind, positions
 from edgesdk.converters.rewrites.parts import (
     ELEMENTWISE,
@@ -37,7 +37,18 @@ class _Indivisible(Exception):
     pass
 
 
-@rule("weights split in place of a tensor", "Split", "Slice")
+def _known_block(node: ir.Node) -> str | None:
+    """gnConv splits the result of a depthwise convolution, and multiplies each part by another map."""
+    writer = source(node).producer()
+    while writer and writer.op_type in ("Mul", "Add", "BatchNormalization") and len(operands(writer)) == 1:
+        writer = operands(writer)[0].producer()
+    is_depthwise = writer is not None and writer.op_type == "Conv" and attribute(writer, "group", 1) > 1
+    readers = (reader for part in node.outputs for reader in part.consumers())
+    is_multiplied = any(reader.op_type == "Mul" and len(set(operands(reader))) == 2 for reader in readers)
+    return "gnConv" if is_depthwise and is_multiplied else None
+
+
+@rule("weights split in place of a tensor", "Split", "Slice", block=_known_block)
 def split_weights(new: Builder, node: ir.Node) -> Replacements | None:
     cutters = [reader for reader in source(node).consumers() if reader.op_type in ("Split", "Slice")]
     pieces = [piece for cutter in cutters for piece in cutter.outputs if piece.uses() or piece.is_graph_output()]

@@ -13,7 +13,7 @@ from edgesdk.converters.rewrites.parts import read_only_by
 from edgesdk.converters.rewrites.rule import rule
 
 
-@rule("sum of squares as a mean", "Div")
+@rule("sum of squares as a mean", "Div", block="SimAM")
 def sum_of_squares(new: Builder, node: ir.Node) -> ir.Value | None:
     if not (summing := maker(source(node), "ReduceSum")) or not read_only_by(source(node), [node]):
         return None
