@@ -3,10 +3,10 @@
 import concurrent.futures
 import logging
 import time
-from contextlib import AbstractContextManager
-from typing import Any, Protocol
+from typing import Any
 
 from edgesdk.runtimes.cache import CacheEntry
+from edgesdk.runtimes.tensorrt.gpu import Gpu
 from edgesdk.runtimes.tensorrt.library import Library, Progress
 
 logger = logging.getLogger(__name__)
@@ -14,20 +14,7 @@ logger = logging.getLogger(__name__)
 REPORT_EVERY_SECONDS = 10.0
 
 
-class Target(Protocol):
-    """What a build needs to know of a GPU."""
-
-    name: str
-    capability: str
-    memory_bytes: int
-
-    @property
-    def identity(self) -> object: ...
-
-    def setting_up(self) -> AbstractContextManager[None]: ...
-
-
-def build_engine(library: Library, gpu: Target, model: bytes, uses_cache: bool = True) -> bytes:
+def build_engine(library: Library, gpu: Gpu, model: bytes, uses_cache: bool = True) -> bytes:
     logger.info("Building an engine with TensorRT %s for %s. This can take minutes.", library.version, gpu.name)
     progress, start = Progress(), time.monotonic()
 
@@ -46,16 +33,15 @@ def build_engine(library: Library, gpu: Target, model: bytes, uses_cache: bool =
     return building.result()
 
 
-def _build(library: Library, gpu: Target, model: bytes, progress: Progress, uses_cache: bool) -> bytes:
+def _build(library: Library, gpu: Gpu, model: bytes, progress: Progress, uses_cache: bool) -> bytes:
     trt = library.trt
     builder = library.create(trt.Builder)
     network = library.create_network(builder)
     parser = trt.OnnxParser(network, library.logger)  # it owns the weights, so it outlives the build
     if not parser.parse(model):
         errors = map(parser.get_error, range(parser.num_errors))
-        raise RuntimeError(
-            " ".join(f"At node {library.failed_node(error) or '(none)'}: {error.desc()}" for error in errors)
-        )
+        reasons = (f"At node {library.failed_node(error) or '(none)'}: {error.desc()}" for error in errors)
+        raise RuntimeError(" ".join(reasons))
     config = builder.create_builder_config()
     # The default is all of the GPU's memory, which on a Jetson is all of the system's.
     config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, gpu.memory_bytes // 4)

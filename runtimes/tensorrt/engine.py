@@ -24,7 +24,7 @@ class Engine:
         self._making_context = threading.Lock()
         self._resources = Resources(gpu)
         with self._resources.acquiring() as cleanup:
-            self._hold(cleanup, "runtime", library.create_runtime())
+            self._hold(cleanup, "runtime", library.create(library.trt.Runtime))
             self._hold(cleanup, "engine", self._held["runtime"].deserialize_cuda_engine(plan))
             self.specs = dict(map(self._describe, range(self._held["engine"].num_io_tensors)))
             if library.is_rtx:

@@ -25,14 +25,8 @@ def open_library() -> "Library":
         except (ImportError, OSError) as error:
             if not (isinstance(error, ModuleNotFoundError) and error.name == name):
                 raise BackendError(f"{name} is installed but does not load: {error}. Install it again.") from error
-    raise BackendError(
-        "TensorRT is not installed. "
-        + (
-            "Run sudo apt install nvidia-jetpack, and make the virtual environment with --system-site-packages."
-            if is_jetson()
-            else "Run: pip install tensorrt"
-        )
-    )
+    on_jetson = "Run sudo apt install nvidia-jetpack, and make the virtual environment with --system-site-packages."
+    raise BackendError(f"TensorRT is not installed. {on_jetson if is_jetson() else 'Run: pip install tensorrt'}")
 
 
 class Progress:
@@ -70,10 +64,7 @@ class Library:
                 f"install {package}-cu12 in its place."
             )
         with reported_as(BackendError, f"TensorRT {self.version} does not start on the {gpu.name}"), gpu.setting_up():
-            self.create_runtime()
-
-    def create_runtime(self) -> Any:
-        return self.create(self.trt.Runtime)
+            self.create(self.trt.Runtime)
 
     def create(self, kind: Any) -> Any:
         try:
