@@ -59,10 +59,8 @@ def _first_miscomputed(model: ir.Model, backend: str, pixels: Array) -> str | No
         compiled = runtime.compile(describe_graph("beginning", "fp32", beginning), serialize(beginning))
         with contextlib.closing(compiled), compiled.slot() as slot:
             slot.input[...] = pixels
-            actual = slot.run()
-            return any(
-                relative_error(wanted, actual[name]) > EXACT for name, wanted in Reference(beginning)(pixels).items()
-            )
+            actual, expected = slot.run(), Reference(beginning)(pixels)
+            return any(relative_error(wanted, actual[name]) > EXACT for name, wanted in expected.items())
 
     first = bisect.bisect_left(range(len(order)), True, key=diverges)
     return layer(model.graph[first]) if first < len(order) else None

@@ -21,14 +21,7 @@ from edgesdk.datasets import Sample
 from edgesdk.detections import Detections, moved
 from edgesdk.detector import Detector
 from edgesdk.errors import BackendError, FrameError, SelfCheckError, VerificationError
-from edgesdk.evaluation.agreement import (
-    BOX_TOLERANCE,
-    EXTRAS_TOLERANCE,
-    SCORE_TOLERANCE,
-    Deviation,
-    decode_cells,
-    differing,
-)
+from edgesdk.evaluation.agreement import BOX_TOLERANCE, SCORE_TOLERANCE, Deviation, decode_cells, differing
 from edgesdk.evaluation.matching import without_faint_masks
 from edgesdk.evaluation.scores import MAP_CONF, Results
 from edgesdk.heads.rules import override_rules
@@ -97,7 +90,7 @@ def _compare(
     for detector in detectors:
         where = f"On {detector.backend}, for {label},"
         off = reader.deviation(decoded, decode_cells(detector.raw_outputs(frame), head, rules), rules)
-        if fault := _cell_fault(off, manifest):
+        if fault := off.describe_excess(head, geometry.size):
             if retries and _makes_hard_choices(bundle):
                 # A near tie between DRConv's regions does not survive noise of one grey value. A real fault does.
                 noise = np.random.default_rng(retries).integers(0, 2, pixels.shape[2:], np.uint8)
@@ -126,21 +119,6 @@ def verification_frames(files: Sequence[Path], manifest: Manifest) -> Iterator[t
             yield file.name, as_frame(frame_pixels(file, manifest)[0].transpose(1, 2, 0), "rgb")
         else:
             yield file.name, as_frame(file, bit_depth=manifest.settings.bit_depth)
-
-
-def _cell_fault(off: Deviation, manifest: Manifest) -> str:
-    faults = [
-        f"{what} by {error:.4g}{unit} (limit {limit:g}) at {manifest.head.describe_cell(cell, manifest.geometry.size)}"
-        for what, error, unit, limit, cell in (
-            ("boxes", off.box, " px", BOX_TOLERANCE, off.box_cell),
-            ("scores", off.score, "", SCORE_TOLERANCE, off.score_cell),
-        )
-        if error > limit
-    ]
-    if off.extras > EXTRAS_TOLERANCE:
-        extras = "mask coefficients or prototypes" if manifest.head.finds == "masks" else "angles"
-        faults.append(f"{extras} by {off.extras:.4g} (limit {EXTRAS_TOLERANCE:g})")
-    return "; ".join(faults)
 
 
 def _check_detections(expected: Detections, found: Detections, manifest: Manifest, scale: float, where: str) -> None:

@@ -48,6 +48,21 @@ class Deviation(NamedTuple):
         """Above 1, the FP32 tolerances are broken."""
         return max(self.box / BOX_TOLERANCE, self.score / SCORE_TOLERANCE, self.extras / EXTRAS_TOLERANCE)
 
+    def describe_excess(self, head: Head, size: Size) -> str:
+        """Empty if no tolerance is broken."""
+        faults = [
+            f"{what} by {error:.4g}{unit} (limit {limit:g}) at {head.describe_cell(cell, size)}"
+            for what, error, unit, limit, cell in (
+                ("boxes", self.box, " px", BOX_TOLERANCE, self.box_cell),
+                ("scores", self.score, "", SCORE_TOLERANCE, self.score_cell),
+            )
+            if error > limit
+        ]
+        if self.extras > EXTRAS_TOLERANCE:
+            extras = "mask coefficients or prototypes" if head.finds == "masks" else "angles"
+            faults.append(f"{extras} by {self.extras:.4g} (limit {EXTRAS_TOLERANCE:g})")
+        return "; ".join(faults)
+
 
 def decode_cells(outputs: Mapping[str, Floats], head: Head, rules: Rules) -> Cells:
     """Decode with no threshold, by the code that `predict` uses."""
