@@ -32,11 +32,7 @@ def pictures_seen(sizes: FrameSizes, roi: Window | None, is_tiled: bool) -> list
 
 
 def choose_geometry(
-    trained: SourceModel,
-    given: Given,
-    imgsz: int,
-    seen: Sequence[tuple[Size, Size]],
-    notes: list[str],
+    trained: SourceModel, given: Given, imgsz: int, seen: Sequence[tuple[Size, Size]], notes: list[str]
 ) -> Geometry:
     facts = trained.facts
     defaults = DEFAULTS[given.family or facts.family or "generic"]

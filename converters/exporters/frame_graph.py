@@ -60,13 +60,10 @@ class FrameGraph:
         filled = new.Max(to_pixels(nominal), self.double(1))
         share = self.double(0 if geometry.resize == "top-left" else 0.5)
         before = new.Floor(new.Mul(new.Sub(canvas, filled), share))
-        sides = [
-            new.Cast(new.Gather(each, [1, 0]), to=_INT64) for each in (before, new.Sub(new.Sub(canvas, filled), before))
-        ]
-        planes = self._resized(frame, size, filled)
-        padded = new.Pad(
-            planes, new.Concat([0], sides[0], [0], sides[1], axis=0), self._typed(geometry.pad_value, np.uint8)
-        )
+        after = new.Sub(new.Sub(canvas, filled), before)
+        sides = [new.Cast(new.Gather(each, [1, 0]), to=_INT64) for each in (before, after)]
+        planes, pads = self._resized(frame, size, filled), new.Concat([0], sides[0], [0], sides[1], axis=0)
+        padded = new.Pad(planes, pads, self._typed(geometry.pad_value, np.uint8))
         pixels = new.Reshape(padded, [1, 3, geometry.height, geometry.width])
         if manifest.rules.box_mapping == "nominal":
             before, filled = new.Mul(new.Sub(canvas, nominal), share), nominal
@@ -108,9 +105,8 @@ class FrameGraph:
         lines, blended = new.Reshape(frame, [0, -1]), []
         for places, weights in rows:
             picked = new.Gather(lines, places, axis=0)
-            across = new.Add(
-                *(new.Mul(new.Cast(new.Gather(picked, at, axis=1), to=_FLOAT), share) for at, share in columns)
-            )
+            terms = [new.Mul(new.Cast(new.Gather(picked, at, axis=1), to=_FLOAT), share) for at, share in columns]
+            across = new.Add(*terms)
             # Its 26 bits are too many for a float, so the product is taken in two exact parts.
             wide, weights = new.Floor(new.Mul(across, 1 / 16)), new.Reshape(weights, [-1, 1, 1])
             high = new.Floor(new.Mul(weights, 1 / 16))

@@ -88,9 +88,8 @@ def _lost_rows(new: Builder, sums: ir.Value) -> dict[str, ir.Value]:
 def _texture(
     new: Builder, own: ir.Value, left: ir.Value, right: ir.Value, above: ir.Value, below: ir.Value
 ) -> dict[str, ir.Value]:
-    second = new.Concat(
-        *(new.Sub(new.Mul(own, 2.0), new.Add(*pair)) for pair in ((left, right), (above, below))), axis=0
-    )
+    along_axes = [new.Sub(new.Mul(own, 2.0), new.Add(*pair)) for pair in ((left, right), (above, below))]
+    second = new.Concat(*along_axes, axis=0)
     return {
         "sharpness": new.Sqrt(new.ReduceMean(new.Mul(second, second))),
         "roughness": new.ReduceMean(new.Abs(new.Sub(own, right))),

@@ -49,11 +49,7 @@ def standalone(bundle: Bundle, name: str, precision: Precision, runtime: Runtime
             expected |= {"coefficients": cells.extras[None], "prototypes": cells.prototypes[None]}
         elif cells.extras.size:
             expected["angles"] = cells.extras[None]
-        metadata |= {
-            "names": manifest.names,
-            "finds": manifest.head.finds,
-            "two_stage": manifest.classifier is not None,
-        }
+        metadata.update(names=manifest.names, finds=manifest.head.finds, two_stage=manifest.classifier is not None)
         stated = msgspec.to_builtins(manifest.as_documented())
         metadata |= stated["geometry"] | stated["station"] | stated["rules"] | {"bundle_id": bundle_id}
         metadata["thresholds"] = [round(conf, 6) for conf in bundle.first_stage().manifest.thresholds.tolist()]

@@ -86,10 +86,8 @@ def _build(bundle: Bundle, precision: Precision, check_exposure: bool) -> ir.Mod
 
     # Infinity times 0 is NaN too.
     broken = [new.IsNaN(new.ReduceSum(new.Mul(values[name], 0.0))) for name in raw if name]
-    flags = new.Concat(
-        *(new.Reshape(new.Cast(fault, to=ir.DataType.INT64), [-1]) for fault in (*placed.faults, *broken)), axis=0
-    )
-    is_fault, count = new.ReduceMax(flags), new.Shape(scores)
+    flags = [new.Reshape(new.Cast(fault, to=ir.DataType.INT64), [-1]) for fault in (*placed.faults, *broken)]
+    is_fault, count = new.ReduceMax(new.Concat(*flags, axis=0)), new.Shape(scores)
     # The box for a fault goes first, and the slice takes either that one or the others.
     start, end = new.Sub([1], is_fault), new.Add(new.Mul(count, new.Sub([1], is_fault)), [1])
     everything = new.Unsqueeze(new.Concat(np.zeros(2), new.Cast(frame_size, to=_FLOAT), axis=0), [0])
@@ -118,9 +116,8 @@ def _kept(new: Builder, boxes: ir.Value, scores: ir.Value, manifest: Manifest) -
         groups = classes[:1] if rules.agnostic else classes
         by_group = new.Where(new.Equal(new.Mul(class_ids, int(not rules.agnostic)), groups[:, None]), scores, -1.0)
         limits = [rules.max_det + 1], np.array([rules.iou], float), np.array([-0.5])
-        survivors = new.Gather(
-            new.NonMaxSuppression(new.Unsqueeze(boxes, [0]), new.Unsqueeze(by_group, [0]), *limits), 2, axis=1
-        )
+        selected = new.NonMaxSuppression(new.Unsqueeze(boxes, [0]), new.Unsqueeze(by_group, [0]), *limits)
+        survivors = new.Gather(selected, 2, axis=1)
         boxes, scores, class_ids = (new.Gather(column, survivors) for column in (boxes, scores, class_ids))
     truncated = new.Greater(new.Shape(scores), [rules.max_det])
     scores, order = new.several("TopK", 2, scores, new.Min(new.Shape(scores), [rules.max_det]))

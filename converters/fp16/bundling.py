@@ -43,13 +43,9 @@ def add_fp16(bundle: Bundle, files: Sequence[Path], findings: Findings, *, requi
     try:
         for graph in bundle.manifest.graphs:
             if graph.precision == "fp32" and not graph.backends:
-                half, report = guard(
-                    graph.name,
-                    read_graph(bundle, graph),
-                    *_trial(bundle, graph, files),
-                    decodes=graph.name == DETECTOR and not isinstance(bundle.manifest.head, GridHead),
-                    unordered=graph.unordered,
-                )
+                model, (frames, judge) = read_graph(bundle, graph), _trial(bundle, graph, files)
+                decodes = graph.name == DETECTOR and not isinstance(bundle.manifest.head, GridHead)
+                half, report = guard(graph.name, model, frames, judge, decodes=decodes, unordered=graph.unordered)
                 result = add_graph(result, graph.name, "fp16", half)
                 reports.append(report)
     except ConversionError as error:

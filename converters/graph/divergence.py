@@ -13,11 +13,7 @@ EXACT = 1e-4
 
 
 def first_divergence(
-    reference: ir.Model,
-    changed: ir.Model,
-    tensor: Array,
-    tolerance: float,
-    original_name: Callable[[str], str] = str,
+    reference: ir.Model, changed: ir.Model, tensor: Array, tolerance: float, original_name: Callable[[str], str] = str
 ) -> str | None:
     """The first layer of `changed` that writes a tensor unlike the one of the same name in `reference`."""
     awaited = {original_name(value.name or "") for node in changed.graph for value in node.outputs}

@@ -53,9 +53,6 @@ class AnchorFreeKind(HeadKind):
         sides, scores = new.Mul(sides, strides), new.Sigmoid(new.rows(values, 0, head.num_classes))
         return new.Sub(centres, new.rows(sides, 0, 2)), new.Add(centres, new.rows(sides, 2, 2)), scores
 
-    def sparse_part(self, head: GridHead, nodes: Sequence[ir.Node]) -> Sequence[ir.Node]:
-        return nodes
-
     def logits_name(self, new: Builder, head: GridHead, level: Level, part: Sequence[ir.Node], scores: ir.Value) -> str:
         return level.scores
 

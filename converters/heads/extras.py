@@ -16,12 +16,11 @@ def anchor_free_readings(maps: Maps, decoded: Floats, count: int) -> Iterator[Re
     for which in (at for at, channels in enumerate(maps.channels) if channels == count and len(maps.channels) == 3):
         names = {stride: [*own[:which], *own[which + 1 :]] for stride, own in maps.names.items()}
         plain = maps._replace(names=names, channels=(*maps.channels[:which], *maps.channels[which + 1 :]))
+        extras = {stride: [(own[which], 0, count)] for stride, own in maps.names.items()}
         for axis in (at for at in (1, 2) if decoded.shape[at] > count):
             for reading in AnchorFreeKind().readings(plain, np.split(decoded, [-count], axis)[0]):
                 if reading.reader.transposed == (axis == 1):
-                    yield with_extras(
-                        reading, count, {stride: [(own[which], 0, count)] for stride, own in maps.names.items()}
-                    )
+                    yield with_extras(reading, count, extras)
 
 
 def with_extras(reading: Reading, count: int, by_stride: dict[int, list[tuple[str, int, int]]]) -> Reading:

@@ -71,9 +71,9 @@ class HeadKind(ABC):
         """What an exported model gives beside boxes and scores, with a column for each cell."""
         return {}
 
-    @abstractmethod
     def sparse_part(self, head: GridHead, nodes: Sequence[ir.Node]) -> Sequence[ir.Node]:
         """Of the layers that end in a level's deferred output, those that only a cell that passes needs."""
+        return nodes
 
     @abstractmethod
     def logits_name(self, new: Builder, head: GridHead, level: Level, part: Sequence[ir.Node], scores: ir.Value) -> str:

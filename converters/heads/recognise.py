@@ -153,13 +153,7 @@ def _readings(
 ) -> Iterator[Reading]:
     widths = {tuple(values[name].shape[1] for name in level) for level in names.values()}
     if len(widths) == 1:
-        maps = Maps(
-            names,
-            widths.pop(),
-            sum(values[level[0]][0, 0].size for level in names.values()),
-            values,
-            prototypes,
-            input_height,
-        )
+        cells = sum(values[level[0]][0, 0].size for level in names.values())
+        maps = Maps(names, widths.pop(), cells, values, prototypes, input_height)
         for kind in KINDS.values():
             yield from kind.readings(maps, decoded)

@@ -42,15 +42,9 @@ class OutputReader:
         self, outputs: Sequence[Floats], placement: Placement, manifest: Manifest, rules: Rules
     ) -> Detections:
         names, thresholds = np.array(manifest.names), np.full(len(manifest.names), rules.conf, np.float32)
-        candidates = self._candidates(outputs, rules)
+        candidates, head = self._candidates(outputs, rules), manifest.head
         found = to_detections(
-            candidates,
-            manifest.head,
-            placement,
-            names,
-            rules,
-            thresholds,
-            lambda _: np.ascontiguousarray(outputs[1][0]),
+            candidates, head, placement, names, rules, thresholds, lambda _: np.ascontiguousarray(outputs[1][0])
         )
         if self.kept and self.kind == "best" and len(found) and self._least_score(outputs, rules) > rules.conf:
             return dataclasses.replace(found, truncated=True)  # spare columns took the places of further boxes

@@ -174,9 +174,8 @@ def _patch_graph(branch: Sequence[ir.Node], window: int, batch: int) -> ir.Model
         return new.Slice(maps, [border] * 2, [-border] * 2, [2, 3]) if border else maps
 
     def doubled(maps: ir.Value) -> ir.Value:
-        return new.Resize(
-            maps, None, np.array([1.0, 1, 2, 2]), coordinate_transformation_mode="asymmetric", nearest_mode="floor"
-        )
+        scales = np.array([1.0, 1, 2, 2])
+        return new.Resize(maps, None, scales, coordinate_transformation_mode="asymmetric", nearest_mode="floor")
 
     for place, node in enumerate(branch):
         x, *others = (copies.get(value) or constant(value) for value in node.inputs)

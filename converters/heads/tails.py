@@ -30,18 +30,12 @@ def top_cells_tail(head: GridHead, size: Size) -> bytes:
     columns = _columns(new, head, maps)
     ranking = new.ReduceMax(new.rows(columns, head.score_logits.start, len(head.score_logits)), axes=[0])
     # Neighbours go to different groups, so that no one defect fills a group.
-    best, places = new.several(
-        "TopK", 2, new.Transpose(new.Reshape(ranking, [-1, groups]), perm=[1, 0]), [length], axis=1
-    )
+    by_group = new.Transpose(new.Reshape(ranking, [-1, groups]), perm=[1, 0])
+    best, places = new.several("TopK", 2, by_group, [length], axis=1)
     step = new_constant(np.array([[groups]], np.int32), "shortlist/step")  # TensorRT 8.6 has no 64-bit integers
     firsts = new_constant(np.arange(groups, dtype=np.int32)[:, None], "shortlist/firsts")
     cells = new.Reshape(new.Add(new.Mul(new.Cast(places, to=ir.DataType.INT32), step), firsts), [-1])
-    results = (
-        cells,
-        best,
-        new.Gather(columns, cells, axis=1),
-        new.ReduceSum(columns, [1], keepdims=0),
-    )
+    results = (cells, best, new.Gather(columns, cells, axis=1), new.ReduceSum(columns, [1], keepdims=0))
     tail = ir.to_proto(new.model(list(maps.values()), dict(zip(TOP_CELLS_OUTPUTS, results, strict=True))))
     del tail.graph.input[:], tail.graph.value_info[:], tail.opset_import[:]  # the detector has them
     content: bytes = tail.SerializeToString(deterministic=True)

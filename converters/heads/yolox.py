@@ -47,11 +47,8 @@ class YoloxKind(HeadKind):
         scores = new.Mul(new.rows(shares, 0, 1), new.rows(shares, 1, head.num_classes))
         return new.Sub(centre, half), new.Add(centre, half), scores
 
-    def sparse_part(self, head: GridHead, nodes: Sequence[ir.Node]) -> Sequence[ir.Node]:
-        """Objectness comes from the branch of the boxes, so that of the classes can wait."""
-        return nodes
-
     def logits_name(self, new: Builder, head: GridHead, level: Level, part: Sequence[ir.Node], scores: ir.Value) -> str:
+        """Objectness comes from the branch of the boxes, so that of the classes can wait."""
         return name_of(new.Slice(scores, [OBJECTNESS], [FIRST_CLASS], [1], name=f"objectness{level.stride}"))
 
 

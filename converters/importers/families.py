@@ -47,9 +47,8 @@ DEFAULTS: dict[Family, Defaults] = {
 
 def family_rules(family: Family, head: Head, best_rows: int | None) -> Rules:
     """`best_rows` is how many boxes the model itself picks, with no NMS."""
-    rules = msgspec.structs.replace(
-        DEFAULTS[family].rules, objectness_only=family == "yolov7" and head.num_classes == 1
-    )
+    objectness_only = family == "yolov7" and head.num_classes == 1
+    rules = msgspec.structs.replace(DEFAULTS[family].rules, objectness_only=objectness_only)
     if head.finds == "oriented boxes":
         rules = msgspec.structs.replace(rules, nms="fast")
     return msgspec.structs.replace(rules, nms="none", multi_label=True, max_det=best_rows) if best_rows else rules

@@ -81,9 +81,8 @@ class OnnxFile(SourceModel):
     def _recorded_family(self) -> Family | None:
         graph = self._model.graph
         if self._metadata.get("author") == "Ultralytics":
-            return (
-                "ultralytics-rt-detr" if "rtdetr" in re.sub(r"\W", "", str(self._metadata)).lower() else "ultralytics"
-            )
+            is_rt_detr = "rtdetr" in re.sub(r"\W", "", str(self._metadata)).lower()
+            return "ultralytics-rt-detr" if is_rt_detr else "ultralytics"
         if self._sizes is not None:
             return "rt-detr"
         if [value.name for value in graph.outputs] == ["dets", "labels"] and len(dims(graph.outputs[1])) == 3:

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import functools
 import io
+import traceback
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -124,11 +125,8 @@ def describe_layer(name: str, layer: nn.Module) -> str:
 
 def _innermost_layer(module: nn.Module, error: Exception) -> str:
     names = {id(layer): name for name, layer in module.named_modules()}
-    culprit, entry = module, error.__traceback__
-    while entry is not None:
-        if id(owner := entry.tb_frame.f_locals.get("self", module)) in names:
-            culprit = owner
-        entry = entry.tb_next
+    owners = (frame.f_locals.get("self", module) for frame, _ in traceback.walk_tb(error.__traceback__))
+    *_, culprit = module, *(owner for owner in owners if id(owner) in names)
     return describe_layer(names[id(culprit)], culprit)
 
 

@@ -107,22 +107,22 @@ def write_bundle(bundle: Bundle, path: Path) -> None:
         raise BundleError(f"Cannot write {path}: {error.strerror}.") from error
 
 
+class _Storage(msgspec.Struct):
+    checksums: dict[str, str] = {}
+    stored_graphs: dict[str, StoredGraph] = {}
+
+
 class _Members(Mapping[str, bytes]):
     """A checked bundle's files. Large ones are read again on demand: a warm start needs none of them."""
 
-    def __init__(
-        self,
-        origin: Path | bytes,
-        archive: zipfile.ZipFile,
-        checksums: Mapping[str, str],
-        graphs: Mapping[str, StoredGraph],
-    ) -> None:
+    def __init__(self, origin: Path | bytes, archive: zipfile.ZipFile, storage: _Storage) -> None:
         self._origin = origin.absolute() if isinstance(origin, Path) else origin
-        self._checksums, self._graphs = checksums, graphs
+        self._checksums, self._graphs = storage.checksums, storage.stored_graphs
         self._small: dict[str, bytes] = {}
         large: dict[str, str] = {}
-        for name, checksum in checksums.items():
-            parts: list[StoredGraph | Insertion] = [graphs[name], *graphs[name].weights] if name in graphs else []
+        for name, checksum in self._checksums.items():
+            graph = self._graphs.get(name)
+            parts: list[StoredGraph | Insertion] = [graph, *graph.weights] if graph else []
             members = [(part.member, part.checksum) for part in parts] or [(name, checksum)]
             size = sum(archive.getinfo(member).file_size for member, _ in members)
             if size > 2 * MAX_BUNDLE_BYTES:  # halved weights count double here
@@ -173,9 +173,7 @@ def read_bundle(source: BundleSource) -> Bundle:
         text = _read_member(archive, MANIFEST)
         stated = _checked_manifest(archive, text, _IN_MEMORY if isinstance(origin, bytes) else origin)
         manifest, storage = msgspec.convert(stated, Manifest), msgspec.convert(stated, _Storage)
-        bundle = Bundle(
-            manifest, _Members(origin, archive, manifest.checksums, storage.stored_graphs), checksum_of(text)
-        )
+        bundle = Bundle(manifest, _Members(origin, archive, storage), checksum_of(text))
         _check_consistency(bundle)
     return bundle
 
@@ -251,10 +249,6 @@ def _read_checked(archive: zipfile.ZipFile, name: str, checksum: str) -> bytes:
 
 class _Versioned(msgspec.Struct):
     format_version: int
-
-
-class _Storage(msgspec.Struct):
-    stored_graphs: dict[str, StoredGraph] = {}
 
 
 def _checked_manifest(archive: zipfile.ZipFile, text: bytes, path: Path | str) -> dict[str, Any]:

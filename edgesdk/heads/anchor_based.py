@@ -22,13 +22,7 @@ class AnchorBased(GridHead, frozen=True, tag="anchor-based"):
         return {level.scores: FIRST_CLASS + self.num_classes} | ({level.extras: self.extras} if self.extras else {})
 
     def decode_level(self, level: Level, outputs: Mapping[str, Floats], rules: Rules, thresholds: Floats) -> bytes:
-        anchors = np.array(level.anchors, np.float32)
+        raw, anchors, extras = outputs[level.scores][0], np.array(level.anchors, np.float32), level.extras_in(outputs)
         return _imaging.decode_anchor_based(
-            outputs[level.scores][0],
-            anchors,
-            level.stride,
-            thresholds,
-            rules.multi_label,
-            rules.objectness_only,
-            level.extras_in(outputs),
+            raw, anchors, level.stride, thresholds, rules.multi_label, rules.objectness_only, extras
         )

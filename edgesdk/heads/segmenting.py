@@ -40,9 +40,8 @@ class _WithMasks:
     ) -> Outlines:
         assert prototypes is not None
         xyxy = placement.to_frame(kept[:, :4], rules.box_mapping == "nominal")
-        return Masks(
-            xyxy, as_column(list(assemble_masks(self, kept, xyxy, placement, prototypes)) if len(kept) else [])
-        )
+        masks = list(assemble_masks(self, kept, xyxy, placement, prototypes)) if len(kept) else []
+        return Masks(xyxy, as_column(masks))
 
     @property
     def extras(self) -> int:
@@ -75,9 +74,8 @@ def assemble_masks(
     origin, gain = np.array(rectangle[:2] * 2), np.divide(rectangle[2:] * 2, frame * 2)
     on_prototypes = kept[:, :4] / stride
     if head.cuts_first:  # the mask then ends with a whole prototype, which may lie beyond the box
-        xyxy = placement.to_frame(
-            (np.ceil(on_prototypes) * stride + np.array([-1, -1, 1, 1]) * stride / 2).astype(np.float32)
-        )
+        grown = np.ceil(on_prototypes) * stride + np.array([-1, -1, 1, 1]) * stride / 2
+        xyxy = placement.to_frame(grown.astype(np.float32))
     windows = np.ceil(xyxy)
     outer_pixels = (windows + np.array([0.5, 0.5, -0.5, -0.5])) * gain + origin
     prototypes = prototypes_for((outer_pixels // stride).astype(np.int64) + np.array([-1, -1, 2, 2]))

@@ -50,13 +50,9 @@ class Figures(NamedTuple):
     """The brightness of its darker half over that of the other."""
 
 
-def reach_at(scale: float) -> int:
-    """The pixels of a frame that make one of the network."""
-    return max(round(1 / scale), 1)
-
-
 def measure(picture: Frame, scale: float) -> Figures:
-    return Figures._make(_imaging.measure_exposure(picture.pixels, picture.bit_depth - 8, reach_at(scale)))
+    reach = max(round(1 / scale), 1)  # the pixels of a frame that make one of the network
+    return Figures._make(_imaging.measure_exposure(picture.pixels, picture.bit_depth - 8, reach))
 
 
 class Limit(NamedTuple):

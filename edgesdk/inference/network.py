@@ -103,10 +103,8 @@ class Network:
             if branches := [self._branches[name] for name in (level.deferred, level.extras) if name in self._branches]:
                 if not (selected := _imaging.select_cells(outputs[branches[0].sparse.logits][0], thresholds)):
                     continue
-                for branch in branches:
-                    completed[branch.output] = branch.for_cells(
-                        outputs, np.frombuffer(selected, np.int32), buffers[branch.output]
-                    )
+                cells = np.frombuffer(selected, np.int32)
+                completed |= {each.output: each.for_cells(outputs, cells, buffers[each.output]) for each in branches}
             levels.append(level)
         stopwatch.lap("inference")
         return head.decode_levels(levels, completed, rules, thresholds)

@@ -24,9 +24,7 @@ def suppress(
     packed, places = _imaging.suppress(candidates, rules.nms, rules.iou, thresholds, rules.agnostic, room, angles)
     indices = np.frombuffer(places, np.intp)
     rows: Floats = np.ndarray((len(indices), CANDIDATE_COLUMNS), np.float32, packed)
-    if len(rows) > rules.max_det:
-        return rows[: rules.max_det], indices[: rules.max_det], True
-    return rows, indices, False
+    return rows[: rules.max_det], indices[: rules.max_det], len(rows) > rules.max_det
 
 
 def to_detections(

@@ -54,9 +54,8 @@ class SparseBranch:
             return self.for_every_cell(trunk)
         (_, height, width, _), block = trunk[self.sparse.features].shape, self.sparse.block
         scale = buffer.shape[2] // height
-        corners = blocks_covering(
-            np.maximum(windows + np.array([0, 0, 1, 1]) * (scale - 1), 0) // scale, block, (width, height)
-        )
+        in_cells = np.maximum(windows + np.array([0, 0, 1, 1]) * (scale - 1), 0) // scale
+        corners = blocks_covering(in_cells, block, (width, height))
         if len(corners) > self.sparse.most_cells:
             return self.for_every_cell(trunk)
         centres = np.array([(top + block // 2) * width + left + block // 2 for left, top in corners], np.int32)
