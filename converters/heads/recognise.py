@@ -59,7 +59,7 @@ def recognise_head(model: ir.Model, form: PixelFormat) -> Found:
             for name, parts in reading.channels.items()
         }
         ours = decode_cells(outputs, reading.head, Rules())
-        return reading.layout.deviation([answer], ours, Rules()).excess
+        return reading.reader.deviation([answer], ours, Rules()).excess
 
     readings = [
         reading for boundary in boundaries for reading in _readings(boundary, values, answer, size[0], *prototypes)
@@ -67,7 +67,7 @@ def recognise_head(model: ir.Model, form: PixelFormat) -> Found:
     for reading in readings:
         if excess(reading) <= 1 and len(dims(decoded)) == 3:
             family = functools.partial(KINDS[type(reading.head)].family, reading)
-            return Found(_cut_at_head(model, reading), reading.head, reading.layout, family)
+            return Found(_cut_at_head(model, reading), reading.head, reading.reader, family)
     if any(_is_raw(answer, [values[name] for names in each.values() for name in names]) for each in boundaries):
         raise ConversionError(_NOT_DECODED.format(dims(decoded)))
     if any(len(names) > 2 for names in boundaries[0].values()) and not readings:
@@ -153,13 +153,7 @@ def _readings(
 ) -> Iterator[Reading]:
     widths = {tuple(values[name].shape[1] for name in level) for level in names.values()}
     if len(widths) == 1:
-        maps = Maps(
-            names,
-            widths.pop(),
-            sum(values[level[0]][0, 0].size for level in names.values()),
-            values,
-            prototypes,
-            input_height,
-        )
+        cells = sum(values[level[0]][0, 0].size for level in names.values())
+        maps = Maps(names, widths.pop(), cells, values, prototypes, input_height)
         for kind in KINDS.values():
             yield from kind.readings(maps, decoded)

@@ -1,4 +1,4 @@
-"""EfficientViT's linear attention, in both layouts, without the row of ones that carries its divisor.
+"""EfficientViT's linear attention, in both spellings, without the row of ones that carries its divisor.
 
 out = Pad(V, 1) K' Q  ->  out = Concat(V K', sum(K)') Q,  and then in both  out[:-1] / (out[-1:] + eps)
 
@@ -16,7 +16,7 @@ from edgesdk.converters.rewrites.parts import read_only_by
 from edgesdk.converters.rewrites.rule import Replacements, rule
 
 
-@rule("linear attention without padding", "Div")
+@rule("linear attention without padding", "Div", block="EfficientViT attention")
 def linear_attention(new: Builder, node: ir.Node) -> Replacements | None:
     if not (guarded := maker(source(node, 1), "Add")):
         return None

@@ -94,7 +94,7 @@ class _Document(msgspec.Struct):
 
 
 def coco_files(folder: Path) -> list[Path]:
-    """The JSON files in a folder, or one level down, that hold COCO's categories."""
+    """The JSON files in a folder, or in its subfolders, that hold COCO's categories."""
     folders = [folder, *sorted(path for path in folder.iterdir() if path.is_dir() and not path.name.startswith("."))]
     files = [path for inner in folders for path in visible_files(inner, (".json",), recursive=False)]
     return [path for path in files if "keypoints" not in path.name and _is_coco(path)]
@@ -163,8 +163,6 @@ def _image_file(folder: Path, image: _Image) -> Path | None:
 def _image_folder(path: Path, images: list[_Image]) -> Path:
     """COCO does not say where its images are. Of the usual places, take the first that holds the most."""
     here, subset = path.absolute().parent, path.stem.removeprefix("instances_")
-    places = [
-        root / inner for root in (here, here.parent) for inner in (subset, f"images/{subset}", "", "images", "data")
-    ]
-    places = [place for place in places if place.is_dir()]
+    inner = (subset, f"images/{subset}", "", "images", "data")
+    places = [root / each for root in (here, here.parent) for each in inner if (root / each).is_dir()]
     return max(places, key=lambda place: sum(_image_file(place, image) is not None for image in images[:100]))

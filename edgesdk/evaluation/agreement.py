@@ -48,6 +48,21 @@ class Deviation(NamedTuple):
         """Above 1, the FP32 tolerances are broken."""
         return max(self.box / BOX_TOLERANCE, self.score / SCORE_TOLERANCE, self.extras / EXTRAS_TOLERANCE)
 
+    def describe_excess(self, head: Head, size: Size) -> str:
+        """Empty if no tolerance is broken."""
+        faults = [
+            f"{what} by {error:.4g}{unit} (limit {limit:g}) at {head.describe_cell(cell, size)}"
+            for what, error, unit, limit, cell in (
+                ("boxes", self.box, " px", BOX_TOLERANCE, self.box_cell),
+                ("scores", self.score, "", SCORE_TOLERANCE, self.score_cell),
+            )
+            if error > limit
+        ]
+        if self.extras > EXTRAS_TOLERANCE:
+            extras = "mask coefficients or prototypes" if head.finds == "masks" else "angles"
+            faults.append(f"{extras} by {self.extras:.4g} (limit {EXTRAS_TOLERANCE:g})")
+        return "; ".join(faults)
+
 
 def decode_cells(outputs: Mapping[str, Floats], head: Head, rules: Rules) -> Cells:
     """Decode with no threshold, by the code that `predict` uses."""
@@ -80,14 +95,8 @@ def deviation(expected: Cells, actual: Cells) -> Deviation:
         for a, b in ((expected.extras, actual.extras), (expected.prototypes, actual.prototypes))
         if a is not None and b is not None and a.size
     ]
-    return Deviation(
-        float(box.max()), float(score.max()), int(box.argmax()), int(score.argmax()), max(extras, default=0)
-    )
-
-
-def overlaps(first: Detections, second: Detections) -> Floats:
-    """For each pair: the IoU of their masks, the ProbIoU of their oriented boxes, or else the IoU of their boxes."""
-    return first.outlines.overlaps(second.outlines)
+    cells = int(box.argmax()), int(score.argmax())
+    return Deviation(float(box.max()), float(score.max()), *cells, max(extras, default=0))
 
 
 def outline_changes(expected: Cells, actual: Cells, cells: NDArray[np.intp], size: Size) -> Floats:
@@ -139,7 +148,7 @@ def differing(
 
 def has_counterpart(boxes: Detections, others: Detections, min_iou: float = 0.5) -> NDArray[np.bool_]:
     """For each box, whether the others hold one of its class in about its place."""
-    overlapping = overlaps(boxes, others) >= min_iou
+    overlapping = boxes.outlines.overlaps(others.outlines) >= min_iou
     identical = (boxes.xyxy[:, None] == others.xyxy).all(axis=2)  # a box clipped flat has no IoU
     if boxes.outlines.masks():
         is_tiny = np.maximum(boxes.area[:, None], others.area) < _TINY_MASK
