@@ -25,7 +25,7 @@ from edgesdk.converters.heads.distributions import read_distributions
 from edgesdk.converters.heads.recognise import recognise_head
 from edgesdk.converters.heads.rows import Layout, check_stated, read_rows
 from edgesdk.converters.heads.sampling import add_gather_form
-from edgesdk.converters.heads.source_output import DecodedLayout
+from edgesdk.converters.heads.source_output import OutputReader
 from edgesdk.converters.heads.spare_columns import keep_columns
 from edgesdk.converters.heads.sparse_split import add_sparse_head
 from edgesdk.converters.heads.tails import top_cells_tail
@@ -69,7 +69,7 @@ def convert_detector(
     geometry: Geometry,
     labelled: LabelledSet | None,
     findings: Findings,
-) -> tuple[Bundle, DecodedLayout]:
+) -> tuple[Bundle, OutputReader]:
     logger.info("Exporting at %dx%d.", geometry.width, geometry.height)
     facts, whole = trained.facts, static_graph(trained, geometry.width, geometry.height)
     if trained.unused_weights:
@@ -93,7 +93,7 @@ def convert_detector(
     geometry = msgspec.structs.replace(geometry, pad_value=defaults.pad_value)
     if found.head.finds == "oriented boxes" and geometry.resize == "stretch":
         raise OptionError("Oriented boxes need a letterbox: in a stretched frame they would not be rectangles.")
-    rules = override_rules(family_rules(family, found.head, found.layout.best_rows), **facts.rules)
+    rules = override_rules(family_rules(family, found.head, found.reader.best_rows), **facts.rules)
     source_cost = count_cost(whole)
     manifest = Manifest(
         family=family,
@@ -109,7 +109,7 @@ def convert_detector(
         tools={"edgesdk": __version__} | package_versions("onnx", "onnxsim", "onnxruntime", "openvino", "torch"),
     )
     manifest = msgspec.structs.replace(manifest, settings=manifest.settings_with(settings))
-    trial = SourceTrial(whole, found.layout, manifest)
+    trial = SourceTrial(whole, found.reader, manifest)
     if given.layout:
         check_stated(given.layout, found, trial.probe_outputs())
     classes = _classes_by_column(names, facts, given, trial, labelled, findings)
@@ -119,7 +119,7 @@ def convert_detector(
     is_its_own_input = facts.knows_input and not given.inputs and given.family in (None, facts.family)
     if labelled and not is_its_own_input:
         with contextlib.suppress(FrameError):  # frames that only tiles or a region can take
-            if fault := better_input(SourceTrial(whole, found.layout, manifest), labelled):
+            if fault := better_input(SourceTrial(whole, found.reader, manifest), labelled):
                 # The wrong order of names can make another input look better.
                 misnamed = misplaced_names(manifest.names, list(classes), trial, labelled)
                 refuse(f"{misnamed}\n{fault}" if misnamed else fault, given.insist, findings)
@@ -131,7 +131,7 @@ def convert_detector(
     if isinstance(found.head, GridHead):
         bundle = bundle.with_files({TOP_CELLS_FILE: top_cells_tail(found.head, geometry.size)})
     bundle = add_gather_form(bundle, "fp32", findings.notes)
-    return add_sparse_head(bundle, network) if given.rewrite else bundle, found.layout
+    return add_sparse_head(bundle, network) if given.rewrite else bundle, found.reader
 
 
 def _classes_by_column(

@@ -67,7 +67,7 @@ def take_pixels(model: ir.Model, form: PixelFormat = _PLAIN) -> ir.Model:
     scaled = new.Cast(pixels, to=ir.DataType.FLOAT, name=f"{INPUT}/Cast")
     if (gain != 1).any():
         is_unit = (form.input_range, form.std) == (_PLAIN.input_range, _PLAIN.std)
-        scaled = new.Mul(scaled, gain if np.ptp(gain) else gain.reshape(-1)[0], name=f"{INPUT}/Mul" * is_unit)
+        scaled = new.Mul(scaled, gain if np.ptp(gain) else gain.reshape(-1)[0], name=f"{INPUT}/Mul" if is_unit else "")
     scaled = new.Sub(scaled, offset / divisor) if offset.any() else scaled
     scaled = new.Gather(scaled, order, axis=1) if order[0] else scaled
     floats.replace_all_uses_with(new.Conv(scaled, _LUMA) if channels == 1 else scaled)

@@ -169,7 +169,7 @@ class Search:
             model = read_graph(self._bundle, self._bundle.graph(self._graph_name(target), "fp32", target.variant))
             # Logits that are no output of the head repeat a part of their float branch, and must stay equal to that.
             outputs = manifest.head.outputs(manifest.geometry.size)
-            repeated = [level.gate for level in manifest.sparse if level.gate and level.gate not in outputs]
+            repeated = [level.logits for level in manifest.sparse if level.logits and level.logits not in outputs]
             quantised = calibrate(
                 model, self._splits.calibration, manifest, symmetric=target.symmetric, keep_float=repeated
             )
