@@ -1,7 +1,7 @@
 """Training a pruned network to give the source's answers. It needs no labels."""
 
 import logging
-import time
+from time import monotonic
 
 import torch
 
@@ -24,9 +24,9 @@ def distil(student: Network, source: Network, head: Head, pictures: Pictures, se
     """The rate falls to nothing as the time runs out."""
     optimiser, steps = Optimiser(student.layers.values()), 0
     batch = min(max(round(_PIXELS_IN_A_STEP[student.device.type] / pictures.area), 1), _MOST_FRAMES_IN_A_STEP)
-    start = logged = time.monotonic()
+    start, logged = monotonic(), 0.0
     usual_slope = torch.inf
-    while (spent := time.monotonic() - start) < seconds:
+    while (spent := monotonic() - start) < seconds:
         pixels = pictures.draw(batch)
         with torch.no_grad():
             expected = source(pixels)
@@ -41,6 +41,6 @@ def distil(student: Network, source: Network, head: Head, pictures: Pictures, se
         usual_slope = 0.9 * usual_slope + 0.1 * min(slope, 2 * usual_slope) if 0 < usual_slope < torch.inf else slope
         steps += 1
         optimiser.step(_RATE * min(steps / _WARM_UP_STEPS, 1) * (1 - spent / seconds))
-        if time.monotonic() - logged > _SECONDS_BETWEEN_LOGS:
-            logged = time.monotonic()
+        if spent - logged > _SECONDS_BETWEEN_LOGS:
+            logged = spent
             logger.info("Distilling: %d of %d s, %d pictures.", spent, seconds, steps * batch)

@@ -17,7 +17,8 @@ def narrowed(model: ir.Model, kept: Mapping[str, Ids]) -> ir.Model:
     """A copy in which each map has only these channels. The weights that stay are as they were."""
     result = model.clone()
     for old, new in zip(model.graph, result.graph, strict=True):
-        if layer_name(old) not in kept:
+        maps = [value for value in (*operands(old), *old.outputs) if value.name in kept]
+        if all(len(kept[name_of(value)]) == dims(value)[1] for value in maps):
             continue
         for position, array in _constants(old, kept).items():
             set_constant(new, position, np.ascontiguousarray(array))
@@ -31,13 +32,12 @@ def narrowed(model: ir.Model, kept: Mapping[str, Ids]) -> ir.Model:
 
 def _constants(node: ir.Node, kept: Mapping[str, Ids]) -> dict[int, Array]:
     """The node's constant inputs that change, by position."""
-    outputs, inputs = kept[layer_name(node)], kept[name_of(operands(node)[0])] if len(operands(node)) == 1 else None
+    outputs = kept[layer_name(node)]
     given = {place: array for place, value in enumerate(node.inputs) if (array := constant(value)) is not None}
     if node.op_type in POINTWISE:
         by_channel = {place: array for place, array in given.items() if array.ndim >= 3 and array.shape[-3] > 1}
         return {place: array.take(outputs, axis=-3) for place, array in by_channel.items()}
-    if inputs is None:
-        return {}
+    inputs = kept[name_of(source(node))]
     if is_dense(node):
         first, second = (outputs, inputs) if node.op_type == "Conv" else (inputs, outputs)
         return {place: array[first][:, second] if place == 1 else array[outputs] for place, array in given.items()}
@@ -48,7 +48,7 @@ def _constants(node: ir.Node, kept: Mapping[str, Ids]) -> dict[int, Array]:
     if node.op_type == "Resize" and (sizes := integers(node, 3)):
         return {3: np.array([sizes[0], len(outputs), *sizes[2:]], np.int64)}
     if node.op_type == "Slice" and (part := slices(node).get(1)):
-        place = [axis % len(dims(source(node))) for axis in integers(node, 3) or range(4)].index(1)
+        place = [axis % 4 for axis in integers(node, 3) or range(4)].index(1)
         starts, ends = given[1].copy(), given[2].copy()
         starts[place], ends[place] = np.searchsorted(inputs, [part.start, part.stop])
         return {1: starts, 2: ends}

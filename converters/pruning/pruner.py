@@ -40,6 +40,10 @@ class Pruner:
         self._pictures = Pictures(torch.from_numpy(pixels), pad_value, self.device, self._random)
         self._source.check(self._pictures.draw(1))
 
+    @property
+    def processor(self) -> str:
+        return "CPU" if self.device.type == "cpu" else "GPU"
+
     def work(self, model: ir.Model) -> float:
         channels = Channels(model)
         return float(Work(model, channels, self._sparse).without(np.zeros(len(channels.groups))))
