@@ -13,7 +13,8 @@ from edgesdk.heads.base import Head
 
 logger = logging.getLogger(__name__)
 
-_RATE = 0.01
+# For one picture in a step. More pictures give a steadier gradient, and so allow more.
+_RATE = 0.0012
 _WARM_UP_STEPS = 10
 _PIXELS_IN_A_STEP = {"cpu": 800_000, "cuda": 6_400_000}
 _MOST_FRAMES_IN_A_STEP = 32
@@ -40,7 +41,7 @@ def distil(student: Network, source: Network, head: Head, pictures: Pictures, se
             continue
         usual_slope = 0.9 * usual_slope + 0.1 * min(slope, 2 * usual_slope) if 0 < usual_slope < torch.inf else slope
         steps += 1
-        optimiser.step(_RATE * min(steps / _WARM_UP_STEPS, 1) * (1 - spent / seconds))
+        optimiser.step(_RATE * batch**0.5 * min(steps / _WARM_UP_STEPS, 1) * (1 - spent / seconds))
         if spent - logged > _SECONDS_BETWEEN_LOGS:
             logged = spent
             logger.info("Distilling: %d of %d s, %d pictures.", spent, seconds, steps * batch)

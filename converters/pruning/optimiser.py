@@ -1,7 +1,7 @@
 """SOAP (Vyas and others, 2024): Adam, in the principal axes of each layer's gradients.
 
-A deployed graph has no batch normalisation left, and its channels are strongly correlated. Plain Adam then needs
-several times as many frames, and on a CPU each frame is dear.
+A deployed graph has no batch normalisation left, and its channels are strongly correlated. In those axes, one
+rate suits every direction.
 """
 
 from collections.abc import Iterable
@@ -13,24 +13,27 @@ from edgesdk.converters.pruning.network import Layer
 
 _MOMENTUM, _MEMORY = 0.9, 0.99
 _STEPS_BETWEEN_AXES = 20
+# A longer side of a matrix keeps its own axes. Finding others would take more time than the frames do.
+_LONGEST_SIDE = 1400
 
 
 class _LayerState:
     """The layer is one matrix, with a row for each output channel and the bias as its last column."""
 
     def __init__(self, layer: Layer) -> None:
-        self.layer, self._is_turned = layer, layer.node.op_type == "ConvTranspose"
+        self.layer, self._is_transposed = layer, layer.node.op_type == "ConvTranspose"
         weights = self._matrix(layer.weight, layer.bias)[:, :-1]
         # Folded normalisation leaves each row at a scale of its own. Steps are relative to that.
         sizes = weights.square().mean(1, keepdim=True).sqrt()
         self._scales = (sizes + 0.1 * sizes.mean()).repeat(1, weights.shape[1] + 1)
         self._scales[:, -1] = 0.3
         self._mean, self._square = torch.zeros_like(self._scales), torch.zeros_like(self._scales)
-        self._products = [self._scales.new_zeros(size, size) for size in self._scales.shape]
-        self._axes: list[Tensor] = []
+        sides = {side: size for side, size in enumerate(self._scales.shape) if size <= _LONGEST_SIDE}
+        self._products = {side: weights.new_zeros(size, size) for side, size in sides.items()}
+        self._axes = {side: torch.eye(size, device=weights.device) for side, size in sides.items()}
 
     def _matrix(self, weight: Tensor, bias: Tensor) -> Tensor:
-        rows = weight.transpose(0, 1) if self._is_turned else weight
+        rows = weight.transpose(0, 1) if self._is_transposed else weight
         return torch.cat([rows.reshape(len(bias), -1), bias[:, None]], 1)
 
     def step(self, count: int, rate: float) -> None:
@@ -39,28 +42,33 @@ class _LayerState:
             return
         gradient = self._matrix(weight.grad, bias.grad) * self._scales
         self._mean.lerp_(gradient, 1 - _MOMENTUM)
-        for products, matrix in zip(self._products, (gradient, gradient.T), strict=True):
+        for side, products in self._products.items():
+            matrix = gradient.T if side else gradient
             products.addmm_(matrix, matrix.T, beta=_MEMORY)
         if count in (1, 2, 4, 8) or not count % _STEPS_BETWEEN_AXES:
             self._find_axes()
-        left, right = self._axes
-        self._square.lerp_((left.T @ gradient @ right).square(), 1 - _MEMORY)
+        self._square.lerp_(self._turned(gradient).square(), 1 - _MEMORY)
         spread = (self._square / (1 - _MEMORY**count)).sqrt()
-        steps = (left.T @ self._mean @ right / (spread + 1e-4 * spread.mean() + 1e-20)).clamp(-1, 1)
-        change = left @ steps @ right.T * (rate * self._scales)
-        rows = weight.transpose(0, 1) if self._is_turned else weight
+        steps = (self._turned(self._mean) / (spread + 1e-4 * spread.mean() + 1e-20)).clamp(-1, 1)
+        change = self._turned(steps, back=True) * (rate * self._scales)
+        rows = weight.transpose(0, 1) if self._is_transposed else weight
         rows -= change[:, :-1].reshape(rows.shape)
         bias -= change[:, -1]
 
+    def _turned(self, matrix: Tensor, back: bool = False) -> Tensor:
+        for side, axes in self._axes.items():
+            turn = axes.T if back else axes
+            matrix = matrix @ turn if side else turn.T @ matrix
+        return matrix
+
     def _find_axes(self) -> None:
         """One step of subspace iteration, from the axes as they were."""
-        axes = self._axes or [torch.eye(len(each), device=each.device) for each in self._products]
-        self._axes = []
-        for side, (products, old) in enumerate(zip(self._products, axes, strict=True)):
+        for side, products in self._products.items():
+            old = self._axes[side]
             moved = products @ old / (products.diagonal().mean() + 1e-30) + 1e-5 * old
             order = (old * moved).sum(0).argsort(descending=True)
             self._square = self._square.index_select(side, order)
-            self._axes.append(torch.linalg.qr(moved[:, order]).Q)
+            self._axes[side] = torch.linalg.qr(moved[:, order]).Q
 
 
 class Optimiser:
