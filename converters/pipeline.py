@@ -4,41 +4,47 @@ import contextlib
 import functools
 import logging
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
-import numpy as np
 
-from edgesdk.bundle import Bundle, write_bundle
-from edgesdk.bundle.manifest import CropResize, Family, Precision, Recall, Resize
-from edgesdk.bundle.settings import PixelSize, Roi, checked_pixel_size, checked_roi, checked_tiling, with_settings
+from edgesdk.bundle import write_bundle
+from edgesdk.bundle.findings import USER_REPLACEMENT, Findings
+from edgesdk.bundle.manifest import CropResize, Family, Precision, Resize
+from edgesdk.bundle.settings import (
+    BY_CLASS,
+    Settings,
+    checked_settings,
+)
+from edgesdk.bundle.summary import ConversionReport
 from edgesdk.converters.classifier import crop_rules
-from edgesdk.converters.findings import USER_REPLACEMENT, ConversionReport, Findings
 from edgesdk.converters.fp16.bundling import add_fp16
 from edgesdk.converters.geometry import choose_geometry, pictures_seen
 from edgesdk.converters.heads.rows import Layout
-from edgesdk.converters.html_report.commands import write_conversion_page, write_failure_page
 from edgesdk.converters.importers import open_model
 from edgesdk.converters.importers.names import GivenNames
 from edgesdk.converters.importers.replacement import GivenHook
 from edgesdk.converters.importers.sizing import choose_imgsz
 from edgesdk.converters.importers.source import check_task
+from edgesdk.converters.importers.unused_options import check_code_options
 from edgesdk.converters.inputs.convention import checked_inputs
 from edgesdk.converters.inputs.destination import checked_output
-from edgesdk.converters.inputs.recall import require_labels, with_recall
-from edgesdk.converters.inputs.samples import FrameSizes, labels_for, read_data, spread, with_exposure
+from edgesdk.converters.inputs.samples import FrameSizes, read_data, spread, with_exposure
+from edgesdk.converters.inputs.targets import labels_to_choose_on, with_targets
 from edgesdk.converters.int8.bundling import add_int8, checked_budget
 from edgesdk.converters.int8.splits import split_data
 from edgesdk.converters.stages import Given, add_classifier, convert_detector
 from edgesdk.converters.verify.compare import source_results, verify_bundle
-from edgesdk.converters.verify.labels import measure_accuracy
-from edgesdk.errors import DatasetError, EdgeSDKError, OptionError
+from edgesdk.converters.verify.labels import check_accuracy
+from edgesdk.errors import DatasetError, OptionError
+from edgesdk.evaluation.acceptance import checked_targets
 from edgesdk.evaluation.benchmark import int8_speedup
-from edgesdk.heads.rules import Conf, NmsKind, Rules, override_rules
 from edgesdk.images.frame import Color
-from edgesdk.options import BitDepth, checked, checked_report, checked_size
+from edgesdk.options import checked, checked_report, checked_size
+from edgesdk.reports.commands import write_conversion_page
+from edgesdk.reports.writing import fresh_page
 from edgesdk.system.arrays import Size
 
 logger = logging.getLogger(__name__)
@@ -56,11 +62,11 @@ def convert(
     imgsz: int | None = None,
     frame: Size | str | None = None,
     names: GivenNames = None,
-    bit_depth: int | None = None,
     precision: Precision = "fp32",
     max_drop: float = 0.01,
     time_limit: float = 600,
     report: AnyPath | None = None,
+    insist: bool = False,
     rewrite: bool = True,
     replace: GivenHook = None,
     family: Family | None = None,
@@ -71,18 +77,9 @@ def convert(
     input_range: float | None = None,
     mean: Sequence[float] | None = None,
     std: Sequence[float] | None = None,
-    conf: Conf | None = None,
-    recall: float | None = None,
-    iou: float | None = None,
-    nms: NmsKind | None = None,
-    agnostic: bool | None = None,
-    max_det: int | None = None,
-    tile: bool | None = None,
-    tile_overlap: float | None = None,
-    tile_scale: float | None = None,
-    tile_whole: bool | None = None,
-    roi: Roi | None = None,
-    pixel_size: PixelSize | None = None,
+    max_escapes: float | None = None,
+    max_false_rejects: float | None = None,
+    recall: float | Mapping[str, float] | None = None,
     classifier: object = None,
     classifier_names: GivenNames = None,
     crop_size: int | None = None,
@@ -90,6 +87,7 @@ def convert(
     crop_resize: CropResize | None = None,
     crop_mean: Sequence[float] | None = None,
     crop_std: Sequence[float] | None = None,
+    **settings: Any,
 ) -> ConversionReport:
     """Convert a detector, check it against its source, and only then write the bundle.
 
@@ -98,13 +96,14 @@ def convert(
     source:    the folder of the code that trained a checkpoint.
     imgsz:     the long side of the network's input. Default: what the model records.
     frame:     the camera's (width, height). Default: that of `data`; with mixed shapes or no frames, a square.
-    names:     the class names, in order, or a file of them. Default: what the model records.
-    bit_depth: the bits that uint16 frames hold.
+    names:     the class names, in order, or a file of them; "_" for a column that is no class.
+               Default: what the model records.
     precision: every bundle gets FP32 and, if it passes its check, guarded FP16. "fp16" makes a failed check an error.
                "int8" adds INT8, calibrated and gated on `data`, and makes it the bundle's default.
     max_drop:  the most that INT8 may cost in mAP50, and in recall at the working threshold.
     time_limit: the seconds after which the search for an INT8 graph that holds this budget gives up.
     report:    an .html file, for a page with the verdict and the evidence.
+    insist:    True writes a bundle that misnames the labelled boxes of `data`, or finds next to none of them.
     rewrite:   False leaves the graph as it was exported.
     replace:   a function, or a Python file that defines `replace`, which takes each module of the model and returns
                an exportable one to stand for it, or None.
@@ -112,34 +111,20 @@ def convert(
     layout:    the form of the outputs of a model of no known family, such as "cxcywh,normalized,logits".
     resize, antialias, channels, input_range, mean, std: how frames were prepared in training, in place of the family's
                way. The model gets (pixels from 0 to input_range - mean) / std, all in the order of `channels`.
-    conf, recall, iou, nms, agnostic, max_det, tile, roi, pixel_size and the other tile options: as for `configure`.
+    max_escapes, max_false_rejects, recall: the targets, as for `configure`.
+    settings:  such as conf, nms, tile, roi and bit_depth, as for `configure`.
     classifier: a second stage that names each box, in any form that `model` takes. Zoo and timm models record the
                crop options, and zoo models the names; for any other they are required.
     """
     output = checked_output(Path(output), model)
     page = None if report is None else checked_report(Path(report))
     checked("precision", precision, Precision)
-    bit_depth = checked("bit_depth", bit_depth, BitDepth | None)
     family = family and checked("family", family, Family)
-    is_by_class = isinstance(conf, Mapping | Sequence | np.ndarray)
-    overrides = {
-        "conf": None if is_by_class else conf,
-        "iou": iou,
-        "nms": nms,
-        "agnostic": agnostic,
-        "max_det": max_det,
-    }
-    tile_options: dict[str, Any] = {
-        "tile": tile,
-        "tile_overlap": tile_overlap,
-        "tile_scale": tile_scale,
-        "tile_whole": tile_whole,
-    }
-    # A mistake should not wait for the export.
-    override_rules(Rules(), **overrides)
-    tiling, region = checked_tiling(None, **tile_options), None if roi is None else checked_roi(roi)
-    pixel_size = None if pixel_size is None else checked_pixel_size(pixel_size)
-    recall = checked("recall", recall, Recall | None)
+    # A mistake should not wait for the export. Values by class must, since they need the names of the last stage.
+    settings, conf = checked_settings(settings), settings.get("conf")
+    by_class = {name: settings.pop(name) for name in BY_CLASS if not isinstance(settings.get(name, 0.0), float)}
+    early = Settings().merged(settings, ("",))
+    targets = checked_targets(max_escapes, max_false_rejects, recall)
     inputs = {
         "resize": resize,
         "antialias": antialias,
@@ -148,7 +133,11 @@ def convert(
         "mean": mean,
         "std": std,
     }
-    stated = Given(names, family, Layout.parse(layout) if layout else None, checked_inputs(inputs), overrides, rewrite)
+    insist = checked("insist", insist, bool)
+    stated = Given(names, family, Layout.parse(layout) if layout else None, checked_inputs(inputs), rewrite, insist)
+    check_code_options([model] if classifier is None else [model, classifier], source, replace)
+    if precision != "int8" and (max_drop, time_limit) != (0.01, 600):
+        raise OptionError("--max-drop and --time-limit have no effect without --precision int8.")
     budget = checked_budget(max_drop, time_limit)
     crop = {"size": crop_size, "margin": crop_margin, "resize": crop_resize, "mean": crop_mean, "std": crop_std}
     if precision == "int8" and data is None:
@@ -156,16 +145,16 @@ def convert(
 
     if data is not None and not Path(data).exists():
         raise DatasetError(f"{data} does not exist. Give a folder of frames or a labelled set.")
-    camera = None if frame is None else checked_size(frame)
+    camera, region = None if frame is None else checked_size(frame), early.roi
     if camera and region and (region[2] > camera[0] or region[3] > camera[1]):
         raise OptionError(f"roi={region} reaches beyond a frame of {camera[0]}x{camera[1]}. Correct --roi or --frame.")
 
     logger.info("Loading the model.")
     with contextlib.ExitStack() as opened:
-        opened.enter_context(_failure_on_page(page, output))
+        opened.enter_context(fresh_page(page, f"Conversion of {output.name}"))
         source_folder = Path(source) if source else None
         trained = opened.enter_context(
-            contextlib.closing(open_model(model, source_folder, nms == "none", replace, family))
+            contextlib.closing(open_model(model, source_folder, early.nms == "none", replace, family))
         )
         check_task(trained.facts.task)
         imgsz = choose_imgsz(trained.facts, imgsz)
@@ -181,34 +170,27 @@ def convert(
         given = None if data is None else read_data(Path(data))
         files, labelled = (given.files, given.labelled) if given else ([], None)
         splits = split_data(given) if given and precision == "int8" else None
-        if recall:
-            require_labels(labelled)
-        sizes = FrameSizes.of(files, bit_depth, camera)
+        if insist and not labelled:
+            raise OptionError("--insist has no effect without a labelled set as --data.")
+        to_choose_on = labels_to_choose_on(targets, given, conf)
+        sizes = FrameSizes.of(files, early.bit_depth, camera)
         sample, findings = spread(files, VERIFIED_FRAMES), Findings()
 
-        seen = pictures_seen(sizes, region, tiling is not None)
-        geometry = choose_geometry(trained, stated, imgsz, seen, bit_depth, findings.notes)
-        bundle, decoded = convert_detector(trained, stated, geometry, labelled, findings)
-        # Crops are pictures of the camera's region already, so it applies only once they have been used.
-        roi_of_data = None if camera and sizes.are_crops_of(region) else region
-        station = with_settings(
-            bundle.manifest, max_det=max_det, roi=roi_of_data, pixel_size=pixel_size, **tile_options
-        ).station
-        bundle = with_exposure(sizes.stored_in(bundle).with_manifest(station=station), files, findings.notes)
+        seen = pictures_seen(sizes, region, early.tile)
+        geometry = choose_geometry(trained, stated, imgsz, seen, findings.notes)
+        of_camera = {}
+        if camera and sizes.are_crops_of(region):  # they show the region already, so places apply only after them
+            of_camera = {name: settings.pop(name, None) for name in ("roi", "zone", "ignore_zone")}
+        bundle, decoded = convert_detector(trained, stated, settings, geometry, labelled, findings)
+        bundle = with_exposure(sizes.stored_in(bundle), files, findings.notes)
         findings.verification = verify_bundle(bundle, trained, decoded, sample, findings.notes)
         if second_stage is not None:
             bundle = add_classifier(bundle, second_stage, crop, classifier_names, sample, rewrite, findings)
-        bundle = Bundle(with_settings(bundle.manifest, conf=conf), bundle.files)
-        if recall:
-            bundle = with_recall(bundle, labelled, recall)
+        bundle = with_targets(bundle.with_settings(**by_class), targets, to_choose_on, conf, findings)
         if labelled:
-            try:
-                findings.accuracy = measure_accuracy(bundle, labels_for(bundle.manifest, labelled), findings.notes)
-            except DatasetError as error:
-                findings.notes.append(f"The model and its input were not checked against your labels. {error}")
-                logger.warning("%s", findings.notes[-1])
+            findings.accuracy = check_accuracy(bundle, labelled, insist, findings)
         if replace is not None and not any(record.rule == USER_REPLACEMENT for record in findings.rewrites):
-            findings.notes.append("The replace function replaced no layer that the model runs.")
+            raise OptionError("--replace has no effect: its function replaced no layer that the model runs.")
         if not files:
             findings.notes.append(
                 "No frames were given, so the exposure check refuses only a blank frame. Pass some as --data."
@@ -216,33 +198,15 @@ def convert(
             logger.warning("%s", findings.notes[-1])
         bundle = add_fp16(bundle, sample, findings, required=precision == "fp16")
         if splits is not None:
-            measured_at = bundle.manifest.thresholds
-            bundle, findings.int8 = add_int8(bundle, splits, budget, findings.notes, labelled)
-            # INT8 may have lowered the thresholds to reach the recall target.
-            if labelled and findings.accuracy and not np.array_equal(measured_at, bundle.manifest.thresholds):
-                findings.accuracy = measure_accuracy(bundle, labels_for(bundle.manifest, labelled), [])
-        if region != roi_of_data:
-            bundle = Bundle(with_settings(bundle.manifest, roi=region), bundle.files)
-        write_bundle(bundle.with_manifest(report=msgspec.to_builtins(findings)), output)
+            bundle = add_int8(bundle, splits, budget, findings)
+        bundle = bundle.with_settings(**of_camera).with_manifest(report=findings)
+        write_bundle(bundle, output)
 
         if page is not None:
             logger.info("Writing the report.")
             find = functools.partial(source_results, trained, decoded, bundle.first_stage().manifest)
-            write_conversion_page(
-                page, output, splits.gate if splits else files, splits.labelled if splits else labelled, find, data
-            )
+            write_conversion_page(page, output, files, labelled, find, data)
     speedup = (
         int8_speedup(bundle, sample, device="CPU")[0] if any(not gate.simulated for gate in findings.int8) else None
     )
     return ConversionReport(**msgspec.structs.asdict(findings), manifest=bundle.manifest, int8_speedup=speedup)
-
-
-@contextlib.contextmanager
-def _failure_on_page(page: Path | None, output: Path) -> Iterator[None]:
-    """An earlier run's page must not go on saying that the conversion passed."""
-    try:
-        yield
-    except EdgeSDKError as error:
-        if page is not None:
-            write_failure_page(page, output, error)
-        raise

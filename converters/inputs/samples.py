@@ -6,12 +6,11 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from edgesdk.bundle import Bundle
-from edgesdk.bundle.manifest import Manifest, SizeRange
+from edgesdk.bundle.manifest import SizeRange
 from edgesdk.datasets import LabelledSet, list_frames
 from edgesdk.datasets.discovery import load_if_labelled
-from edgesdk.datasets.samples import as_one_class
 from edgesdk.errors import FrameError
-from edgesdk.images.exposure import Exposure, measure, measure_exposure
+from edgesdk.images.exposure import measure, measure_exposure
 from edgesdk.images.frame import Frame, as_frame
 from edgesdk.inference.views import Views
 from edgesdk.system.arrays import Size, Window
@@ -41,13 +40,6 @@ def read_data(path: Path) -> GivenData:
     labelled = load_if_labelled(path)
     files = [sample.image for sample in labelled.samples] if labelled else list_frames(path)
     return GivenData(path, files, labelled if labelled and labelled.has_boxes else None)
-
-
-def labels_for(manifest: Manifest, labelled: LabelledSet) -> LabelledSet:
-    """The set under the first stage's classes. Before a classifier, a one-class detector finds every class."""
-    if manifest.classifier is None or len(manifest.names) > 1:
-        return labelled.in_order_of(manifest.names)
-    return as_one_class(labelled, manifest.names)
 
 
 class FrameSizes(NamedTuple):
@@ -85,8 +77,13 @@ def size_range(sizes: Sequence[Size]) -> SizeRange | None:
     return (sizes[0], sizes[-1]) if sizes else None
 
 
-def survey(files: Sequence[Path], bit_depth: int | None) -> tuple[None, Exposure | None]:
-    return None, measure_exposure((as_frame(file, bit_depth=bit_depth), 1) for file in spread(files, _SURVEYED_FRAMES))
+def knowing(bundle: Bundle, files: Sequence[Path], notes: list[str]) -> Bundle:
+    """A bundle that has been converted, with these frames among those that its checks take for normal."""
+    manifest = bundle.manifest
+    if manifest.data_sizes is None:
+        camera = manifest.camera_sizes and manifest.camera_sizes[1]
+        bundle = FrameSizes.of(files, manifest.settings.bit_depth, camera).stored_in(bundle)
+    return with_exposure(bundle, files, notes)
 
 
 def with_exposure(bundle: Bundle, files: Sequence[Path], notes: list[str]) -> Bundle:
@@ -97,7 +94,7 @@ def with_exposure(bundle: Bundle, files: Sequence[Path], notes: list[str]) -> Bu
     def pictures() -> Iterator[tuple[Frame, float]]:
         for file in spread(files, _SURVEYED_FRAMES):
             try:
-                region, view = views.admit(as_frame(file, bit_depth=manifest.geometry.bit_depth))
+                region, view = views.admit(as_frame(file, bit_depth=manifest.settings.bit_depth))
             except FrameError as error:
                 raise FrameError(str(error) if str(file) in str(error) else f"{file}: {error}") from None
             figures = measure(region, view.scale)

@@ -4,14 +4,17 @@ import logging
 from typing import Annotated
 
 import msgspec
+import numpy as np
 
 from edgesdk.bundle import Bundle
-from edgesdk.converters.findings import Gate
-from edgesdk.converters.inputs.samples import spread, survey
+from edgesdk.bundle.findings import Findings, Gate
+from edgesdk.converters.inputs.samples import spread
 from edgesdk.converters.int8.search import CPUS, TENSORRT, Budget, Search
 from edgesdk.converters.int8.splits import Splits
-from edgesdk.datasets import LabelledSet
 from edgesdk.errors import VerificationError
+from edgesdk.evaluation.fingerprints import fingerprints
+from edgesdk.images.exposure import measure
+from edgesdk.images.frame import as_frame
 from edgesdk.options import Positive, checked
 
 logger = logging.getLogger(__name__)
@@ -23,12 +26,10 @@ def checked_budget(max_drop: float, time_limit: float) -> Budget:
     return Budget(checked("max_drop", max_drop, MaxDrop), checked("time_limit", time_limit, Positive))
 
 
-def add_int8(
-    bundle: Bundle, splits: Splits, budget: Budget, notes: list[str], for_recall: LabelledSet | None = None
-) -> tuple[Bundle, list[Gate]]:
+def add_int8(bundle: Bundle, splits: Splits, budget: Budget, findings: Findings) -> Bundle:
     """Each target is gated on its own. A second stage stays in float, and the gate judges the boxes without it."""
-    _check_alike(splits, bundle.manifest.geometry.bit_depth)
-    search = Search(bundle, splits, budget, for_recall)
+    _check_alike(splits, bundle.manifest.settings.bit_depth)
+    search = Search(bundle, splits, budget)
     gates: list[Gate] = []
     failures: list[str] = []
     for target in (CPUS, TENSORRT):
@@ -41,29 +42,24 @@ def add_int8(
             failures.append(f"There is no INT8 for {target.name}. {error}")
     if not gates:
         raise VerificationError(f"{' '.join(failures)} No bundle was written.")
-    if gates[0].thresholds != gates[-1].thresholds:  # the second graph needed lower ones to reach the recall target
-        bundle, again = search.ask_gate(bundle, CPUS)
-        if again.failures:
-            raise VerificationError(
-                f"At the final thresholds, INT8 for CPUs fails the gate: {'; '.join(again.failures)}. No bundle was "
-                "written. Raise --max-drop, or stay with FP32 or FP16."
-            )
-        figures = {name: getattr(again, name) for name in ("thresholds", "map50", "recall", "classes")}
-        gates[0] = msgspec.structs.replace(gates[0], **figures)
-    for failure in failures:
-        notes.append(f"{failure} The bundle runs in float there.")
-        logger.warning("%s", notes[-1])
-    return bundle.with_manifest(precision="int8"), gates
+    findings.int8, findings.int8_notes = gates, [f"{failure} The bundle runs in float there." for failure in failures]
+    for note in findings.int8_notes:
+        findings.notes.append(note)
+        logger.warning("%s", note)
+    used = fingerprints([*splits.calibration, *splits.search], bundle.manifest.settings.bit_depth)
+    sign_off = msgspec.structs.replace(bundle.manifest.sign_off, calibration_frames=tuple(sorted(set(used))))
+    return bundle.with_manifest(precision="int8", report=findings, sign_off=sign_off)
 
 
 def _check_alike(splits: Splits, bit_depth: int | None) -> None:
     """Ranges from dark or blank frames would clip real ones, in whichever layers the search left in INT8."""
-    known, sample = survey(splits.calibration, bit_depth)[1], spread(splits.gate, 32)
-    assert known is not None
-    unlike = 0
-    for own in filter(None, (survey([file], bit_depth)[1] for file in sample)):
-        is_as_bright = known.brightness[0] / 2 <= own.brightness[0] <= (255 + known.brightness[1]) / 2
-        unlike += not (is_as_bright and known.contrast[0] / 4 <= own.contrast[0] <= 4 * known.contrast[1])
+    known, sample = (
+        np.array([measure(as_frame(file, bit_depth=bit_depth), 1)[:2] for file in spread(files, count)])
+        for files, count in ((splits.calibration, 256), (splits.gate, 32))
+    )
+    (darkest, flattest), (brightest, most_contrast) = known.min(axis=0), known.max(axis=0)
+    is_alike = (sample >= [darkest / 2, flattest / 4]) & (sample <= [(255 + brightest) / 2, 4 * most_contrast])
+    unlike = np.sum(~is_alike.all(axis=1))
     if unlike > len(sample) / 2:
         raise VerificationError(
             f"The calibration frames, such as {splits.calibration[0]}, are far from the others in brightness or "

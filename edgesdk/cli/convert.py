@@ -2,13 +2,12 @@ from pathlib import Path
 from typing import Any, get_args
 
 import click
-import msgspec
 
 import edgesdk
 from edgesdk.bundle.manifest import CropResize, Family, Precision, Resize
 from edgesdk.bundle.summary import bundle_rows, summary_rows
-from edgesdk.cli.options import PATH, json_option, recall_option, report_option, setting_options
-from edgesdk.cli.output import command_line, print_json, print_table, without_start_messages
+from edgesdk.cli.options import PATH, json_option, report_option, setting_options, target_options
+from edgesdk.cli.output import command_line, print_json, print_table
 from edgesdk.images.frame import Color
 
 
@@ -19,7 +18,8 @@ from edgesdk.images.frame import Color
 @click.option("--source", type=PATH, help="The folder of the code that trained a YOLOv5, YOLOv7 or fork checkpoint.")
 @click.option("--imgsz", type=int, help="The long side of the input. Default: what the model records.")
 @click.option("--frame", metavar="WxH", help="The camera's frame size. Default: that of --data, or else a square.")
-@click.option("--names", help="Class names: between commas, or a data.yaml or text file. Default: the model's.")
+@click.option("--names", help="Class names between commas, or a data.yaml or text file; _ is a column of no class.")
+@click.option("--insist", is_flag=True, help="Write the bundle even if it fails on the labels of --data.")
 @click.option("--precision", type=click.Choice(get_args(Precision)), default="fp32", show_default=True)
 @click.option("--max-drop", default=0.01, show_default=True, help="The most that INT8 may cost in mAP50 and in recall.")
 @click.option("--time-limit", default=600.0, show_default=True, help="Seconds to search for INT8 within that budget.")
@@ -34,7 +34,7 @@ from edgesdk.images.frame import Color
 @click.option("--mean", type=float, nargs=3, help="Subtracted from each channel of its input.")
 @click.option("--std", type=float, nargs=3, help="Each channel is then divided by this.")
 @setting_options
-@recall_option
+@target_options
 @click.option("--classifier", type=PATH, help="A second stage that names each box: .safetensors, .pt or .onnx.")
 @click.option("--classifier-names", help="Its class names, given like --names.")
 @click.option("--crop-size", type=int, help="The side of its square input.")
@@ -54,12 +54,11 @@ def command(model: Path, output: Path, details: bool, as_json: bool, **options: 
     Example:
       edgesdk convert best.pt -o steel.edge --data data.yaml
     """
-    with without_start_messages():
-        report = edgesdk.convert(model, output, **options)
+    report = edgesdk.convert(model, output, **options)
     if as_json:
         print_json(report)
         return
-    rows = (bundle_rows if details else summary_rows)(report.manifest, msgspec.to_builtins(report))
+    rows = (bundle_rows if details else summary_rows)(report.manifest, report.int8_speedup)
     following = (
         ("eval", output, options["data"]) if report.accuracy else ("predict", output, "IMAGES", "--save", "drawn")
     )

@@ -19,9 +19,10 @@ from edgesdk.bundle.manifest import Cost, Precision
 from edgesdk.bundle.probe import probe_pixels
 from edgesdk.detector import Detector
 from edgesdk.errors import BackendError, SelfCheckError
+from edgesdk.evaluation import first_result
 from edgesdk.evaluation.doctor import describe_machine
 from edgesdk.images.frame import Frame, FrameLike, as_frame
-from edgesdk.inference.views import usual_size
+from edgesdk.inference.views import Views
 from edgesdk.options import Count, Positive, checked
 from edgesdk.runtimes import open_runtime
 from edgesdk.system.arrays import Size
@@ -167,7 +168,7 @@ def warn_if_int8_is_slower(speedup: float, other: Precision) -> None:
 
 
 def _generated_frame(detector: Detector, size: Size | None = None) -> Frame:
-    size = size or usual_size(detector.inspector.settings)
+    size = size or Views(detector.bundle.manifest, detector.settings).usual_size
     return as_frame(probe_pixels((3, size[1], size[0])).transpose(1, 2, 0).copy())
 
 
@@ -188,9 +189,10 @@ def time_each(detector: Detector, frames: Sequence[Frame], interval: float = 0) 
 def _first_result(bundle: Path, options: Mapping[str, Any], frame: Frame) -> tuple[float, int]:
     with tempfile.TemporaryDirectory(prefix="edgesdk-") as folder:
         np.save(Path(folder, "frame.npy"), frame.pixels)
-        Path(folder, "detector.json").write_text(json.dumps({"bundle": os.fspath(bundle.absolute()), **options}))
-        start = time.perf_counter()
-        with start_module("edgesdk.evaluation.first_result", stdout=subprocess.PIPE, cwd=folder, text=True) as process:
+        Path(folder, "detector.json").write_text(json.dumps({"bundle": os.fspath(bundle), **options}))
+        # It keeps this working folder, so that a relative path, such as that of the cache, means the same there.
+        environment, start = os.environ | {first_result.FOLDER_VARIABLE: folder}, time.perf_counter()
+        with start_module(first_result.__name__, environment, stdout=subprocess.PIPE, text=True) as process:
             assert process.stdout is not None
             peak_memory = process.stdout.readline()
             seconds = time.perf_counter() - start

@@ -24,7 +24,7 @@ from edgesdk.evaluation.agreement import (
 )
 from edgesdk.heads.base import CANDIDATE_COLUMNS
 from edgesdk.images.frame import Frame, FrameLike
-from edgesdk.inference.views import passes
+from edgesdk.inference.inspector import Inspector
 from edgesdk.runtimes import installed_cpu_backends
 from edgesdk.system.arrays import Floats
 
@@ -43,13 +43,15 @@ class DeviceCheck(Struct, frozen=True):
     backend: str
     precision: str
     reference_backend: str
+    independent: bool
+    """False if the reference had to run on the same back end and device, in the same precision."""
     frames: int
     boxes: int
     """The reference's detections that clear the threshold by the margin."""
     lost: int
     invented: int
     box_error: float
-    """The largest, in pixels of the network's input. Below FP32, only over the cells that pass the threshold."""
+    """The largest of any cell, in pixels of the network's input. Below FP32, only of those over the threshold."""
     score_error: float
 
 
@@ -92,30 +94,30 @@ def count_changes(pairs: Iterable[tuple[Detections, Detections]], thresholds: Fl
     return Changes(boxes, lost, invented)
 
 
-def _compare_passes(reference: Detector, detector: Detector, frame: Frame) -> Iterator[tuple[Deviation, int]]:
+def _compare_passes(reference: Inspector, inspector: Inspector, frame: Frame) -> Iterator[tuple[Deviation, int]]:
     """For each tile and each set-up that may run it, the error of its cells.
 
     In FP32, also how many of the boxes that `predict` works with differ from those cells.
     """
-    head, rules = detector.bundle.manifest.head, detector.rules
-    whole, conf = reference.inspector.network.graphs(), float(detector.thresholds.min())
-    ends = np.cumsum(head.cell_counts(detector.bundle.manifest.geometry.size))
-    for view in passes(frame, detector.inspector.settings):
-        wanted = whole.raw_outputs(*view)
+    manifest, call = inspector.bundle.manifest, inspector.call({})
+    head, rules, conf = manifest.head, call.rules, call.rules.conf
+    ends = np.cumsum(head.cell_counts(manifest.geometry.size))
+    for view in inspector.views.passes(frame):
+        wanted = reference.network.raw_outputs(*view)
         expected = decode_cells(wanted, head, rules)
         # Boxes are computed only for the cells that pass, so some of each level must pass, even on a clean part.
         best = (np.sort(scores)[-_FEW_CELLS:][0] for scores in np.split(expected.scores.max(axis=1), ends[:-1]))
         lowered = {min(conf, float(score) * (1 - 3 * _TIE)) for score in best}
-        for graphs in dict.fromkeys(detector.inspector.network.graphs(bulk) for bulk in (False, True)):
-            outputs = graphs.raw_outputs(*view)
+        for network in dict.fromkeys((inspector.network, inspector.bulk_network())):
+            outputs = network.raw_outputs(*view)
             actual, different = paired_cells(wanted, outputs, head, rules)[1], 0
-            for threshold in {conf, *lowered} if detector.precision == "fp32" else ():
+            for threshold in {conf, *lowered} if inspector.precision == "fp32" else ():
                 thresholds = np.full(head.num_classes, threshold, np.float32)
-                found = graphs.candidates(*view, rules, thresholds)
+                found = network.candidates(*view, call._replace(thresholds=thresholds))
                 different += _count_unmatched(head.decode(outputs, rules, thresholds), found, threshold)
             # The box of an empty cell means nothing, and may drift freely. An empty query may be another one.
             passing = (expected.scores > conf).any(axis=1, keepdims=True)
-            if detector.precision != "fp32" or not head.keeps_order:
+            if inspector.precision != "fp32" or not head.keeps_order:
                 actual = actual._replace(boxes=np.where(passing, actual.boxes, expected.boxes))
             if not head.keeps_order:
                 actual = actual._replace(scores=np.where(passing, actual.scores, expected.scores))
@@ -138,9 +140,9 @@ def _count_unmatched(first: Floats, second: Floats, threshold: float) -> int:
 def check_device(detector: Detector, frames: Iterable[FrameLike]) -> DeviceCheck:
     manifest, thresholds = detector.bundle.manifest, detector.thresholds
     deviations, different, pairs, bulk_pairs = [], 0, [], []
-    with open_reference(detector) as reference:
+    with open_reference(detector) as reference, reference.lend() as whole, detector.lend() as own:
         for frame in map(detector.read, frames):
-            for off, count in _compare_passes(reference, detector, frame):
+            for off, count in _compare_passes(whole, own, frame):
                 deviations.append(off)
                 different += count
             wanted = reference.predict(frame)
@@ -150,24 +152,39 @@ def check_device(detector: Detector, frames: Iterable[FrameLike]) -> DeviceCheck
         raise OptionError("There are no frames to verify on.")
 
     counts = (count_changes(each, thresholds, SCORE_MARGIN[detector.precision]) for each in (pairs, bulk_pairs))
-    boxes, lost, invented = changes = max(counts, key=lambda each: max(each.lost, each.invented))
-    exact = detector.precision == "fp32"
-    # A tie for a DETR's last query changes the others a little, through attention.
-    excused = 0 if manifest.head.keeps_order else int(_TIED_SHARE * len(deviations))
-    if exact and sum(off.excess > 1 for off in deviations) > excused:
-        passed, verdict = False, "every cell must agree within 0.1 px and 0.001"
-    elif different:
-        passed, verdict = False, f"the cells agree, but {different} of the boxes that predict takes from them differ"
-    elif exact and max(lost, invented) <= BOX_BUDGET * boxes:  # ties in NMS and at seams
-        passed, verdict = True, "every cell and every box agrees within 0.1 px and 0.001"
-    elif not boxes and not exact:
-        passed, verdict = False, "these frames hold no clear detection to compare; add frames with defects"
-    else:
-        # INT8 moved some boxes at the gate too. As many again, give or take chance, are no fault of this device.
-        usual = manifest.int8_changes * boxes if detector.precision == "int8" else 0
-        allowed = int(BOX_BUDGET * boxes + usual + 2 * math.sqrt(usual))
-        passed = max(lost, invented) <= allowed
-        verdict = f"{lost} of {boxes} boxes lost and {invented} extra ones found; {allowed} of each are allowed"
-    where = (detector.backend, detector.precision, reference.backend)
+    changes = max(counts, key=lambda each: max(each.lost, each.invented))
+    passed, verdict = _judge_boxes(detector, changes)
+    if detector.precision == "fp32":
+        strays = sum(off.excess > 1 for off in deviations)
+        # A tie for a DETR's last query changes the others a little, through attention.
+        if strays > (0 if manifest.head.keeps_order else _TIED_SHARE * len(deviations)):
+            passed, verdict = False, "every cell must agree within 0.1 px and 0.001"
+        elif different:
+            passed, verdict = (
+                False,
+                f"the cells agree, but {different} of the boxes that predict takes from them differ",
+            )
+        elif passed:
+            ties = f", but for ties between queries in {strays} of {len(deviations)} runs" if strays else ""
+            verdict = f"every cell agrees within 0.1 px and 0.001{ties}; {verdict}"
+    independent = (detector.backend, detector.device, detector.precision) != (reference.backend, "CPU", "fp32")
+    if passed and not independent:
+        verdict += ". No other back end runs it here, so only the bundle's probe has checked this one's arithmetic"
+    where = (detector.backend, detector.precision, reference.backend, independent)
     errors = (max(off.box for off in deviations), max(off.score for off in deviations))
     return DeviceCheck(passed, verdict, *where, len(pairs), *changes, *errors)
+
+
+def _judge_boxes(detector: Detector, changes: Changes) -> tuple[bool, str]:
+    """Even in FP32 a few may differ, through ties in NMS and at seams."""
+    manifest, (boxes, lost, invented) = detector.bundle.manifest, changes
+    # INT8 moved some boxes at the gate too. As many again, give or take chance, are no fault of this device.
+    usual = manifest.int8_changes * boxes if detector.precision == "int8" else 0
+    allowed = int(BOX_BUDGET * boxes + usual + 2 * math.sqrt(usual))
+    passed = max(lost, invented) <= allowed
+    if not passed or boxes > allowed:
+        return passed, f"{lost} of {boxes} boxes lost and {invented} extra ones found; {allowed} of each are allowed"
+    # Losing every box would have passed too. Only cells can then be proof, and a DETR's empty ones are not compared.
+    if detector.precision == "fp32" and manifest.head.keeps_order:
+        return True, "these frames hold no clear detection, so no final box was compared"
+    return False, "these frames hold too few clear detections to compare; add frames with defects"

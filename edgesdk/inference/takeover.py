@@ -3,7 +3,7 @@
 from collections import Counter, deque
 from typing import NamedTuple
 
-from edgesdk.errors import BundleError, FrameError
+from edgesdk.errors import BundleError, FrameError, OptionError
 from edgesdk.images.frame import Frame
 from edgesdk.inference.views import Views
 from edgesdk.system.arrays import Size
@@ -46,7 +46,7 @@ def check_takes_over(old: Views, new: Views, forms: set[Form]) -> None:
             "`edgesdk configure --data`, or open the detector with check_exposure=False (--no-check-exposure)."
         )
     # Without a stored depth, each deep frame has stated its own.
-    loses_depth = old.manifest.geometry.bit_depth and not new.manifest.geometry.bit_depth
+    loses_depth = old.settings.bit_depth and not new.settings.bit_depth
     for form in (form for form in forms if not _refusal(old, form)):
         reason = "They have 16-bit samples, and it has no bit_depth." if form.is_deep and loses_depth else ""
         if reason := reason or _refusal(new, form):
@@ -56,6 +56,6 @@ def check_takes_over(old: Views, new: Views, forms: set[Form]) -> None:
 def _refusal(views: Views, form: Form) -> str:
     try:
         views.of(form.size, form.is_chunk)
-    except FrameError as error:
+    except (FrameError, OptionError) as error:
         return str(error)
     return ""
