@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import importlib.util
 import logging
 import os
 from collections.abc import Mapping, Sequence
@@ -10,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from edgesdk.bundle import write_bundle
+from edgesdk.bundle import Bundle, write_bundle
 from edgesdk.bundle.findings import USER_REPLACEMENT, Findings
 from edgesdk.bundle.manifest import CropResize, Family, Precision, Resize
 from edgesdk.bundle.settings import (
@@ -38,7 +39,7 @@ from edgesdk.converters.int8.splits import split_data
 from edgesdk.converters.stages import Given, add_classifier, convert_detector
 from edgesdk.converters.verify.compare import source_results, verify_bundle
 from edgesdk.converters.verify.labels import check_accuracy
-from edgesdk.errors import DatasetError, OptionError
+from edgesdk.errors import DatasetError, MissingExtraError, OptionError
 from edgesdk.evaluation.acceptance import checked_targets
 from edgesdk.evaluation.benchmark import int8_speedup
 from edgesdk.images.frame import Color
@@ -63,6 +64,7 @@ def convert(
     frame: Size | str | None = None,
     names: GivenNames = None,
     precision: Precision = "fp32",
+    prune: bool = False,
     max_drop: float = 0.01,
     time_limit: float = 600,
     report: AnyPath | None = None,
@@ -100,8 +102,9 @@ def convert(
                Default: what the model records.
     precision: every bundle gets FP32 and, if it passes its check, guarded FP16. "fp16" makes a failed check an error.
                "int8" adds INT8, calibrated and gated on `data`, and makes it the bundle's default.
-    max_drop:  the most that INT8 may cost in mAP50, and in recall at the working threshold.
-    time_limit: the seconds after which the search for an INT8 graph that holds this budget gives up.
+    prune:     remove the channels that `data` does not need. The answers are then no longer the source's.
+    max_drop:  the most that pruning and INT8 together may cost in mAP50, and in recall at the working threshold.
+    time_limit: the seconds that each of the two may search for a graph that holds this budget.
     report:    an .html file, for a page with the verdict and the evidence.
     insist:    True writes a bundle that misnames the labelled boxes of `data`, or finds next to none of them.
     rewrite:   False leaves the graph as it was exported.
@@ -136,12 +139,17 @@ def convert(
     insist = checked("insist", insist, bool)
     stated = Given(names, family, Layout.parse(layout) if layout else None, checked_inputs(inputs), rewrite, insist)
     check_code_options([model] if classifier is None else [model, classifier], source, replace)
-    if precision != "int8" and (max_drop, time_limit) != (0.01, 600):
-        raise OptionError("--max-drop and --time-limit have no effect without --precision int8.")
+    prune = checked("prune", prune, bool)
+    if precision != "int8" and not prune and (max_drop, time_limit) != (0.01, 600):
+        raise OptionError("--max-drop and --time-limit have no effect without --precision int8 or --prune.")
     budget = checked_budget(max_drop, time_limit)
     crop = {"size": crop_size, "margin": crop_margin, "resize": crop_resize, "mean": crop_mean, "std": crop_std}
     if precision == "int8" and data is None:
         raise OptionError("INT8 is calibrated and judged on your frames. Pass a folder or a labelled set as --data.")
+    if prune and data is None:
+        raise OptionError("Pruning learns from your frames. Pass a folder or a labelled set as --data.")
+    if prune and importlib.util.find_spec("torch") is None:
+        raise MissingExtraError.needing("torch", ImportError("Pruning needs torch"))
 
     if data is not None and not Path(data).exists():
         raise DatasetError(f"{data} does not exist. Give a folder of frames or a labelled set.")
@@ -169,7 +177,7 @@ def convert(
 
         given = None if data is None else read_data(Path(data))
         files, labelled = (given.files, given.labelled) if given else ([], None)
-        splits = split_data(given) if given and precision == "int8" else None
+        splits = split_data(given, prune) if given and (prune or precision == "int8") else None
         if insist and not labelled:
             raise OptionError("--insist has no effect without a labelled set as --data.")
         to_choose_on = labels_to_choose_on(targets, given, conf)
@@ -196,15 +204,27 @@ def convert(
                 "No frames were given, so the exposure check refuses only a blank frame. Pass some as --data."
             )
             logger.warning("%s", findings.notes[-1])
-        bundle = add_fp16(bundle, sample, findings, required=precision == "fp16")
-        if splits is not None:
-            bundle = add_int8(bundle, splits, budget, findings)
-        bundle = bundle.with_settings(**of_camera).with_manifest(report=findings)
+
+        def add_precisions(bundle: Bundle, findings: Findings) -> Bundle:
+            bundle = add_fp16(bundle, sample, findings, required=precision == "fp16")
+            if splits and precision == "int8":
+                bundle = add_int8(bundle, splits, budget, findings)
+            return bundle.with_manifest(report=findings)
+
+        if splits and prune:
+            from edgesdk.converters.pruning.bundling import pruned_bundle  # the rest needs no torch
+
+            bundle = pruned_bundle(bundle, splits, budget, findings, add_precisions)
+        else:
+            bundle = add_precisions(bundle, findings)
+        bundle, findings = bundle.with_settings(**of_camera), bundle.manifest.report
         write_bundle(bundle, output)
 
         if page is not None:
             logger.info("Writing the report.")
             find = functools.partial(source_results, trained, decoded, bundle.first_stage().manifest)
+            if splits and findings.pruning:  # it would look too good on the frames that it learnt from
+                files, labelled = splits.gate, splits.labelled
             write_conversion_page(page, output, files, labelled, find, data)
     speedup = (
         int8_speedup(bundle, sample, device="CPU")[0] if any(not gate.simulated for gate in findings.int8) else None

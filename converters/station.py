@@ -65,6 +65,7 @@ def configure(
     is_changed = not new.manifest.settings.finds_the_same_as(before)
     if is_changed:
         findings.accuracy = None
+        findings.pruning = findings.pruning and replace(findings.pruning, is_current=False)
     new = new.with_manifest(report=findings)
     if has_int8 and (is_changed or not int8):
         new = _without_int8(new)
@@ -79,24 +80,20 @@ def configure(
 
         earlier = min((gate.max_drop for gate in old.manifest.report.int8), default=0.01)
         budget = checked_budget(earlier if max_drop is None else max_drop, time_limit)
-        new = add_int8(new, split_data(given), budget, new.manifest.report)
+        splits = split_data(given, is_pruned=findings.pruning is not None)
+        new = add_int8(new, splits, budget, new.manifest.report)
     write_bundle(new, destination)
     return new.manifest
 
 
 def _without_int8(bundle: Bundle) -> Bundle:
     manifest = bundle.manifest
-    dropped = {
-        file for graph in manifest.graphs if graph.precision == "int8" for file in (graph.model_file, graph.probe_file)
-    }
+    pruning = manifest.report.pruning
+    pruning = pruning and replace(pruning, gates=pruning.gates[:1])
     notes = [note for note in manifest.report.notes if note not in manifest.report.int8_notes]
-    changed = replace(
-        manifest,
-        graphs=tuple(graph for graph in manifest.graphs if graph.precision != "int8"),
-        checksums={name: checksum for name, checksum in manifest.checksums.items() if name not in dropped},
+    return bundle.without_graphs(lambda graph: graph.precision == "int8").with_manifest(
         precision="fp32",
         int8_changes=0,
         sign_off=replace(manifest.sign_off, calibration_frames=()),
-        report=replace(manifest.report, int8=[], int8_notes=[], notes=notes),
+        report=replace(manifest.report, int8=[], int8_notes=[], notes=notes, pruning=pruning),
     )
-    return Bundle(changed, {name: bundle.files[name] for name in changed.checksums})

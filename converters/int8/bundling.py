@@ -29,7 +29,7 @@ def checked_budget(max_drop: float, time_limit: float) -> Budget:
 def add_int8(bundle: Bundle, splits: Splits, budget: Budget, findings: Findings) -> Bundle:
     """Each target is gated on its own. A second stage stays in float, and the gate judges the boxes without it."""
     _check_alike(splits, bundle.manifest.settings.bit_depth)
-    search = Search(bundle, splits, budget)
+    search = Search(bundle, splits, budget, findings.pruning)
     gates: list[Gate] = []
     failures: list[str] = []
     for target in (CPUS, TENSORRT):

@@ -1,12 +1,12 @@
 """The gate: what INT8 costs against the float model, and whether that is within the budget."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from edgesdk.bundle.findings import ClassDrop, Drop, Gate
+from edgesdk.bundle.findings import CLASS_BOXES, ClassDrop, Drop, Gate, Pruning
 from edgesdk.bundle.sign_off import Targets
 from edgesdk.datasets import LabelledSet
 from edgesdk.detections import Detections
@@ -17,16 +17,13 @@ from edgesdk.evaluation.counting import over_thresholds
 from edgesdk.evaluation.curves import Ranking, rank_by_class, resamplings
 from edgesdk.evaluation.parts import clearly_worse, judge_parts
 
-# A class with this many boxes must not lose more than `CLASS_DROP`.
-CLASS_BOXES = 20
 
-
-def check_enough_boxes(labelled: LabelledSet, max_drop: float) -> None:
+def check_enough_boxes(labelled: LabelledSet, max_drop: float, change: str = "INT8") -> None:
     """One box must weigh no more than half the budget."""
     boxes, needed = sum(int((~sample.crowd).sum()) for sample in labelled.samples), math.ceil(2 / max_drop - 1e-9)
     if boxes < needed:
         raise DatasetError(
-            f"Too few boxes to judge INT8: the {len(labelled.samples)} frames set aside for the gate hold {boxes}, "
+            f"Too few boxes to judge {change}: the {len(labelled.samples)} frames set aside for the gate hold {boxes}, "
             f"and a budget of {max_drop:g} needs at least {needed}. Give more frames with defects in --data."
         )
 
@@ -60,15 +57,19 @@ def _figures(
     )
 
 
-def judge(before: Scored, after: Scored, max_drop: float, margin: float | None) -> Gate:
+def judge(before: Scored, after: Scored, max_drop: float, margin: float | None, pruning: Pruning | None = None) -> Gate:
+    """What `pruning` has already cost the model of `before` counts against the same budget."""
+
     def drops(classes: slice) -> tuple[Drop, Drop]:
         boxes = before.boxes[:, classes]
         present = boxes.any(axis=1)
         return (
-            _drop(
+            drop_between(
                 *(s.precision[present, classes].sum(axis=1) / (boxes[present] > 0).sum(axis=1) for s in (before, after))
             ),
-            _drop(*(s.found[present, classes].sum(axis=1) / boxes[present].sum(axis=1) for s in (before, after))),
+            drop_between(
+                *(s.found[present, classes].sum(axis=1) / boxes[present].sum(axis=1) for s in (before, after))
+            ),
         )
 
     map50, recall = drops(slice(None))
@@ -77,16 +78,11 @@ def judge(before: Scored, after: Scored, max_drop: float, margin: float | None) 
         for index, (name, boxes) in enumerate(zip(before.labelled.names, before.boxes[0], strict=True))
         if boxes
     ]
-    checks = [("mAP50", map50, max_drop), ("recall at the working threshold", recall, max_drop)]
-    for one in classes:
-        if one.boxes >= CLASS_BOXES:
-            limit = max(CLASS_DROP, max_drop)
-            checks += [(f"AP50 of {one.name}", one.map50, limit), (f"recall of {one.name}", one.recall, limit)]
-    failures = [
-        f"{figure} drops from {drop.before:.3f} to {drop.after:.3f}, by more than {limit:g}"
-        for figure, drop, limit in checks
-        if drop.fall > limit + 1e-9
-    ]
+    spent, failures = _spent_by(pruning) if pruning else {}, []
+    for figure, drop, limit in limited_drops(map50, recall, classes, max_drop):
+        if drop.fall + spent.get(figure, 0) > limit + 1e-9:
+            left = f"the {limit - spent[figure]:.3f} that pruning left of " if figure in spent else ""
+            failures.append(f"{figure} drops from {drop.before:.3f} to {drop.after:.3f}, by more than {left}{limit:g}")
     if margin is None:  # only labels say which parts are good
         samples = before.labelled.samples
         failures += clearly_worse(judge_parts(before.working, samples), judge_parts(after.working, samples), max_drop)
@@ -103,6 +99,25 @@ def judge(before: Scored, after: Scored, max_drop: float, margin: float | None) 
     )
 
 
+def limited_drops(
+    map50: Drop, recall: Drop, classes: Sequence[ClassDrop], max_drop: float
+) -> Iterator[tuple[str, Drop, float]]:
+    """Each figure that is judged, with its limit."""
+    yield "mAP50", map50, max_drop
+    yield "recall at the working threshold", recall, max_drop
+    for one in classes:
+        if one.boxes >= CLASS_BOXES:
+            yield f"AP50 of {one.name}", one.map50, max(CLASS_DROP, max_drop)
+            yield f"recall of {one.name}", one.recall, max(CLASS_DROP, max_drop)
+
+
+def _spent_by(pruning: Pruning) -> dict[str, float]:
+    """A gain by pruning counts only on the frames and at the settings that showed it."""
+    gate = pruning.gates[0].plain
+    falls = {name: drop.fall for name, drop, _ in limited_drops(gate.map50, gate.recall, gate.classes, gate.max_drop)}
+    return falls if pruning.is_current else {name: max(fall, 0) for name, fall in falls.items()}
+
+
 def lost_targets(before: Scored, after: Scored, targets: Targets) -> list[str]:
     """The targets that the float model meets on the gate's frames, and the changed one does not."""
     if not targets:
@@ -115,6 +130,6 @@ def lost_targets(before: Scored, after: Scored, targets: Targets) -> list[str]:
     ]
 
 
-def _drop(before: NDArray[np.float64], after: NDArray[np.float64]) -> Drop:
+def drop_between(before: NDArray[np.float64], after: NDArray[np.float64]) -> Drop:
     low, high = np.percentile(before - after, [2.5, 97.5]).tolist()
     return Drop(float(before[0]), float(after[0]), low, high)

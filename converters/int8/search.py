@@ -11,7 +11,7 @@ from typing import NamedTuple
 import msgspec
 
 from edgesdk.bundle import Bundle
-from edgesdk.bundle.findings import Gate
+from edgesdk.bundle.findings import Gate, Pruning
 from edgesdk.bundle.manifest import DETECTOR, TRUNK, Precision
 from edgesdk.converters.graph.cost import node_flops
 from edgesdk.converters.graph.nodes import layer
@@ -60,8 +60,8 @@ TENSORRT = Target("TensorRT", "onnxruntime", symmetric=True)
 
 
 class Search:
-    def __init__(self, bundle: Bundle, splits: Splits, budget: Budget) -> None:
-        self._bundle, self._splits, self._budget = bundle, splits, budget
+    def __init__(self, bundle: Bundle, splits: Splits, budget: Budget, pruning: Pruning | None) -> None:
+        self._bundle, self._splits, self._budget, self._pruning = bundle, splits, budget, pruning
         self._deadline = time.monotonic() + budget.seconds
         self._calibrations: dict[Target, Calibrated] = {}
         manifest = bundle.first_stage().manifest
@@ -116,7 +116,7 @@ class Search:
         before = self._in_float
         results = self._results(bundle, target, "int8", before.labelled.samples)
         after = Scored(*results, before.labelled, self._conf)
-        gate = judge(before, after, self._budget.max_drop, self._margin)
+        gate = judge(before, after, self._budget.max_drop, self._margin, self._pruning)
         if self._splits.labelled and bundle.manifest.classifier is None:  # the targets are for both stages together
             gate.failures.extend(lost_targets(before, after, bundle.manifest.targets))
         changes = _changes(self._float_results, results.working, self._conf)
@@ -189,7 +189,7 @@ class Search:
 
     def _results(self, bundle: Bundle, target: Target, precision: Precision, files: Sequence[Path | Sample]) -> Results:
         with Detector(
-            bundle.first_stage(), backend=_backend(bundle, target, precision), precision=precision
+            bundle.first_stage(), backend=backend_for(bundle, target, precision), precision=precision
         ) as detector:
             return inspect_images(detector, files)
 
@@ -218,7 +218,7 @@ def _changes(before: Sequence[Detections], after: Sequence[Detections], threshol
     return count_changes(zip(before, after, strict=True), thresholds, SCORE_MARGIN["int8"])
 
 
-def _backend(bundle: Bundle, target: Target, precision: Precision) -> str:
+def backend_for(bundle: Bundle, target: Target, precision: Precision) -> str:
     """A CPU's graph runs on the first back end that takes it, as on a device. No timing decides that here."""
 
     def load(runtime: Runtime) -> str:

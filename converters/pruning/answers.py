@@ -54,7 +54,9 @@ def _of_level(head: GridHead, level: Level, outputs: Outputs, source: Outputs) -
     weight, cells = _presence(head, level, source).sqrt(), _cells(level, outputs[level.scores])
     if isinstance(head, AnchorFree):
         yield _stretched(cells.sigmoid())
-        sizes = _distances(head, _cells(level, source[level.boxes])).abs().unflatten(2, (2, 2)).sum(2).repeat(1, 1, 2, 1)
+        sizes = (
+            _distances(head, _cells(level, source[level.boxes])).abs().unflatten(2, (2, 2)).sum(2).repeat(1, 1, 2, 1)
+        )
         yield _BOX_WEIGHT * weight * _distances(head, _cells(level, outputs[level.boxes])) / (sizes + 1)
         if head.finds == "oriented boxes":
             yield weight * _cells(level, outputs[level.extras])

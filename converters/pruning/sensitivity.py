@@ -33,7 +33,9 @@ class Sensitivity:
         return moments[:-1, :-1] - moments[:-1, -1:] * moments[-1:, :-1]
 
 
-def measure_sensitivity(network: Network, head: Head, pixels: Tensor, random: torch.Generator) -> dict[str, Sensitivity]:
+def measure_sensitivity(
+    network: Network, head: Head, pixels: Tensor, random: torch.Generator
+) -> dict[str, Sensitivity]:
     found: dict[str, Sensitivity] = {}
     for batch in pixels.split(max(_VALUES_AT_ONCE // network.largest_map, 1)):
         outputs: Outputs = {}

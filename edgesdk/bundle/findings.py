@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from msgspec import Struct, field
 
 USER_REPLACEMENT = "your replacement"
+CLASS_BOXES = 20
+"""A gate judges a class, or a size of defect, on its own only if it has this many boxes."""
 
 
 class Verification(Struct, frozen=True):
@@ -101,6 +103,46 @@ class Gate(Struct, frozen=True, kw_only=True):
         return {"mAP50": self.map50, "recall": self.recall}
 
 
+class Figure(Struct, frozen=True):
+    """One more thing that the pruning gate measures."""
+
+    name: str
+    boxes: int
+    drop: Drop
+    limit: float | None
+    """By how much it may get worse. None if there are too few boxes to judge it."""
+    is_error: bool = False
+    """Whether less is better."""
+
+    @property
+    def worsening(self) -> float:
+        return -self.drop.fall if self.is_error else self.drop.fall
+
+
+class PruningGate(Struct, frozen=True):
+    """The pruned network in one precision, against the whole model in FP32."""
+
+    precision: str
+    plain: Gate
+    """On the frames as they are. Its failures include those of the other figures."""
+    figures: list[Figure]
+
+
+class Pruning(Struct, frozen=True, kw_only=True):
+    flops: tuple[int, int]
+    """Before and after."""
+    cpu_flops: tuple[int, int]
+    """The same without the branches of the sparse head."""
+    learning_frames: int
+    choosing_frames: int
+    distilled_seconds: int
+    attempts: int
+    gates: list[PruningGate] = field(default_factory=list)
+    """In FP32, and then in INT8 for CPUs."""
+    is_current: bool = True
+    """False once the bundle has other settings than those at which the gates ran."""
+
+
 class WorkingPoint(Struct, frozen=True):
     thresholds: list[float]
     escapes: int
@@ -127,6 +169,8 @@ class Findings(Struct, kw_only=True):
     classifier_error: float | None = None
     """The largest difference in a second stage's probabilities."""
     rewrites: list[Rewrite] = field(default_factory=list)
+    pruning: Pruning | None = None
+    """With it, `verification` is that of the whole model, before it was pruned."""
     fp16: list[HalfPrecision] = field(default_factory=list)
     int8: list[Gate] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)

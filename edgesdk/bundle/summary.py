@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from edgesdk.bundle.findings import Accuracy, Findings, Gate, HalfPrecision, Rewrite, TradeOff, some_of
 from edgesdk.bundle.manifest import DETECTOR, Cost, Geometry, Manifest, PixelFormat
+from edgesdk.bundle.pruning_summary import pruning_details, pruning_rows
 from edgesdk.bundle.settings import Settings
 
 _LISTED_CLASSES = 10
@@ -56,7 +57,10 @@ def summary_rows(manifest: Manifest, int8_speedup: float | None = None) -> list[
         box, score = max(check.box_error for check in checks), max(check.score_error for check in checks)
         errors = f"boxes within {box:.2g} px and scores within {score:.2g} of the source model"
         yours = f" and {checks[0].frames} of yours" if checks[0].frames else ""
-        rows.append(("Verified", f"{errors}, on a generated frame{yours}"))
+        when = "only before pruning: " if report.pruning else ""
+        rows.append(("Verified", f"{when}{errors}, on a generated frame{yours}"))
+    if report.pruning:
+        rows += pruning_rows(report.pruning, manifest.names)
     if classifier := manifest.classifier:
         crops = f"crops of {classifier.size} px ({classifier.resize}, margin {classifier.margin:g})"
         rows.append(("Classifier", f"{crops}; probabilities within {report.classifier_error:.2g} of the source"))
@@ -85,9 +89,12 @@ def bundle_rows(manifest: Manifest, int8_speedup: float | None = None) -> list[t
     if strides := ", ".join(map(str, sorted({level.stride for level in manifest.sparse}))):
         rows.append(("Sparse head", f"at strides {strides}, a CPU computes boxes only where a score passes"))
     rows += _rewrite_rows(report.rewrites)
+    if report.pruning:
+        rows += pruning_details(report.pruning)
+    when = "only before pruning: " if report.pruning else ""
     for check in report.verification:
         errors = f"boxes within {check.box_error:.2g} px, scores within {check.score_error:.2g}"
-        rows.append((f"On {check.backend}", f"{errors}; {check.detections} detections compared"))
+        rows.append((f"On {check.backend}", f"{when}{errors}; {check.detections} detections compared"))
     for half in report.fp16:
         kept = "".join(f"; {count} in FP32 for {reason}" for reason, count in half.kept_in_fp32.items())
         rows.append(("FP16 check", f"the {half.graph} is within {half.error:.2%} of FP32{kept}"))

@@ -21,8 +21,9 @@ from edgesdk.images.frame import Color
 @click.option("--names", help="Class names between commas, or a data.yaml or text file; _ is a column of no class.")
 @click.option("--insist", is_flag=True, help="Write the bundle even if it fails on the labels of --data.")
 @click.option("--precision", type=click.Choice(get_args(Precision)), default="fp32", show_default=True)
-@click.option("--max-drop", default=0.01, show_default=True, help="The most that INT8 may cost in mAP50 and in recall.")
-@click.option("--time-limit", default=600.0, show_default=True, help="Seconds to search for INT8 within that budget.")
+@click.option("--prune", is_flag=True, help="Remove the channels that your frames do not need. The answers change.")
+@click.option("--max-drop", default=0.01, show_default=True, help="What INT8 and --prune may cost in mAP50 and recall.")
+@click.option("--time-limit", default=600.0, show_default=True, help="Seconds for each of them to meet that budget.")
 @click.option("--rewrite/--no-rewrite", default=True, help="Make the graph faster by exact rewrites. Default: on.")
 @click.option("--replace", metavar="FILE.py", help="Its replace(module) gives exportable forms of layers.")
 @click.option("--family", type=click.Choice(get_args(Family)), help="The model's family, if its file does not say.")
@@ -48,7 +49,8 @@ from edgesdk.images.frame import Color
 def command(model: Path, output: Path, details: bool, as_json: bool, **options: Any) -> None:
     """Convert a model to a verified bundle.
 
-    MODEL is a .pt, .safetensors or .onnx file. The bundle is written only if it gives the model's own answers.
+    MODEL is a .pt, .safetensors or .onnx file. The bundle is written only if it gives the model's own answers, or
+    with --prune, answers that are nearly as good.
 
     \b
     Example:

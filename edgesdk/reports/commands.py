@@ -12,6 +12,7 @@ import msgspec
 
 from edgesdk.bundle import Bundle
 from edgesdk.bundle.manifest import Manifest
+from edgesdk.bundle.pruning_summary import pruning_rows
 from edgesdk.bundle.settings import Settings
 from edgesdk.bundle.summary import bundle_rows, describe_input, setting_rows
 from edgesdk.datasets import LabelledSet, Sample
@@ -64,7 +65,9 @@ def write_conversion_page(
     elif manifest.targets:
         verdict = Verdict("not proven", ["The targets need labelled frames: run edgesdk eval.", *lines])
     else:
-        verdict = Verdict("verified", [*lines, *(_figures(trial) if trial else [])])
+        verdict = Verdict(
+            "measured" if manifest.report.pruning else "verified", [*lines, *(_figures(trial) if trial else [])]
+        )
     identity, timings = _identity(output, detector, data, comparison), _timed(output, files, {})
     _write(path, f"Conversion of {output.name}", verdict, detector, comparison, timings, identity=identity, trial=trial)
 
@@ -163,8 +166,11 @@ def _figures(trial: Trial) -> list[str]:
 def _conversion_lines(manifest: Manifest, has_frames: bool) -> list[str]:
     box_error = max(check.box_error for check in manifest.report.verification)
     score_error = max(check.score_error for check in manifest.report.verification)
+    pruning = manifest.report.pruning
+    claim = "Before it was pruned, the network gave" if pruning else "In FP32 the bundle gives"
     lines = [
-        f"In FP32 the bundle gives the source model's answers: every box within {box_error:.2g} px and every score "
+        *(f"{name}: {text}." for name, text in (pruning_rows(pruning, manifest.names) if pruning else [])),
+        f"{claim} the source model's answers: every box within {box_error:.2g} px and every score "
         f"within {score_error:.2g} (0.1 px and 0.001 are allowed).",
         f"The input that was assumed: {describe_input(manifest.geometry, manifest.pixels)}.",
         *(f"INT8 for {gate.target} is within its budget: see its gate below." for gate in manifest.report.int8),

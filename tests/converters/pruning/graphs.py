@@ -88,7 +88,10 @@ class Maker:
         x = self.silu(new.Conv(x, self.weights(self.width, 3, 3, 3), strides=[2, 2], pads=[1] * 4))
         for block in blocks:
             x = getattr(self, block)(x)
-        ends = {name: self.random.normal(0, 0.3, (count, self.width, 1, 1)) for name, count in (("scores", 2), ("boxes", 16))}
+        ends = {
+            name: self.random.normal(0, 0.3, (count, self.width, 1, 1))
+            for name, count in (("scores", 2), ("boxes", 16))
+        }
         return new.model([pixels], {name: new.Conv(x, weights) for name, weights in ends.items()})
 
 

@@ -1,0 +1,83 @@
+"""Narrowing a network step by step, for as long as it holds the budget on the frames that choose."""
+
+import logging
+import math
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+import onnx_ir as ir
+
+from edgesdk.converters.pruning.pruner import Pruner
+
+logger = logging.getLogger(__name__)
+
+# Each step divides the work by this much. A step that fails is followed by the next in the row.
+_STEPS = (2, 1.4, 1.15)
+# A network with this share of the gain of one that failed would fail too.
+_NEARLY = 0.93
+_STEP_WITH_DISTILLING = 1.2
+# The first round of distilling takes this share of the time that is left, and each further one twice as long.
+_FIRST_ROUND = 0.15
+
+
+class Candidate(NamedTuple):
+    model: ir.Model
+    gain: float
+    """The source's work over its own."""
+    distilled: float = 0
+    """Seconds, with those of the networks that it was cut from."""
+
+
+class Descent:
+    def __init__(self, pruner: Pruner, source: ir.Model, holds: Callable[[Candidate], bool], seconds: float) -> None:
+        self._pruner, self._holds, self._deadline = pruner, holds, time.monotonic() + seconds
+        self._held, self._whole_work = [Candidate(source, 1)], pruner.work(source)
+        self._seconds_to_narrow = self._seconds_to_check = 0.0
+
+    def run(self) -> list[Candidate]:
+        """The networks that hold the budget, from the widest to the narrowest. Refitting is quick, so it goes first."""
+        failed, too_far = None, math.inf
+        for step in _STEPS:
+            while self._held[-1].gain * step < too_far and (candidate := self._narrowed(step)):
+                if not self._check(candidate):
+                    failed, too_far = candidate, _NEARLY * candidate.gain
+        while candidate := failed or self._narrowed(_STEP_WITH_DISTILLING):
+            if not ((not failed and self._check(candidate)) or self._distil_until_it_holds(candidate)):
+                break
+            failed = None
+        return self._held[1:]
+
+    def _seconds_left(self) -> float:
+        return self._deadline - time.monotonic() - self._seconds_to_check
+
+    def _narrowed(self, step: float) -> Candidate | None:
+        """None if there is no time or no channel left. The first step is taken in any case."""
+        if self._seconds_to_narrow and self._seconds_to_narrow > self._seconds_left():
+            return None
+        last, start = self._held[-1], time.monotonic()
+        logger.info("Choosing channels for %.1f times less work, and fitting the layers again.", last.gain * step)
+        model = self._pruner.narrowed(last.model, 1 / step)
+        self._seconds_to_narrow = time.monotonic() - start
+        return None if model is None else Candidate(model, self._whole_work / self._pruner.work(model), last.distilled)
+
+    def _check(self, candidate: Candidate) -> bool:
+        start = time.monotonic()
+        if holds := self._holds(candidate):
+            self._held.append(candidate)
+        self._seconds_to_check = time.monotonic() - start
+        return holds
+
+    def _distil_until_it_holds(self, candidate: Candidate) -> bool:
+        seconds = max(_FIRST_ROUND * self._seconds_left(), 4 * self._seconds_to_check)
+        while (left := self._seconds_left()) > 2 * self._seconds_to_check:
+            candidate = distilled(self._pruner, candidate, seconds if 2 * seconds < left else left)
+            if self._check(candidate):
+                return True
+            seconds *= 2
+        return False
+
+
+def distilled(pruner: Pruner, candidate: Candidate, seconds: float) -> Candidate:
+    logger.info("Distilling from the source model for %d s, on the %s.", seconds, pruner.processor)
+    return Candidate(pruner.distilled(candidate.model, seconds), candidate.gain, candidate.distilled + seconds)
