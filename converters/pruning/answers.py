@@ -37,7 +37,7 @@ def answers(head: Head, outputs: Outputs, source: Outputs) -> Tensor:
 
 def _stretched(scores: Tensor) -> Tensor:
     """An error counts for more near 0 and 1, as in cross-entropy."""
-    return (scores + _FAINT).sqrt() - (1 + _FAINT - scores).sqrt()
+    return torch.sqrt(scores + _FAINT) - torch.sqrt(1 + _FAINT - scores)
 
 
 def _cells(level: Level, output: Tensor) -> Tensor:
@@ -72,7 +72,7 @@ def _distances(head: GridHead, boxes: Tensor) -> Tensor:
     if head.bins == 1:
         return boxes
     steps = torch.arange(head.bins, device=boxes.device)[:, None]
-    return (boxes.unflatten(2, (4, head.bins)).softmax(3) * steps).sum(3)
+    return torch.sum(boxes.unflatten(2, (4, head.bins)).softmax(3) * steps, 3)
 
 
 def _of_masks(head: GridHead, outputs: Outputs, source: Outputs) -> Tensor:

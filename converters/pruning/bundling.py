@@ -172,6 +172,7 @@ def _network_inputs(samples: Sequence[Sample], manifest: Manifest) -> tuple[NDAr
     samples, pictures = spread(samples, most), []
     for sample in samples:
         passes = views.passes(as_frame(sample.image, bit_depth=manifest.settings.bit_depth))
-        for index in random.permutation(len(passes))[: most // len(samples)]:
-            pictures.append(placed_pixels(*passes[index], geometry))
+        for index in random.permutation(len(passes))[: most // len(samples)].tolist():
+            frame, placement = passes[index]
+            pictures.append(placed_pixels(frame, placement, geometry))
     return np.concatenate(pictures), samples

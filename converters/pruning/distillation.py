@@ -33,7 +33,7 @@ def distil(student: Network, source: Network, head: Head, pictures: Pictures, se
             expected = source(pixels)
             wanted = answers(head, expected, expected)
         loss = (answers(head, student(pixels, expected), expected) - wanted).square().sum() / batch
-        loss.backward()  # type: ignore[no-untyped-call]
+        loss.backward()
         # One odd frame must not throw the weights off.
         slope = float(torch.nn.utils.clip_grad_norm_(student.parameters(), 2 * usual_slope))
         if not slope < torch.inf:

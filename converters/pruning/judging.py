@@ -50,9 +50,9 @@ class Judge:
         labelled = labelled and labels_for(whole.manifest, labelled)
         samples, roi = labelled.samples if labelled else list(frames), self._manifest.settings.roi
         sets: list[tuple[Change | None, list[Sample]]] = [(None, samples)]
-        for index, change in enumerate(CHANGES):
+        for index, made in enumerate(CHANGES):
             some = spread(samples[index:] + samples[:index], each_changed)
-            sets.append((change, [change.of_sample(sample, roi) for sample in some]))
+            sets.append((made, [made.of_sample(sample, roi) for sample in some]))
         self._views = []
         for (change, own), results in zip(sets, self._inspect(whole, "fp32", sets), strict=True):
             if labelled:

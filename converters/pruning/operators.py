@@ -151,7 +151,7 @@ def _depth_to_space(node: ir.Node, x: Tensor) -> Tensor:
 
 def _space_to_depth(node: ir.Node, x: Tensor) -> Tensor:
     moved = functional.pixel_unshuffle(x, attribute(node, "blocksize"))
-    return moved.unflatten(1, (x.shape[1], -1)).transpose(1, 2).flatten(1, 2)
+    return torch.unflatten(moved, 1, (x.shape[1], -1)).transpose(1, 2).flatten(1, 2)
 
 
 def _cast(node: ir.Node, x: Tensor) -> Tensor:

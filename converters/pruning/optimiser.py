@@ -52,8 +52,8 @@ class _LayerState:
         steps = (self._turned(self._mean) / (spread + 1e-4 * spread.mean() + 1e-20)).clamp(-1, 1)
         change = self._turned(steps, back=True) * (rate * self._scales)
         rows = weight.transpose(0, 1) if self._is_transposed else weight
-        rows -= change[:, :-1].reshape(rows.shape)
-        bias -= change[:, -1]
+        rows.sub_(change[:, :-1].reshape(rows.shape))
+        bias.sub_(change[:, -1])
 
     def _turned(self, matrix: Tensor, back: bool = False) -> Tensor:
         for side, axes in self._axes.items():

@@ -64,7 +64,7 @@ def sample_positions(importance: Tensor, count: int, random: torch.Generator) ->
     shares = (1 - _EVEN_SHARE) * shares / (shares.sum() + 1e-300) + _EVEN_SHARE / len(shares)
     ends = shares.cumsum(0)
     draws = (torch.arange(count) + torch.rand(count, generator=random, dtype=torch.float64)).to(ends) / count
-    places, counts = torch.searchsorted(ends, draws * ends[-1]).clamp(max=len(ends) - 1).unique(return_counts=True)  # type: ignore[no-untyped-call]
+    places, counts = torch.searchsorted(ends, draws * ends[-1]).clamp(max=len(ends) - 1).unique(return_counts=True)
     return places, counts.float()
 
 

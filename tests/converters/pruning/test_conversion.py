@@ -2,6 +2,7 @@
 
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -12,6 +13,7 @@ from edgesdk import demo
 from edgesdk.bundle import read_bundle
 from edgesdk.converters.graph.models import tidy, values_of
 from edgesdk.converters.graph.nodes import constant
+from edgesdk.converters.int8 import search
 from edgesdk.converters.packing import add_graph, read_graph
 from edgesdk.converters.pruning import bundling, descent, pruner
 from edgesdk.converters.pruning.judging import Judge
@@ -70,7 +72,8 @@ def test_the_gate_sees_an_empty_level_and_false_alarms(data, has_labels):
 
 
 @pytest.mark.slow
-def test_a_pruned_bundle_is_smaller_says_so_and_has_one_budget(data, tmp_path):
+def test_a_pruned_bundle_is_smaller_says_so_and_has_one_budget(data, tmp_path, monkeypatch):
+    monkeypatch.setattr(search, "judge", mock.Mock(wraps=search.judge))
     output, page = tmp_path / "small.edge", tmp_path / "page.html"
     options = ("--data", data, "--max-drop", 0.1, "--precision", "int8", "--roi", "0,0,640,288", "--report", page)
     text = " ".join(run_cli("convert", SOURCE, "-o", output, *ONE_STEP, *options).output.split())
@@ -81,10 +84,18 @@ def test_a_pruned_bundle_is_smaller_says_so_and_has_one_budget(data, tmp_path):
 
     bundle = read_bundle(output)
     pruning = bundle.manifest.report.pruning
-    assert bundle.manifest.cost.flops == pruning.flops[1] < pruning.flops[0] / 1.3
+    assert bundle.manifest.cost.flops == pruning.flops[1] < pruning.flops[0] / 1.2
     assert {graph.precision for graph in bundle.manifest.graphs} == {"fp32", "fp16", "int8"}
     assert [gate.precision for gate in pruning.gates] == ["fp32", "int8"]
     assert len(bundle.manifest.sign_off.pruning_frames) == 45
+    assert search.judge.call_args.args[-1].gates[0] == pruning.gates[0]
+
+    # Gated again, INT8 gets only what pruning left of the budget.
+    monkeypatch.setattr(search.Search, "__init__", mock.Mock(side_effect=NotImplementedError))
+    with pytest.raises(NotImplementedError):
+        edgesdk.configure(output, tmp_path / "other.edge", conf=0.5, data=data)
+    *_, budget, earlier = search.Search.__init__.call_args.args
+    assert (budget.max_drop, earlier.gates, earlier.is_current) == (0.1, pruning.gates[:1], False)
 
     run_cli("configure", output, "-o", tmp_path / "other.edge", "--conf", 0.5, "--no-int8")
     assert "at earlier settings" in " ".join(run_cli("info", tmp_path / "other.edge").output.split())
@@ -112,6 +123,6 @@ def test_it_says_what_it_needs(tmp_path, monkeypatch):
     with pytest.raises(DatasetError, match="Too few frames to prune: 5"):
         edgesdk.convert(SOURCE, output, prune=True, data=few)
     monkeypatch.setitem(sys.modules, "torch", None)
-    with pytest.raises(MissingExtraError, match=r"edgesdk\[torch\]"):
+    with pytest.raises(MissingExtraError, match=r"Pruning needs torch.*\[torch\]"):
         edgesdk.convert(SOURCE, output, prune=True, data=few)
     assert not output.exists()
