@@ -42,7 +42,7 @@ def _stretched(scores: Tensor) -> Tensor:
 
 def _cells(level: Level, output: Tensor) -> Tensor:
     """Frames x anchors x values x positions."""
-    return output.flatten(2).unflatten(1, (len(level.anchors) or 1, -1))
+    return torch.unflatten(output.flatten(2), 1, (len(level.anchors) or 1, -1))
 
 
 def _presence(head: GridHead, level: Level, outputs: Outputs) -> Tensor:
