@@ -217,16 +217,18 @@ def convert(
             bundle = pruned_bundle(bundle, splits, budget, findings, add_precisions)
         else:
             bundle = add_precisions(bundle, findings)
-        bundle, findings = bundle.with_settings(**of_camera), bundle.manifest.report
-        write_bundle(bundle, output)
+        written, findings = bundle.with_settings(**of_camera), bundle.manifest.report
+        write_bundle(written, output)
 
         if page is not None:
             logger.info("Writing the report.")
             find = functools.partial(source_results, trained, decoded, bundle.first_stage().manifest)
             if splits and findings.pruning:  # it would look too good on the frames that it learnt from
                 files, labelled = splits.gate, splits.labelled
+            if of_camera:  # the bundle now takes frames of the camera, and no crops
+                files, labelled = [], None
             write_conversion_page(page, output, files, labelled, find, data)
     speedup = (
         int8_speedup(bundle, sample, device="CPU")[0] if any(not gate.simulated for gate in findings.int8) else None
     )
-    return ConversionReport(**msgspec.structs.asdict(findings), manifest=bundle.manifest, int8_speedup=speedup)
+    return ConversionReport(**msgspec.structs.asdict(findings), manifest=written.manifest, int8_speedup=speedup)

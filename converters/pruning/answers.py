@@ -47,7 +47,11 @@ def _cells(level: Level, output: Tensor) -> Tensor:
 
 def _presence(head: GridHead, level: Level, outputs: Outputs) -> Tensor:
     """The score that no class of a cell exceeds."""
-    return _cells(level, outputs[level.scores])[:, :, head.gate.start : head.gate.stop].amax(2, keepdim=True).sigmoid()
+    return (
+        _cells(level, outputs[level.scores])[:, :, head.score_logits.start : head.score_logits.stop]
+        .amax(2, keepdim=True)
+        .sigmoid()
+    )
 
 
 def _of_level(head: GridHead, level: Level, outputs: Outputs, source: Outputs) -> Iterator[Tensor]:

@@ -4,14 +4,14 @@ import onnx_ir as ir
 
 from edgesdk.converters.graph.builder import new_constant
 from edgesdk.converters.graph.nodes import attribute, constant, dims, name_of
-from edgesdk.converters.rewrites.parts import Window
+from edgesdk.converters.rewrites.parts import Sliding
 from edgesdk.system.arrays import Array
 
 
 def is_layer(node: ir.Node) -> bool:
     """A 2-D convolution with fixed weights."""
     has_fixed_weights = all(constant(value) is not None for value in node.inputs[1:] if value)
-    return node.op_type in ("Conv", "ConvTranspose") and has_fixed_weights and Window.of(node) is not None
+    return node.op_type in ("Conv", "ConvTranspose") and has_fixed_weights and Sliding.of(node) is not None
 
 
 def is_dense(node: ir.Node) -> bool:

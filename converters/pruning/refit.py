@@ -9,7 +9,7 @@ from torch.nn import functional
 from edgesdk.converters.pruning.channels import Ids
 from edgesdk.converters.pruning.network import Layer, Network
 from edgesdk.converters.pruning.sensitivity import Sensitivity, sample_positions
-from edgesdk.converters.rewrites.parts import Window
+from edgesdk.converters.rewrites.parts import Sliding
 
 _POSITIONS = 24_000
 # The pull towards the old weights, if there were as many weights as positions.
@@ -45,7 +45,7 @@ def _fit_convolution(
     places, counts = sample_positions(importance, _POSITIONS, random)
     frames, rows, columns = torch.unravel_index(places, importance.shape)
     outputs, inputs, height, width = layer.weight.shape
-    window = Window.of(layer.node)
+    window = Sliding.of(layer.node)
     assert window is not None
     down, across = (
         (at * window.strides[axis] - window.pads[axis])[:, None]

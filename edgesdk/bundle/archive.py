@@ -7,7 +7,7 @@ import io
 import os
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -82,6 +82,13 @@ class Bundle:
         """A copy that holds this graph too, in place of any earlier one of the same variant."""
         graphs = (*(old for old in self.manifest.graphs if old.model_file != graph.model_file), graph)
         return self.with_manifest(graphs=graphs).with_files({graph.model_file: model, graph.probe_file: probe})
+
+    def without_graphs(self, goes: Callable[[Graph], bool]) -> "Bundle":
+        gone = {file for graph in filter(goes, self.manifest.graphs) for file in (graph.model_file, graph.probe_file)}
+        checksums = {name: checksum for name, checksum in self.manifest.checksums.items() if name not in gone}
+        graphs = tuple(graph for graph in self.manifest.graphs if not goes(graph))
+        manifest = msgspec.structs.replace(self.manifest, graphs=graphs, checksums=checksums)
+        return Bundle(manifest, {name: self.files[name] for name in checksums})
 
     def with_files(self, added: Mapping[str, bytes]) -> "Bundle":
         checksums = self.manifest.checksums | {name: checksum_of(content) for name, content in added.items()}

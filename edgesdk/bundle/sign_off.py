@@ -41,3 +41,5 @@ class SignOff(Struct, frozen=True):
     """Of the frames that chose the thresholds."""
     calibration_frames: tuple[Fingerprint, ...] = ()
     """Of the frames that calibrated INT8, or chose its layers."""
+    pruning_frames: tuple[Fingerprint, ...] = ()
+    """Of the frames that a pruned network learnt from, or that chose it."""

@@ -101,8 +101,8 @@ class Acceptance(Struct, frozen=True):
         lines = self.failures + self.doubts
         if used := self.frames - self.new_frames:
             lines.append(
-                f"{used} of the {self.frames} frames prove nothing: they chose the thresholds, calibrated INT8, or "
-                "repeat another frame."
+                f"{used} of the {self.frames} frames prove nothing: they chose the thresholds, tuned INT8 or pruning, "
+                "or repeat another frame."
             )
         for outcome in ("not proven", "passed"):
             lines += [check.describe() for check in self.checks if check.outcome == outcome]

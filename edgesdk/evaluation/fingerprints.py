@@ -37,7 +37,7 @@ def find_new_frames(files: Sequence[Path], sign_off: SignOff, bit_depth: int | N
     own, is_new = fingerprints(files, bit_depth), np.zeros(len(files), np.bool_)
     is_new[list({each: index for index, each in reversed(list(enumerate(own)))}.values())] = True
     points = _points(own)
-    known = _points(sorted({*sign_off.threshold_frames, *sign_off.calibration_frames}))
+    known = _points(sorted({*sign_off.threshold_frames, *sign_off.calibration_frames, *sign_off.pruning_frames}))
     # Where the parts are more alike than the tolerance, it shrinks to what still tells them apart.
     nearest = [np.sort(_distances(known, point))[1:2].min(initial=np.inf) for point in known]
     tolerance = min(_SAME_FRAME, sorted(nearest)[len(nearest) // 4] / 2) if nearest else 0

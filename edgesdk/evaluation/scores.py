@@ -17,6 +17,7 @@ from edgesdk.evaluation.average_precision import SIZES, average_precisions
 from edgesdk.evaluation.counting import Refused, boxes_that_count, over_thresholds, scorable
 from edgesdk.evaluation.matching import IN_CROWD, match_boxes, without_faint_masks
 from edgesdk.evaluation.parts import LEAST_CONF, PartScore, judge_parts
+from edgesdk.images.frame import Frame
 from edgesdk.shapes.outlines import OutlineKind
 from edgesdk.system.concurrency import ordered_map
 
@@ -86,6 +87,7 @@ def inspect_images(
     on_image: Callable[[], None] = lambda: None,
     *,
     count_refusals: bool = False,
+    change: Callable[[Frame], Frame] | None = None,
 ) -> Results:
     """Masks far under the threshold are not kept. With a `Sample`, their overlaps with its labels are.
 
@@ -99,7 +101,7 @@ def inspect_images(
 
     def inspect(given: Path | Sample) -> tuple[Detections, Detections]:
         image, sample = (given.image, given) if isinstance(given, Sample) else (given, None)
-        frame = detector.read(image)
+        frame = change(detector.read(image)) if change else detector.read(image)
         if sample:
             sample.note_size(frame.size)
         try:

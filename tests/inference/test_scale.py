@@ -87,7 +87,8 @@ def test_the_input_is_fitted_to_a_region_and_a_strip_finds_the_same_boxes(tmp_pa
 def test_crops_convert_with_a_region_of_a_larger_camera(tmp_path):
     crop, frame = steel_strip(640, 320, seed=9, defects=3).image, steel_strip(3000, 2000).image
     frame[1000:1320, 1000:1640] = crop
-    with converted(tmp_path, [(640, 320)] * 3, frame=(3000, 2000), roi=(1000, 1000, 1640, 1320)) as detector:
+    camera = {"frame": (3000, 2000), "roi": (1000, 1000, 1640, 1320)}
+    with converted(tmp_path, [(640, 320)] * 3, report=tmp_path / "page.html", **camera) as detector:
         assert (len(detector.predict(frame)), detector.bundle.manifest.geometry.size) == (3, (320, 160))
 
 
