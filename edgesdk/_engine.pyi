@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 _ThreadPool = NewType("_ThreadPool", object)
 _Job = NewType("_Job", object)
 
-def instruction_sets() -> list[tuple[str, int, int, int, int, int]]:
+def instruction_sets() -> list[tuple[str, int, int, int, int, int, int]]:
     """The fields of an `InstructionSet`, for each that this processor runs. The fastest is last."""
 
 def new_pool(threads: int, /) -> _ThreadPool:

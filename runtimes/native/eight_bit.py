@@ -36,8 +36,8 @@ def takes_bytes(operator: Operator, isa: InstructionSet) -> bool:
     if operator.kind != "Conv" or not (quantised := operator.inputs[1].quantised):
         return False
     integers = quantised[0]
-    # Without a dot product, bytes are at best twice as fast as floats, and Winograd's method saves more.
-    if not isa.has_dot_product and isa.lanes > 1 and integers.shape[1] >= _WINOGRAD_CHANNELS:
+    # Without a dot product, bytes are at best twice as fast as floats, and Winograd's method in floats saves more.
+    if not (isa.has_dot_product or isa.multiplies_halves) and isa.lanes > 1 and integers.shape[1] >= _WINOGRAD_CHANNELS:
         window = operator.options["window"]
         if window.stride[0] == 1 and suits_winograd(integers, window, operator.output.shape):
             return False

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from edgesdk.runtimes.native.operators import Operator, Value
+from edgesdk.runtimes.native.operators import Operator, Value, constant
 from edgesdk.runtimes.native.steps import ACTIVATIONS, LINEAR, OPERATIONS, PACKED_CHANNELS, Activation, Epilogue
 
 # ONNX spells these as x times a chain of functions of x. Each link is an operator and its parameter.
@@ -67,29 +67,50 @@ def _with_whole_activations(operators: Sequence[Operator]) -> list[Operator]:
 def _absorb(first: Operator, following: Operator) -> Operator | None:
     """One operator that does the work of both, if the second fits into the epilogue of the first."""
     result, epilogue, is_convolution = first.output, first.epilogue, first.kind == "Conv"
-    if not (is_convolution or first.kind in OPERATIONS) or following.output.shape != result.shape:
+    has_weights = is_convolution or first.kind == "Dense"
+    if not (has_weights or first.kind in OPERATIONS) or following.output.shape != result.shape:
         return None
 
     def longer(addend: Value | None = first.addend, **changes: Any) -> Operator:
         return dataclasses.replace(first, output=following.output, epilogue=epilogue._replace(**changes), addend=addend)
 
     is_linear = epilogue.activation == LINEAR and not (epilogue.quantisation or epilogue.quantisation_before_addend)
-    if following.kind in ACTIVATIONS and is_linear:
+    if following.kind in ACTIVATIONS and following.kind != "Log" and is_linear:
         return longer(activation=following.epilogue.activation, adds_before_activation=first.addend is not None)
-    if not is_convolution:
+    if not has_weights:
         return None
-    if following.kind == "Quantise" and (quantisation := following.epilogue.quantisation):
+    if is_convolution and following.kind == "Quantise" and (quantisation := following.epilogue.quantisation):
         fits = epilogue.quantisation is None and quantisation.is_by_channel and has_whole_words(first)
         return longer(quantisation=quantisation) if fits else None
-    if following.kind != "Add" or first.addend is not None:
+    if following.kind not in ("Add", "Mul") or first.addend is not None:
         return None
     (other,) = (value for value in following.inputs if value is not result)
+    if epilogue.activation.kind == "Relu" and other.constant is not None and other.constant.size == 1:
+        return _after_relu(longer(), following.kind, other.constant.item())
+    if following.kind == "Mul":
+        return None
     if other.constant is None and other.shape == result.shape:
         return longer(addend=other, quantisation_before_addend=epilogue.quantisation, quantisation=None)
-    if other.constant is not None and is_linear and (1, *other.shape)[-4:] == (1, result.shape[1], 1, 1):
+    by_channel = (result.shape[1], 1, 1) if is_convolution else result.shape[-1:]
+    if other.constant is not None and is_linear and other.shape in (by_channel, (1, *by_channel)):
         bias = other.constant.reshape(-1) + (0 if epilogue.bias is None else epilogue.bias)
         return longer(bias=bias.astype(np.float32))
     return None
+
+
+def _after_relu(layer: Operator, kind: str, number: float) -> Operator | None:
+    """A layer that ends in a ReLU, and then adds this number or multiplies by it, as HGNetV2's layers do."""
+    (source, weights), epilogue = layer.inputs, layer.epilogue
+    factor, shift = (number, 0.0) if kind == "Mul" else (1.0, number)
+    if not (factor > 0 and math.isfinite(number)) or weights.quantised or epilogue.quantisation:
+        return None
+    bias = np.float32((0 if epilogue.bias is None else epilogue.bias) * factor + shift)
+    floor = epilogue.activation.parameter * factor + shift
+    return dataclasses.replace(
+        layer,
+        inputs=[source, constant(weights.fixed * np.float32(factor))],
+        epilogue=epilogue._replace(bias=np.asarray(bias), activation=Activation("Relu", floor)),
+    )
 
 
 def has_whole_words(convolution: Operator) -> bool:

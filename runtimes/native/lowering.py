@@ -145,13 +145,25 @@ class _Lowering:
         else:
             convolve(self.steps, out, Map(self._view(source)), weights.fixed, window, epilogue, self._isa)
 
+    def dense(self, operator: Operator) -> None:
+        """A product with fixed weights is a 1x1 convolution of one row of pixels."""
+        (source, weights), out = operator.inputs, self._memory.new(operator.output.shape)
+
+        def as_map(view: Floats) -> Map:
+            return Map(self._reshaped(view, (1, 1, -1, view.shape[-1])).transpose(0, 3, 1, 2))
+
+        epilogue = operator.epilogue._replace(addend=operator.addend and as_map(self._view(operator.addend)))
+        filters = weights.fixed.T[:, :, None, None]
+        convolve(self.steps, as_map(out), as_map(self._view(source)), filters, _ONE_PIXEL, epilogue, self._isa)
+        self._views[operator.output] = out
+
     def matrix_product(self, operator: Operator) -> None:
         left, right = map(self._view, operator.inputs)
         self._views[operator.output] = multiply_matrices(self.steps, left, right, self._isa)
 
     def max_pool(self, operator: Operator) -> None:
         out, (source,) = self._new_map(operator), self._carried(operator)
-        epilogue = Epilogue(quantisation=out.packed and _IDENTITY)
+        epilogue = Epilogue(quantisation=out.packed)
         self.steps.slide(Kind.DEPTHWISE, out, Map(source, out.packed), None, operator.options["window"], epilogue)
 
     def quantise(self, operator: Operator) -> None:
@@ -193,6 +205,17 @@ class _Lowering:
     def softmax(self, operator: Operator) -> None:
         self._views[operator.output] = self.steps.softmax(self._view(operator.inputs[0]), operator.options["axis"])
 
+    def top(self, operator: Operator) -> None:
+        source, axis = self._view(operator.inputs[0]), operator.options["axis"]
+        self._views[operator.output] = self.steps.top(source, axis, operator.output.shape[axis])
+
+    def gather(self, operator: Operator) -> None:
+        source, places = map(self._view, operator.inputs)
+        self._views[operator.output] = self.steps.gather(source, places, operator.options["axis"], operator.output.shape)
+
+    def sample(self, operator: Operator) -> None:
+        self._views[operator.output] = self.steps.sample(*map(self._view, operator.inputs))
+
     def upsample(self, operator: Operator) -> None:
         (source,), out = self._carried(operator), self._new_output(operator)
         batch, channels, rows, columns = source.shape
@@ -221,21 +244,26 @@ class _Lowering:
         self._views[operator.output] = self._view(operator.inputs[0]).transpose(operator.options["order"])
 
     def reshape(self, operator: Operator) -> None:
-        source, shape = self._view(operator.inputs[0]), operator.output.shape
-        if (view := reshaped(source, shape)) is None:
-            view = self.steps.copy(self._memory.new(source.shape), source).reshape(shape)
-        self._views[operator.output] = view
+        self._views[operator.output] = self._reshaped(self._view(operator.inputs[0]), operator.output.shape)
+
+    def _reshaped(self, source: Floats, shape: Shape) -> Floats:
+        view = reshaped(source, shape)
+        return self.steps.copy(self._memory.new(source.shape), source).reshape(shape) if view is None else view
 
 
 _LOWERINGS: dict[str, Callable[[_Lowering, Operator], None]] = {
     "Input": _Lowering.input,
     "Output": _Lowering.output,
     "Conv": _Lowering.convolution,
+    "Dense": _Lowering.dense,
     "MatMul": _Lowering.matrix_product,
     "MaxPool": _Lowering.max_pool,
     "Quantise": _Lowering.quantise,
     "Pad": _Lowering.pad,
     "Softmax": _Lowering.softmax,
+    "Top": _Lowering.top,
+    "Gather": _Lowering.gather,
+    "Sample": _Lowering.sample,
     "Upsample": _Lowering.upsample,
     "Concat": _Lowering.concatenation,
     "Slice": _Lowering.slice,

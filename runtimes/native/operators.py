@@ -25,6 +25,8 @@ class Value:
     """For weights: their 8-bit integers, and the scale of each output channel."""
     packed: QuantParams | None = None
     """Set if it is stored in bytes, which stand for its values in this way."""
+    holds_integers: bool = False
+    """It is indices or truth values in ONNX, and floats here."""
 
     @property
     def fixed(self) -> Array:
@@ -62,7 +64,8 @@ def require(condition: object, otherwise: str) -> None:
 
 
 def constant(values: ArrayLike) -> Value:
-    return Value(np.shape(values), np.asarray(values))
+    array = np.asarray(values)
+    return Value(array.shape, array, holds_integers=array.dtype.kind != "f")
 
 
 def shaped_like(value: Value) -> Array:
@@ -109,7 +112,11 @@ class Operators:
         return self.add("Conv", [source, weights], (batch, weights.shape[0], *size), epilogue, window=window)
 
     def multiply_matrices(self, left: Value, right: Value) -> Value:
-        require(min(len(left.shape), len(right.shape)) >= 2, "one of its inputs is a vector")
+        require(len(left.shape) >= 2, "its first input is a vector")
+        if len(right.shape) == 1:
+            return self.reshape(self.multiply_matrices(left, self.reshape(right, (-1, 1))), left.shape[:-1])
+        if len(right.shape) == 2 and right.constant is not None:
+            return self.add("Dense", [left, right], (*left.shape[:-1], right.shape[-1]))
         batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
         return self.add("MatMul", [left, right], (*batch, left.shape[-2], right.shape[-1]))
 

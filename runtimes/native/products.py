@@ -12,7 +12,9 @@ from edgesdk.runtimes.native.weights import (
     direct_panels,
     panel_width,
     suits_pairs,
+    suits_whole_winograd,
     suits_winograd,
+    whole_winograd_panels,
     winograd_panels,
 )
 from edgesdk.system.arrays import Array, Floats
@@ -37,7 +39,9 @@ def convolve(
     for group in range(groups):
         written, read = slice(group * outputs, (group + 1) * outputs), slice(group * inputs, (group + 1) * inputs)
         in_pairs = False
-        if source.packed:
+        if source.packed and suits_whole_winograd(weights[written], window, out.view.shape, isa):
+            kind, panels = Kind.WINOGRAD, whole_winograd_panels(weights[written], stride, isa)
+        elif source.packed:
             kind, panels = Kind.CONVOLVE, byte_panels(weights[written], int(source.packed.zero_point.item()), isa)
         elif suits_winograd(weights[written], window, out.view.shape):
             in_pairs = stride == 2 and suits_pairs(inputs, outputs, isa)

@@ -27,6 +27,8 @@ class InstructionSet(NamedTuple):
     """Not 0 if wide FP32 layers gain from `csrc/engine/pairs.h`."""
     has_dot_product: int
     """Not 0 if one instruction multiplies four pairs of bytes and adds them up."""
+    multiplies_halves: int
+    """Not 0 if 3x3 layers in INT8 gain from `csrc/engine/whole_winograd.h`."""
 
 
 class Program(msgspec.Struct, frozen=True, weakref=True):

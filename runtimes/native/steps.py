@@ -14,10 +14,11 @@ from edgesdk.runtimes.native.program import FLOAT_BYTES, Program
 from edgesdk.system.arrays import Array, Floats
 
 # Numbered as in step.h, where 0 is "none". A test compares the two.
-OPERATIONS = {"Add": 1, "Sub": 2, "Mul": 3, "Div": 4, "Max": 5, "Min": 6}
-_ACTIVATIONS = "Linear Silu LeakyRelu Relu Sigmoid HardSwish Erf Sqrt Mish Tanh HardSigmoid ClippedRelu NearestByte"
+OPERATIONS = {"Add": 1, "Sub": 2, "Mul": 3, "Div": 4, "Max": 5, "Min": 6, "Equal": 7, "Less": 8, "Mask": 9}
+"""`Equal` is for integers. `Mask` is its second input where the first is 1, and 0 where that is 0."""
+_ACTIVATIONS = "Linear Silu LeakyRelu Relu Sigmoid HardSwish Erf Sqrt Mish Tanh HardSigmoid ClippedRelu NearestByte Log"
 ACTIVATIONS = {name: number for number, name in enumerate(_ACTIVATIONS.split())}
-"""`NearestByte` is the nearest whole number from 0 to 255."""
+"""`NearestByte` is the nearest whole number from 0 to 255. Only a MAP step takes `Log`."""
 PACKED_CHANNELS = FLOAT_BYTES
 ARENA, CONSTANTS = 1, 2
 _AXES = 5
@@ -38,18 +39,23 @@ class Kind(IntEnum):
     MAP = 1
     REDUCE = 2
     SOFTMAX = 3
-    DEPTHWISE = 4
+    TOP = 4
+    """The indices of the largest values."""
+    GATHER = 5
+    SAMPLE = 6
+    """Bilinear samples of a map."""
+    DEPTHWISE = 7
     """A depthwise convolution, or with the operation Max, a pool. A 1x1 pool only applies its epilogue."""
-    CONVOLVE = 5
-    WINOGRAD = 6
-    STEM = 7
+    CONVOLVE = 8
+    WINOGRAD = 9
+    STEM = 10
     """A convolution of the 8-bit pixels."""
 
 
 class Activation(NamedTuple):
     kind: str = "Linear"
     parameter: float = 0
-    """A slope, or the top of a clipped ReLU."""
+    """A slope, the floor of a ReLU, or the top of a clipped one."""
 
     def fields(self) -> dict[str, float]:
         return {"activation": ACTIVATIONS[self.kind], "scalar": self.parameter}
@@ -179,7 +185,35 @@ class Steps:
         if source.strides[axis] != FLOAT_BYTES:
             source = self.copy(self.memory.new(source.shape, order), source)
         out = self.memory.new(source.shape, order)
-        self._add(Kind.SOFTMAX, [out.transpose(order), source.transpose(order)])
+        self._add(Kind.SOFTMAX, _with_merged_rows([out.transpose(order), source.transpose(order)]))
+        return out
+
+    def top(self, source: Floats, axis: int, count: int) -> Floats:
+        order = [*(other for other in memory_order(source) if other != axis), axis]
+        out = self.memory.new((*source.shape[:axis], count, *source.shape[axis + 1 :]), order)
+        self._add(Kind.TOP, _with_merged_rows([out.transpose(order), source.transpose(order)]))
+        return out
+
+    def gather(self, source: Floats, places: Floats, axis: int, shape: Sequence[int]) -> Floats:
+        """Each of the places, which broadcast to `shape`, says where its result lies along that axis of the source."""
+        out = self.memory.new(shape)
+        first = as_strided(source, shape, [0 if each == axis else step for each, step in enumerate(source.strides)])
+        views = [out, first, np.broadcast_to(places, shape)]
+        sizes, strides = merge_axes(views, range(out.ndim))
+        missing = _AXES - 1 - len(sizes)
+        written, read, indices = (
+            as_strided(view, [1] * missing + sizes, [0] * missing + own)
+            for view, own in zip(views, strides, strict=True)
+        )
+        along = as_strided(read, (source.shape[axis], *read.shape), (source.strides[axis], *read.strides))
+        self._add(Kind.GATHER, [written, along, indices])
+        return out
+
+    def sample(self, source: Floats, grid: Floats) -> Floats:
+        if source.strides[1] != FLOAT_BYTES:
+            source = self._channels_last(source)
+        out = self.memory.new((*source.shape[:2], *grid.shape[1:3]), CHANNELS_LAST)
+        self._add(Kind.SAMPLE, [out.transpose(CHANNELS_LAST), source.transpose(CHANNELS_LAST), grid])
         return out
 
     def slide(
@@ -254,6 +288,15 @@ class Steps:
 def is_channels_last(view: Floats) -> bool:
     pixels = reshaped(view.transpose(CHANNELS_LAST), (-1, view.shape[1]))
     return pixels is not None and (view.shape[1] == 1 or view.strides[1] == FLOAT_BYTES)
+
+
+def _with_merged_rows(views: Sequence[Floats]) -> list[Floats]:
+    """With as few axes before the last as can be, since a kernel divides by each of them to find a row."""
+    sizes, strides = merge_axes(views, range(views[0].ndim - 1))
+    return [
+        as_strided(view, [*sizes, view.shape[-1]], [*own, view.strides[-1]])
+        for view, own in zip(views, strides, strict=True)
+    ]
 
 
 def _one_row(view: Floats) -> Floats:

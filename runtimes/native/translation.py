@@ -10,12 +10,21 @@ import numpy as np
 
 from edgesdk.bundle.manifest import Graph
 from edgesdk.bundle.onnx_reader import FLOAT, Node, read_onnx
-from edgesdk.runtimes.native import sliding
+from edgesdk.runtimes.native import picking, sliding
 from edgesdk.runtimes.native.operators import Operator, Operators, Value, blaming, constant, require, shaped_like
 from edgesdk.runtimes.native.steps import Epilogue, QuantParams
 
 Rule = Callable[..., Value | list[Value]]
 """It takes the operators so far, a node's inputs, and its attributes by name."""
+
+_INDEX_TYPES = (6, 7)  # INT32 and INT64
+# Indices and truth values are held as floats. Only these operators give the same for them: Div, for one, does not.
+_KEEP_INTEGERS = {
+    *("Identity", "Concat", "Slice", "Split", "Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze"),
+    *("Expand", "Tile", "Gather", "GatherElements", "Where", "Add", "Sub", "Not"),
+}
+_TAKE_INTEGERS = {"Cast", "DequantizeLinear", "Equal", "Less", "Greater"}
+_GIVE_INTEGERS = {"TopK", "ArgMax", "ArgMin", "Equal", "Less", "Greater"}
 
 
 class _Quantised(NamedTuple):
@@ -35,25 +44,37 @@ def translate(graph: Graph, model: bytes) -> list[Operator]:
             results = _apply(new, node, [values[name] if name else None for name in node.inputs])
         values |= zip(node.outputs, results, strict=False)
     for name in content.outputs:
-        require(isinstance(values[name], Value), f"its output {name} is not FP32")
+        require(isinstance(values[name], Value) and not values[name].holds_integers, f"its output {name} is not FP32")
         new.add("Output", [values[name]], (), name=name)
     return new.all
 
 
 def _apply(new: Operators, node: Node, inputs: Sequence[Any]) -> list[Value]:
     require(node.kind in _RULES, "there is no kernel for this operator")
-    is_integer = any(isinstance(value, _Quantised) for value in inputs)
-    require(node.kind == "DequantizeLinear" or not is_integer, "it computes on integers")
+    is_quantised = any(isinstance(value, _Quantised) for value in inputs)
+    require(node.kind == "DequantizeLinear" or not is_quantised, "it computes on integers")
+    data = inputs[1 if node.kind == "Where" else 0] if inputs else None
+    takes_integers = isinstance(data, Value) and data.holds_integers
+    require(not takes_integers or node.kind in _KEEP_INTEGERS | _TAKE_INTEGERS, "it computes on integers")
     count = {"count": len(node.outputs)} if node.kind == "Split" else {}
     results = _RULES[node.kind](new, *inputs, **node.attributes, **count)
     results = results if isinstance(results, list) else [results]
     require(len(results) >= len(list(filter(None, node.outputs))), "its other outputs are used too")
+    if node.kind in _GIVE_INTEGERS:
+        results[-1].holds_integers = True
+    elif takes_integers and node.kind in _KEEP_INTEGERS:
+        for result in results:
+            result.holds_integers = True
     return results
 
 
 def _cast(new: Operators, source: Value, to: int) -> Value:
+    if to in _INDEX_TYPES and source.holds_integers:
+        return source
     require(to == FLOAT, "the result is not FP32")
-    return source
+    if source.constant is not None:
+        return constant(source.constant.astype(np.float32))
+    return new.reshape(source, source.shape) if source.holds_integers else source  # a value of its own, which is float
 
 
 def _quant_params(source: Value, scale: Value, zero: Value | None, axis: int) -> QuantParams:
@@ -206,12 +227,11 @@ def _split(new: Operators, source: Value, sizes: Value | None = None, *, count: 
     return [new.slice(source, {axis: slice(*pair)}) for pair in itertools.pairwise(edges)]
 
 
-def _gather(new: Operators, source: Value, places: Value, axis: int = 0) -> Value:
-    require(places.fixed.size == 1, "it picks more than one place")
-    axis %= len(source.shape)
-    place = places.fixed.item() % source.shape[axis]
-    shape = (*source.shape[:axis], *places.shape, *source.shape[axis + 1 :])
-    return new.reshape(new.slice(source, {axis: slice(place, place + 1)}), shape)
+def _tile(new: Operators, source: Value, repeats: Value) -> Value:
+    pairs = list(zip(repeats.fixed.tolist(), source.shape, strict=True))
+    spaced = new.reshape(source, [side for size in source.shape for side in (1, size)])
+    copies = new.expand(spaced, [side for pair in pairs for side in pair])
+    return new.reshape(copies, [math.prod(pair) for pair in pairs])
 
 
 def _reshape(new: Operators, source: Value, shape: Value, allowzero: int = 0) -> Value:
@@ -261,7 +281,7 @@ _RULES: dict[str, Rule] = {
     "Reciprocal": lambda new, source: new.combine("Div", 1.0, source),
     "Clip": _clip,
     "Pow": _power,
-    **{kind: _plain(kind) for kind in ("Relu", "Sigmoid", "HardSwish", "Erf", "Sqrt", "Tanh", "Softplus")},
+    **{kind: _plain(kind) for kind in ("Relu", "Sigmoid", "HardSwish", "Erf", "Sqrt", "Tanh", "Softplus", "Log")},
     "LeakyRelu": lambda new, source, alpha=0.01: new.activate("LeakyRelu", source, alpha),
     "PRelu": _leaky,
     "HardSigmoid": _hard_sigmoid,
@@ -278,7 +298,18 @@ _RULES: dict[str, Rule] = {
     "Concat": lambda new, *parts, axis: new.concatenate(parts, axis),
     "Slice": _slice,
     "Split": _split,
-    "Gather": _gather,
+    "Tile": _tile,
+    "Gather": picking.gather,
+    "GatherElements": picking.gather_elements,
+    "GridSample": picking.grid_sample,
+    "TopK": picking.top_k,
+    "ArgMax": functools.partial(picking.arg_extreme, largest=True),
+    "ArgMin": functools.partial(picking.arg_extreme, largest=False),
+    "Equal": picking.equal,
+    "Less": _chained("Less"),
+    "Greater": lambda new, left, right: new.combine("Less", right, left),
+    "Not": lambda new, source: new.combine("Sub", 1.0, source),
+    "Where": picking.where,
     "Transpose": lambda new, source, perm=None: new.transpose(source, perm or range(len(source.shape))[::-1]),
     "Reshape": _reshape,
     "Flatten": lambda new, source, axis=1: new.reshape(source, (math.prod(source.shape[:axis]), -1)),

@@ -14,6 +14,9 @@ _NARROW = 8
 _LEAST_PAIRED_CHANNELS = 128
 # The finite points of csrc/engine/winograd.h, in its order.
 _POINTS = (0.625, -0.625, 1.5, -1.5)
+# Those of whole_winograd.h, and the sum from which on it would wrap around.
+_WHOLE_POINTS = (1.0, -1.0, 2.0, -2.0)
+_WHOLE_SUM_LIMIT = 2**25
 
 
 def panel_width(channels: int, isa: InstructionSet, may_be_narrow: bool = True) -> int:
@@ -47,11 +50,22 @@ def stem_panels(weights: Floats, isa: InstructionSet) -> Floats:
 
 
 def winograd_panels(weights: Floats, stride: int, isa: InstructionSet, in_pairs: bool) -> Floats:
-    transform = _transform(stride)
-    phases = [transform] if stride == 1 else [transform[:5], transform[5:]]
-    both_ways = np.concatenate([np.kron(down, across) for down in phases for across in phases])
-    taps = weights.transpose(2, 3, 1, 0).reshape(9, -1).astype(np.float64)
-    return _float_panels((both_ways @ taps).astype(np.float32).reshape(36, -1, len(weights)), isa, in_pairs)
+    return _float_panels(_transformed(weights, _transform(stride, _POINTS), stride).astype(np.float32), isa, in_pairs)
+
+
+def whole_winograd_panels(integers: Array, stride: int, isa: InstructionSet) -> Floats:
+    """Each float is a word that holds the 16-bit weights of two input channels."""
+    factors = np.array([24, 24, 24, 24, 6, 24 if stride == 1 else 6])[:, None]
+    halves = _transformed(integers, np.rint(_transform(stride, _WHOLE_POINTS) * factors), stride).astype(np.int16)
+    words = np.ascontiguousarray(halves.swapaxes(1, 2)).view(np.int32).swapaxes(1, 2)
+    return _panels(words, panel_width(len(integers), isa, may_be_narrow=False)).view(np.float32)
+
+
+def suits_whole_winograd(integers: Array, window: SlidingWindow, out_shape: Shape, isa: InstructionSet) -> bool:
+    if not isa.multiplies_halves or not suits_winograd(integers, window, out_shape):
+        return False
+    of_one_sign = max(np.maximum(each, 0).sum(axis=(1, 2, 3)).max() for each in (integers, -integers))
+    return bool(255 * of_one_sign < _WHOLE_SUM_LIMIT)
 
 
 def suits_winograd(weights: Array, window: SlidingWindow, out_shape: Shape) -> bool:
@@ -69,9 +83,17 @@ def suits_pairs(inputs: int, outputs: int, isa: InstructionSet) -> bool:
     return bool(isa.pairs_products) and min(inputs, outputs) >= _LEAST_PAIRED_CHANNELS
 
 
-def _transform(stride: int) -> np.ndarray[tuple[int, ...], np.dtype[np.float64]]:
+def _transformed(weights: Array, transform: Array, stride: int) -> Array:
+    """As 36 matrices of input channels x output channels."""
+    phases = [transform] if stride == 1 else [transform[:5], transform[5:]]
+    both_ways = np.concatenate([np.kron(down, across) for down in phases for across in phases])
+    taps = weights.transpose(2, 3, 1, 0).reshape(9, -1).astype(np.float64)
+    return np.reshape(both_ways @ taps, (36, -1, len(weights)))
+
+
+def _transform(stride: int, finite_points: tuple[float, ...]) -> Array:
     """From a row of three weights to its six factors. The points of the polynomial are those of the kernel."""
-    points = [*_POINTS, 0.0] if stride == 1 else list(_POINTS)
+    points = [*finite_points, 0.0] if stride == 1 else list(finite_points)
     rows = [
         np.array([1, point, point**2] if stride == 1 else [1, 0, point])
         / math.prod(point - other for other in points if other != point)

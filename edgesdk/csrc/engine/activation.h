@@ -53,7 +53,7 @@ INLINE void activate_all(vec *values, const int count, int64_t activation, float
     switch (activation) {
     case EDGE_SILU: TO_EACH(x / (1.0f + two_to(x * -LOG2_E)));
     case EDGE_LEAKY_RELU: TO_EACH(where_negative(x, x * parameter, x));
-    case EDGE_RELU: TO_EACH(larger(splat(0), x));
+    case EDGE_RELU: TO_EACH(larger(splat(parameter), x));
     case EDGE_SIGMOID: TO_EACH(1.0f / (1.0f + two_to(x * -LOG2_E)));
     case EDGE_HARD_SWISH: TO_EACH(x * hard_sigmoid(x, 1.0f / 6));
     case EDGE_SQRT: TO_EACH(square_root(x));

@@ -5,6 +5,7 @@
 
 #define MAX_FLOATS ((int64_t)INT32_MAX)
 #define MAX_REACH 1024
+#define MAX_INDEX (1 << 24) /* up to here a float holds every integer */
 
 static bool bind_view(edge_view *view, const edge_space spaces[3], int64_t per_float) {
     view->data = NULL;
@@ -23,9 +24,11 @@ static bool bind_view(edge_view *view, const edge_space spaces[3], int64_t per_f
     return true;
 }
 
-static bool same_shape(const edge_view *a, const edge_view *b) {
-    return b->data && !memcmp(a->shape, b->shape, sizeof a->shape);
+static bool same_sizes(const edge_view *a, const edge_view *b, int first_axis, int axes) {
+    return b->data && !memcmp(a->shape + first_axis, b->shape + first_axis, (size_t)axes * sizeof *a->shape);
 }
+
+static bool same_shape(const edge_view *a, const edge_view *b) { return same_sizes(a, b, 0, EDGE_AXES); }
 
 static bool is_contiguous(const edge_view *view, int axis) {
     return view->data && (view->shape[axis] == 1 || view->strides[axis] == 1);
@@ -68,7 +71,8 @@ static const char *check_panels(const edge_record *is, int64_t positions, int64_
     REQUIRE(width <= isa->lanes * isa->most_vectors, "its panels of weights are too wide");
     REQUIRE(weights[PANELS] == edge_ceil_div(edge_channels(&is->out), width), "its weights do not fit its output");
     REQUIRE(weights[POSITIONS] == positions && edge_depth(is) == depth, "its weights do not fit its input");
-    REQUIRE(is->kind == EDGE_CONVOLVE || !is->in.is_packed, "its input is packed");
+    bool takes_packed = is->kind == EDGE_CONVOLVE || (is->kind == EDGE_WINOGRAD && isa->multiplies_halves);
+    REQUIRE(takes_packed || !is->in.is_packed, "its input is packed");
     if (!is->in_pairs) return NULL;
     REQUIRE(isa->pairs_products && is->kind != EDGE_STEM, "its products cannot go in pairs");
     REQUIRE(width == 2 * isa->lanes && is->operand.strides[DEPTH] == width, "its panels do not suit pairs");
@@ -87,6 +91,15 @@ static const char *check_depthwise(const edge_record *is) {
     REQUIRE(is_contiguous(&is->operand, CHANNELS), "its weights are missing or not contiguous");
     REQUIRE(weights[ROWS] == is->kernel[0] && weights[COLUMNS] == is->kernel[1], "its weights do not fit its window");
     REQUIRE(weights[CHANNELS] == is->in.shape[CHANNELS], "its weights do not fit its input");
+    return NULL;
+}
+
+static const char *check_sampling(const edge_record *is) {
+    const edge_view *out = &is->out, *in = &is->in;
+    REQUIRE(is_contiguous(in, CHANNELS), "its input is not channels last");
+    REQUIRE(same_sizes(out, in, BATCH, 1) && same_sizes(out, in, CHANNELS, 1), "its output does not fit its input");
+    REQUIRE(in->shape[ROWS] <= MAX_INDEX && in->shape[COLUMNS] <= MAX_INDEX, "its input is too large");
+    REQUIRE(same_sizes(out, &is->operand, BATCH, 3) && is->operand.shape[4] == 2, "its grid does not fit its output");
     return NULL;
 }
 
@@ -116,6 +129,17 @@ const char *edge_bind_step(edge_record *is, const edge_space spaces[3], const ed
     case EDGE_REDUCE:
         REQUIRE(!memcmp(in->shape, out->shape + 2, 3 * sizeof *in->shape), "its output does not fit the kept axes");
         return NULL;
+    case EDGE_TOP:
+        REQUIRE(same_sizes(out, in, 0, 4), "its input and its output differ in rows");
+        REQUIRE(out->shape[4] <= in->shape[4] && in->shape[4] <= MAX_INDEX, "its rows are too short or too long");
+        return NULL;
+    case EDGE_GATHER:
+        REQUIRE(same_shape(out, operand), "its indices and its output differ in shape");
+        REQUIRE(out->shape[0] == 1 && same_sizes(out, in, 1, 4), "its output does not fit its input");
+        REQUIRE(in->shape[0] <= MAX_INDEX, "it picks along too long an axis");
+        return NULL;
+    case EDGE_SAMPLE:
+        return check_sampling(is);
     case EDGE_DEPTHWISE:
         return check_depthwise(is);
     case EDGE_CONVOLVE:
@@ -128,7 +152,7 @@ const char *edge_bind_step(edge_record *is, const edge_space spaces[3], const ed
     case EDGE_WINOGRAD:
         REQUIRE(is_contiguous(in, CHANNELS), "its input is not channels last");
         REQUIRE(is->stride[0] <= 2 && is->stride[1] == is->stride[0], "its stride is neither 1 nor 2");
-        return check_panels(is, EDGE_MATRICES, in->shape[CHANNELS], isa);
+        return check_panels(is, EDGE_MATRICES, in->shape[CHANNELS] * (in->is_packed ? 2 : 1), isa);
     }
     return "its kind is unknown";
 }

@@ -93,12 +93,36 @@ INLINE void slide_rows(const edge_step *step, int64_t block, const sliding_case 
     }
 }
 
+/* From bytes to bytes with the same scale, so there is no epilogue. */
+APART void pool_bytes(const edge_step *step, int64_t block) {
+    const edge_record is = step->is;
+    const int64_t *out = is.out.shape, words = out[CHANNELS];
+    float lowest;
+    memset(&lowest, SIGN_OFFSET, sizeof lowest);
+    for (int64_t row = block * step->block; row < edge_min((block + 1) * step->block, out[BATCH] * out[ROWS]); row++) {
+        const float *image = is.in.data + row / out[ROWS] * is.in.strides[BATCH];
+        const int64_t top = row % out[ROWS] * is.stride[0] - is.pad[0];
+        for (int64_t column = 0; column < out[COLUMNS]; column++)
+            for (int64_t c = 0; c < words; c += LANES) {
+                vec most = splat(lowest);
+                for (int64_t i = 0, y = top; i < is.kernel[0]; i++, y += is.dilation[0]) {
+                    if ((uint64_t)y >= (uint64_t)is.in.shape[ROWS]) continue;
+                    const float *line = image + y * is.in.strides[ROWS] + c;
+                    for (int64_t j = 0, x = column * is.stride[1] - is.pad[1]; j < is.kernel[1]; j++, x += is.dilation[1])
+                        if ((uint64_t)x < (uint64_t)is.in.shape[COLUMNS])
+                            most = larger_bytes(most, load_up_to(line + x * is.in.strides[COLUMNS], words - c));
+                }
+                store_up_to(is.out.data + (row * out[COLUMNS] + column) * is.out.strides[COLUMNS] + c, most, words - c);
+            }
+    }
+}
+
 TARGET static void depthwise(const edge_step *step, int64_t block, int64_t span, float *scratch) {
     const edge_record *is = &step->is;
     const int64_t width = is->dilation[1] == 1 ? is->kernel[1] : ANY_WIDTH, stride = is->stride[1];
     const bool pools = is->operation == EDGE_MAX;
-    if (is->in.is_packed && width == 5 && stride == 1)
-        slide_rows(step, block, (sliding_case){true, 5, 1, true});
+    if (is->in.is_packed && is->out.is_packed)
+        pool_bytes(step, block);
     else if (is->in.is_packed)
         slide_rows(step, block, (sliding_case){true, ANY_WIDTH, stride, true});
     else if (pools && width == 5 && stride == 1)

@@ -10,6 +10,11 @@ TARGET static void widen(const edge_step *step, int64_t block, int64_t span, flo
     widen_bytes((const uint8_t *)is->in.data + first, is->out.data + first, count);
 }
 
+/* Detectors take few logarithms, so the C library's will do. */
+APART void take_logarithms(float *values, int64_t count) {
+    for (int64_t i = 0; i < count; i++) values[i] = logf(values[i]);
+}
+
 /* A stride of 0 repeats one value. */
 INLINE vec load_strided(const float *from, int64_t stride, int64_t count) {
     if (stride == 1) return load_up_to(from, count);
@@ -26,6 +31,9 @@ INLINE vec combine(vec a, vec b, int64_t operation) {
     case EDGE_MUL: return a * b;
     case EDGE_DIV: return a / b;
     case EDGE_MIN: return smaller(a, b);
+    case EDGE_EQUAL: return where_negative(smaller(a - b, b - a), splat(0), splat(1));
+    case EDGE_LESS: return where_negative(a - b, splat(1), splat(0));
+    case EDGE_MASK: return where_negative(-a, b, splat(0));
     default: return larger(a, b);
     }
 }
@@ -33,8 +41,9 @@ INLINE vec combine(vec a, vec b, int64_t operation) {
 /* Rows are counted over all axes but the last. */
 INLINE float *row_of(const edge_view *view, int64_t row) {
     float *start = view->data;
-    for (int axis = 3; row; row /= view->shape[axis--]) start += row % view->shape[axis] * view->strides[axis];
-    return start;
+    int axis = 3;
+    for (; row >= view->shape[axis]; row /= view->shape[axis--]) start += row % view->shape[axis] * view->strides[axis];
+    return start + row * view->strides[axis];
 }
 
 TARGET static void map(const edge_step *step, int64_t block, int64_t span, float *scratch) {
@@ -43,7 +52,7 @@ TARGET static void map(const edge_step *step, int64_t block, int64_t span, float
     const edge_view *operand = operation == EDGE_COPY ? &is->in : &is->operand;
     const int64_t a_stride = is->in.strides[4], b_stride = operand->strides[4];
     const int64_t first = span * step->span, end = edge_min(first + step->span, shape[4]);
-    const int64_t end_row = edge_min((block + 1) * step->block, shape[0] * shape[1] * shape[2] * shape[3]);
+    const int64_t end_row = edge_min((block + 1) * step->block, edge_rows(&is->out));
     const float slope = (float)is->scalar;
     for (int64_t row = block * step->block; row < end_row;) {
         const float *a = row_of(&is->in, row), *b = row_of(operand, row);
@@ -59,6 +68,7 @@ TARGET static void map(const edge_step *step, int64_t block, int64_t span, float
                     activate_all(&value, 1, activation, slope);
                     store_up_to(out + i, value, end - i);
                 }
+            if (activation == EDGE_LOG) take_logarithms(out + first, end - first);
             a += is->in.strides[3], b += operand->strides[3], out += is->out.strides[3];
         }
     }
@@ -131,9 +141,9 @@ TARGET static void reduce(const edge_step *step, int64_t block, int64_t span, fl
 }
 
 TARGET static void softmax(const edge_step *step, int64_t block, int64_t span, float *scratch) {
-    const int64_t *shape = step->is.out.shape, count = shape[4];
+    const int64_t count = step->is.out.shape[4];
     const vec floor = splat(-200); /* masked attention holds minus infinity */
-    const int64_t end_row = edge_min((block + 1) * step->block, shape[0] * shape[1] * shape[2] * shape[3]);
+    const int64_t end_row = edge_min((block + 1) * step->block, edge_rows(&step->is.out));
     for (int64_t row = block * step->block; row < end_row; row++) {
         const float *in = row_of(&step->is.in, row);
         float *out = row_of(&step->is.out, row), top = fold(in, count, EDGE_MAX);

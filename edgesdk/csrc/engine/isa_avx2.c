@@ -9,6 +9,7 @@
 /* The sums, a row of weights and one input must fit 16 registers. */
 #define ROWS_AT_ONCE {0, 8, 6}
 #define SIGN_OFFSET 0
+#define MULTIPLIES_HALVES 1
 
 typedef float vec __attribute__((vector_size(32)));
 typedef int32_t word __attribute__((may_alias));
@@ -63,6 +64,17 @@ INLINE vec add_byte_products(vec sum, vec inputs, vec weights, bool by_dot_produ
 #endif
     __m256i pairs = _mm256_maddubs_epi16((__m256i)inputs, (__m256i)weights);
     return (vec)_mm256_add_epi32((__m256i)sum, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
+}
+INLINE vec larger_bytes(vec a, vec b) { return (vec)_mm256_max_epu8((__m256i)a, (__m256i)b); }
+/* The bytes of up to half a vector of words, as 16-bit integers. */
+INLINE vec load_as_halves(const float *from, int64_t count) {
+    if (count == 2) return (vec)_mm256_cvtepu8_epi16(_mm_loadl_epi64((const __m128i *)from));
+    __m128 words = count >= LANES / 2 ? _mm_loadu_ps(from) : _mm256_castps256_ps128(load_few(from, count));
+    return (vec)_mm256_cvtepu8_epi16((__m128i)words);
+}
+/* Each lane of the inputs and of the weights is two signed 16-bit integers. */
+INLINE vec add_half_products(vec sum, vec inputs, vec weights) {
+    return (vec)_mm256_add_epi32((__m256i)sum, _mm256_madd_epi16((__m256i)inputs, (__m256i)weights));
 }
 INLINE vec from_integers(vec bits) { return _mm256_cvtepi32_ps((__m256i)bits); }
 

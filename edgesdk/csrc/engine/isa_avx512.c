@@ -48,6 +48,7 @@ INLINE vec add_byte_products(vec sum, vec inputs, vec weights, bool by_dot_produ
     __m512i pairs = _mm512_maddubs_epi16((__m512i)inputs, (__m512i)weights);
     return (vec)_mm512_add_epi32((__m512i)sum, _mm512_madd_epi16(pairs, _mm512_set1_epi16(1)));
 }
+INLINE vec larger_bytes(vec a, vec b) { return (vec)_mm512_max_epu8((__m512i)a, (__m512i)b); }
 INLINE vec from_integers(vec bits) { return _mm512_cvtepi32_ps((__m512i)bits); }
 INLINE float sum_of_lanes(vec value) { return _mm512_reduce_add_ps(value); }
 INLINE float square_root_of_one(float value) { return _mm_cvtss_f32(_mm_sqrt_ss(_mm_set_ss(value))); }

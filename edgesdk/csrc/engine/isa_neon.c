@@ -60,6 +60,9 @@ INLINE vec add_byte_products(vec sum, vec inputs, vec weights, bool by_dot_produ
     int16x8_t pairs = vpaddq_s16(vmull_s8(vget_low_s8(a), vget_low_s8(b)), vmull_high_s8(a, b));
     return vreinterpretq_f32_s32(vpadalq_s16(vreinterpretq_s32_f32(sum), pairs));
 }
+INLINE vec larger_bytes(vec a, vec b) {
+    return vreinterpretq_f32_s8(vmaxq_s8(vreinterpretq_s8_f32(a), vreinterpretq_s8_f32(b)));
+}
 INLINE vec from_integers(vec bits) { return vcvtq_f32_s32(vreinterpretq_s32_f32(bits)); }
 
 #include "kernels.h"

@@ -43,6 +43,14 @@ INLINE vec add_byte_products(vec sum, vec inputs, vec weights, bool by_dot_produ
     memcpy(&sum, &total, 4);
     return sum;
 }
+/* Of each two stored bytes, the one that stands for more. */
+INLINE vec larger_bytes(vec a, vec b) {
+    uint8_t first[4], second[4];
+    memcpy(first, &a, 4), memcpy(second, &b, 4);
+    for (int i = 0; i < 4; i++) first[i] = first[i] > second[i] ? first[i] : second[i];
+    memcpy(&a, first, 4);
+    return a;
+}
 INLINE vec from_integers(vec bits) {
     int32_t whole;
     memcpy(&whole, &bits, 4);

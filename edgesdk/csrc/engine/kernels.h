@@ -5,6 +5,9 @@
 #define UNROLL _Pragma("GCC unroll 32")
 #define APART TARGET static __attribute__((noinline))
 #define MOST_ROWS 8
+#ifndef MULTIPLIES_HALVES
+#define MULTIPLIES_HALVES 0
+#endif
 
 /* `count` is how many floats are left, so that only the last vector of a row is cut short. */
 INLINE vec load_up_to(const float *from, int64_t count) { return count >= LANES ? load(from) : load_few(from, count); }
@@ -38,6 +41,7 @@ typedef struct {
 
 #include "activation.h"
 #include "elementwise.h"
+#include "picking.h"
 #include "quantised_epilogue.h"
 #include "epilogue.h"
 #include "product.h"
@@ -45,11 +49,15 @@ typedef struct {
 #ifdef PAIRS_PRODUCTS
 #include "pairs.h"
 #endif
+#if MULTIPLIES_HALVES
+#include "whole_winograd.h"
+#endif
 #include "convolution.h"
 #include "stem.h"
 #include "depthwise.h"
 #include "winograd.h"
 
 #define DESCRIBE_ISA(name, has_dot_product, pairs_products, narrow) \
-    {name, has_dot_product, pairs_products, narrow, LANES, MOST_VECTORS, SIGN_OFFSET, ROWS_AT_ONCE, \
-     {widen, map, reduce, softmax, depthwise, convolve, winograd, convolve_pixels}}
+    {name, has_dot_product, pairs_products, MULTIPLIES_HALVES && !has_dot_product, narrow, \
+     LANES, MOST_VECTORS, SIGN_OFFSET, ROWS_AT_ONCE, \
+     {widen, map, reduce, softmax, top, gather, sample, depthwise, convolve, winograd, convolve_pixels}}

@@ -39,8 +39,8 @@ static PyObject *list_isas(PyObject *self, PyObject *unused) {
     PyObject *list = PyList_New(count);
     for (int i = 0; list && i < count; i++) {
         const edge_isa *isa = isas[i];
-        PyObject *item = Py_BuildValue("siiiii", isa->name, isa->lanes, isa->most_vectors, isa->sign_offset,
-                                       isa->pairs_products, isa->has_dot_product);
+        PyObject *item = Py_BuildValue("siiiiii", isa->name, isa->lanes, isa->most_vectors, isa->sign_offset,
+                                       isa->pairs_products, isa->has_dot_product, isa->multiplies_halves);
         if (!item || PyList_SetItem(list, i, item) < 0) Py_CLEAR(list);
     }
     return list;

@@ -89,7 +89,7 @@ static void split_winograd(edge_step *step, const edge_isa *isa, int threads) {
 bool edge_split_step(edge_step *step, const edge_isa *isa, int threads) {
     const int64_t *out = step->is.out.shape, *in = step->is.in.shape;
     step->isa = isa = edge_isa_for(&step->is, isa);
-    int64_t out_rows = out[0] * out[1] * out[2] * out[3];
+    int64_t out_rows = edge_rows(&step->is.out);
     switch (step->is.kind) {
     case EDGE_WIDEN:
         step->block = step->blocks = 1;
@@ -102,8 +102,15 @@ bool edge_split_step(edge_step *step, const edge_isa *isa, int threads) {
         step->spans_first = step->is.in.strides[4] > 1;
         break;
     case EDGE_SOFTMAX:
+    case EDGE_TOP:
+    case EDGE_GATHER:
         cut_spans(step, 1, 1);
-        cut_blocks(step, out_rows, FLOATS_PER_TASK / out[4], 1, 1);
+        cut_blocks(step, out_rows, FLOATS_PER_TASK / in[4], 1, 1);
+        if (step->is.kind == EDGE_TOP) step->scratch_floats = (size_t)out[4];
+        break;
+    case EDGE_SAMPLE:
+        cut_spans(step, 1, 1);
+        cut_blocks(step, out[BATCH] * out[ROWS], FLOATS_PER_TASK / (out[COLUMNS] * out[CHANNELS]), 1, threads);
         break;
     case EDGE_REDUCE:
         cut_spans(step, out[4], edge_max(FLOATS_PER_TASK / (in[3] * in[4]) / 16, 1) * 16);

@@ -17,12 +17,15 @@
 #define EDGE_BUILDS_AVX_VNNI 0
 #endif
 
-enum { EDGE_WIDEN, EDGE_MAP, EDGE_REDUCE, EDGE_SOFTMAX, EDGE_DEPTHWISE, EDGE_CONVOLVE, EDGE_WINOGRAD, EDGE_STEM };
+enum {
+    EDGE_WIDEN, EDGE_MAP, EDGE_REDUCE, EDGE_SOFTMAX, EDGE_TOP, EDGE_GATHER, EDGE_SAMPLE,
+    EDGE_DEPTHWISE, EDGE_CONVOLVE, EDGE_WINOGRAD, EDGE_STEM
+};
 #define EDGE_KINDS (EDGE_STEM + 1)
-enum { EDGE_COPY, EDGE_ADD, EDGE_SUB, EDGE_MUL, EDGE_DIV, EDGE_MAX, EDGE_MIN };
+enum { EDGE_COPY, EDGE_ADD, EDGE_SUB, EDGE_MUL, EDGE_DIV, EDGE_MAX, EDGE_MIN, EDGE_EQUAL, EDGE_LESS, EDGE_MASK };
 enum {
     EDGE_LINEAR, EDGE_SILU, EDGE_LEAKY_RELU, EDGE_RELU, EDGE_SIGMOID, EDGE_HARD_SWISH, EDGE_ERF, EDGE_SQRT,
-    EDGE_MISH, EDGE_TANH, EDGE_HARD_SIGMOID, EDGE_CLIPPED_RELU, EDGE_NEAREST_BYTE
+    EDGE_MISH, EDGE_TANH, EDGE_HARD_SIGMOID, EDGE_CLIPPED_RELU, EDGE_NEAREST_BYTE, EDGE_LOG
 };
 enum { EDGE_ABSENT, EDGE_ARENA, EDGE_CONSTANTS };
 
@@ -71,6 +74,7 @@ struct edge_isa {
     const char *name;
     bool has_dot_product; /* one instruction multiplies four bytes and adds them to a sum */
     bool pairs_products;  /* see pairs.h */
+    bool multiplies_halves; /* see whole_winograd.h */
     const edge_isa *narrow; /* for eight channels, which would fill half of a vector and mask every access */
     int lanes, most_vectors;
     int sign_offset; /* subtracted from each quantised value as it is stored, where products take signed bytes */
@@ -83,8 +87,10 @@ extern const edge_isa edge_isa_zen4, edge_isa_neon, edge_isa_neon_dot;
 
 static inline int64_t edge_channels(const edge_view *map) { return map->shape[CHANNELS] * (map->is_packed ? 4 : 1); }
 
-/* A panel for a packed input ends in one more row, of the integers from which its sums start. */
-static inline int64_t edge_last_rows(const edge_record *is) { return is->in_pairs ? 2 : is->in.is_packed != 0; }
+/* A plain panel for a packed input ends in one more row, of the integers from which its sums start. */
+static inline int64_t edge_last_rows(const edge_record *is) {
+    return is->in_pairs ? 2 : is->in.is_packed && is->kind == EDGE_CONVOLVE;
+}
 static inline int64_t edge_depth(const edge_record *is) { return is->operand.shape[DEPTH] - edge_last_rows(is); }
 /* The floats of scratch for one row of Winograd's inputs. */
 static inline int64_t edge_tile_row(const edge_record *is, int64_t lanes) {
@@ -112,6 +118,8 @@ static inline int64_t edge_max(int64_t a, int64_t b) { return a > b ? a : b; }
 static inline int64_t edge_pixels(const edge_view *map) {
     return map->shape[BATCH] * map->shape[ROWS] * map->shape[COLUMNS];
 }
+/* Over all axes but the last. */
+static inline int64_t edge_rows(const edge_view *view) { return view->shape[0] * edge_pixels(view); }
 static inline int64_t edge_tiles(const edge_view *map) {
     return map->shape[BATCH] * edge_ceil_div(map->shape[ROWS], EDGE_TILE) *
            edge_ceil_div(map->shape[COLUMNS], EDGE_TILE);

@@ -16,11 +16,17 @@ INLINE vec at_edge(vec first, vec third, vec fifth) {
     return add_scaled(add_scaled(fifth, -(A * A + B * B), third), A * A * B * B, first);
 }
 
-INLINE void transform_inputs(const vec *inputs, vec *out, const int side) {
+INLINE void transform_inputs(const vec *inputs, vec *out, const int side, const bool is_whole) {
     if (side == PLAIN) {
         UNROLL for (int i = 0; i < side; i++) out[i] = inputs[i];
         return;
     }
+#if MULTIPLIES_HALVES
+    if (is_whole) {
+        transform_whole_inputs(inputs, out, side);
+        return;
+    }
+#endif
     const vec *d = inputs + side - 5;
     vec odd_a = add_scaled(d[3], -B * B, d[1]), even_a = add_scaled(d[2], -B * B, d[0]);
     vec odd_b = add_scaled(d[3], -A * A, d[1]), even_b = add_scaled(d[2], -A * A, d[0]);
@@ -30,7 +36,13 @@ INLINE void transform_inputs(const vec *inputs, vec *out, const int side) {
     if (side == 6) out[5] = at_edge(inputs[0], inputs[2], inputs[4]);
 }
 
-INLINE void transform_products(const vec *m, vec *out, const int side) {
+INLINE void transform_products(const vec *m, vec *out, const int side, const bool is_whole) {
+#if MULTIPLIES_HALVES
+    if (is_whole) {
+        transform_whole_products(m, out, side);
+        return;
+    }
+#endif
     if (side == PLAIN) {
         UNROLL for (int i = 0; i < side; i++) out[i] = m[i];
         return;
@@ -45,6 +57,7 @@ INLINE void transform_products(const vec *m, vec *out, const int side) {
 /* The sides of a phase. Each of its weights has a matrix, with a row for every product that it is part of. */
 typedef struct {
     int down, across;
+    bool is_whole; /* the input is packed */
 } phase;
 
 INLINE int weights_along(int side) { return side == PLAIN ? 1 : side; }
@@ -77,8 +90,20 @@ INLINE void next_tile(const edge_view *out, tile *at) {
     if ((at->top += EDGE_TILE) >= out->shape[ROWS]) at->top = 0, at->image++;
 }
 
-INLINE void spread_channels(const edge_view *in, const float *image, int64_t top, int64_t left, int64_t lanes,
+/* The floats, or the words of bytes, that become one vector. */
+INLINE int inputs_per_vector(phase of) { return of.is_whole ? LANES / 2 : LANES; }
+
+INLINE vec load_inputs(const float *from, int64_t lanes, uint16_t zero_point, const phase of) {
+#if MULTIPLIES_HALVES
+    if (of.is_whole) return centred_halves(from, lanes, zero_point);
+#endif
+    return load_up_to(from, lanes);
+}
+
+INLINE void spread_channels(const edge_record *is, const float *image, int64_t top, int64_t left, int64_t lanes,
                             matrices to, const phase of, const bool overhangs) {
+    const edge_view *in = &is->in;
+    const uint16_t zero_point = (uint16_t)is->zero_point;
     const int64_t row_stride = in->strides[ROWS], pixel_stride = in->strides[COLUMNS], step = of.down == 6 ? 1 : 2;
     const uint64_t rows = (uint64_t)in->shape[ROWS], columns = (uint64_t)in->shape[COLUMNS];
     vec across[MOST_SIDE][MOST_SIDE], line[MOST_SIDE], result[MOST_SIDE];
@@ -86,13 +111,14 @@ INLINE void spread_channels(const edge_view *in, const float *image, int64_t top
         UNROLL for (int x = 0; x < of.across; x++) {
             int64_t row = top + y * step, column = left + x * step;
             bool on_map = !overhangs || ((uint64_t)row < rows && (uint64_t)column < columns);
-            line[x] = on_map ? load_up_to(image + row * row_stride + column * pixel_stride, lanes) : splat(0);
+            line[x] = on_map ? load_inputs(image + row * row_stride + column * pixel_stride, lanes, zero_point, of)
+                             : splat(0);
         }
-        transform_inputs(line, result, of.across);
+        transform_inputs(line, result, of.across, of.is_whole);
         UNROLL for (int x = 0; x < of.across; x++) across[x][y] = result[x];
     }
     UNROLL for (int x = 0; x < of.across; x++) {
-        transform_inputs(across[x], result, of.down);
+        transform_inputs(across[x], result, of.down, of.is_whole);
         UNROLL for (int y = 0; y < of.down; y++) store(product_at(to, of, y, x), result[y]);
     }
 }
@@ -106,27 +132,42 @@ INLINE void spread_tile(const edge_record *is, tile at, matrices to, const phase
                            left + (of.across - 1) * step < in->shape[COLUMNS];
     const float *image = in->data + at.image * in->strides[BATCH];
     int64_t c = 0;
-    for (; is_inside && c + LANES <= channels; c += LANES, to.data += LANES)
-        spread_channels(in, image + c, top, left, LANES, to, of, false);
-    for (; c < channels; c += LANES, to.data += LANES)
-        spread_channels(in, image + c, top, left, channels - c, to, of, true);
+    const int whole = inputs_per_vector(of);
+    for (; is_inside && c + whole <= channels; c += whole, to.data += LANES)
+        spread_channels(is, image + c, top, left, whole, to, of, false);
+    if (of.is_whole && is_inside && c + whole / 2 == channels) { /* pruning leaves multiples of eight channels */
+        spread_channels(is, image + c, top, left, whole / 2, to, of, false);
+        return;
+    }
+    for (; c < channels; c += whole, to.data += LANES)
+        spread_channels(is, image + c, top, left, channels - c, to, of, true);
+}
+
+INLINE vec next_sum(const float *before, vec part, const phase of, const bool adds, const bool is_last) {
+#if MULTIPLIES_HALVES
+    if (of.is_whole) {
+        vec sum = adds ? add_wholes(load(before), part) : part;
+        return is_last ? true_sum(sum) : sum;
+    }
+#endif
+    return adds ? load(before) + part : part;
 }
 
 /* Writes a tile's sums, or adds them to those of the phases before. */
-INLINE void collect_tile(matrices from, float *sums, const phase of, const bool adds) {
+INLINE void collect_tile(matrices from, float *sums, const phase of, const bool adds, const bool is_last) {
     const int64_t width = from.row_stride;
     for (int64_t c = 0; c < width; c += LANES, from.data += LANES) {
         vec across[EDGE_TILE][MOST_SIDE], line[MOST_SIDE], result[EDGE_TILE];
         UNROLL for (int y = 0; y < of.down; y++) {
             UNROLL for (int x = 0; x < of.across; x++) line[x] = load(product_at(from, of, y, x));
-            transform_products(line, result, of.across);
+            transform_products(line, result, of.across, of.is_whole);
             UNROLL for (int x = 0; x < EDGE_TILE; x++) across[x][y] = result[x];
         }
         UNROLL for (int x = 0; x < EDGE_TILE; x++) {
-            transform_products(across[x], result, of.down);
+            transform_products(across[x], result, of.down, of.is_whole);
             UNROLL for (int y = 0; y < EDGE_TILE; y++) {
                 float *sum = sums + (y * EDGE_TILE + x) * width + c;
-                store(sum, adds ? load(sum) + result[y] : result[y]);
+                store(sum, next_sum(sum, result[y], of, adds, is_last));
             }
         }
     }
@@ -159,7 +200,7 @@ INLINE void run_phase(const edge_step *step, int64_t block, int64_t span, float 
     for (int64_t t = 0; t < count; t++, next_tile(&is->out, &at), own.data += rows_per_tile(of) * depth)
         spread_tile(is, at, own, of);
 
-    grouping groups = group_rows(rows, width, OF_FLOATS);
+    grouping groups = group_rows(rows, width, of.is_whole ? OF_HALVES : OF_FLOATS);
 #ifdef PAIRS_PRODUCTS
     if (is->in_pairs) {
         groups = group_paired_rows(rows);
@@ -184,21 +225,32 @@ INLINE void run_phase(const edge_step *step, int64_t block, int64_t span, float 
         own = products, at = first;
         for (int64_t t = 0; t < count; t++, next_tile(&is->out, &at), own.data += rows_per_tile(of) * width) {
             float *sums = scratch + (is_first && is_last ? 0 : (i * count + t) * tile_floats);
-            collect_tile(own, sums, of, !is_first);
+            collect_tile(own, sums, of, !is_first, is_last);
             if (is_last) tile_epilogue(is, at, sums, panel);
         }
     }
 }
 
-TARGET static void winograd(const edge_step *step, int64_t block, int64_t span, float *scratch) {
+INLINE void run_phases(const edge_step *step, int64_t block, int64_t span, float *scratch, const bool is_whole) {
     if (step->is.stride[0] == 1) {
-        run_phase(step, block, span, scratch, (phase){6, 6}, 0);
+        run_phase(step, block, span, scratch, (phase){6, 6, is_whole}, 0);
         return;
     }
-    run_phase(step, block, span, scratch, (phase){5, 5}, 0);
-    run_phase(step, block, span, scratch, (phase){5, PLAIN}, 25);
-    run_phase(step, block, span, scratch, (phase){PLAIN, 5}, 30);
-    run_phase(step, block, span, scratch, (phase){PLAIN, PLAIN}, 35);
+    run_phase(step, block, span, scratch, (phase){5, 5, is_whole}, 0);
+    run_phase(step, block, span, scratch, (phase){5, PLAIN, is_whole}, 25);
+    run_phase(step, block, span, scratch, (phase){PLAIN, 5, is_whole}, 30);
+    run_phase(step, block, span, scratch, (phase){PLAIN, PLAIN, is_whole}, 35);
+}
+
+APART void whole_winograd(const edge_step *step, int64_t block, int64_t span, float *scratch) {
+    run_phases(step, block, span, scratch, true);
+}
+
+TARGET static void winograd(const edge_step *step, int64_t block, int64_t span, float *scratch) {
+    if (MULTIPLIES_HALVES && step->is.in.is_packed)
+        whole_winograd(step, block, span, scratch);
+    else
+        run_phases(step, block, span, scratch, false);
 }
 
 #undef A

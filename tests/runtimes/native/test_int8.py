@@ -1,6 +1,7 @@
 """INT8 graphs on each instruction set: equal to the reference kernels, and within one `STEP` of ONNX Runtime."""
 
 import numpy as np
+import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
@@ -10,6 +11,7 @@ from tests.runtimes.native.graphs import ISAS, Builder, compiled, run_native
 from tests.runtimes.native.test_kernels import fits, pairs, thread_counts, windows
 
 STEP = 0.0317
+needs_avx2 = pytest.mark.skipif("avx2" not in ISAS, reason="needs AVX2")
 widths = st.sampled_from([3, 4, 8, 12, 16, 20, 32, 64, 84])
 
 
@@ -32,10 +34,15 @@ def steps_of(model, tensor, isa=ISAS[-1]):
         return np.frombuffer(network.program.steps, RECORD)
 
 
+def winograd_steps(model, tensor, isa):
+    steps = steps_of(model, tensor, isa)
+    return ["integers" if step["in"]["is_packed"] else "floats" for step in steps[steps["kind"] == Kind.WINOGRAD]]
+
+
 def check(model, tensor, threads=2, share=0.01):
     """A value between two quantised values may go to either, and then move those that are computed from it."""
     expected, results = Reference(model)(tensor), {isa: run_native(model, tensor, isa, threads) for isa in ISAS}
-    kinds = {isa: steps_of(model, tensor, isa)["kind"].tolist().count(Kind.WINOGRAD) for isa in ISAS}
+    kinds = {isa: winograd_steps(model, tensor, isa).count("floats") for isa in ISAS}
     for isa, actual in results.items():
         for name, values in actual.items():
             error = np.abs(values - expected[name])
@@ -85,8 +92,54 @@ def test_without_a_dot_product_wide_3x3_layers_go_by_winograd():
     graph = Builder((1, 32, 16, 16))
     inner = quantised(graph, layer(graph, quantised(graph, graph.input), 32, 3))
     model = graph.model(conv(graph, inner, 4))
-    assert steps_of(model, graph.tensor, ISAS[1])["kind"].tolist().count(Kind.WINOGRAD) == 1
+    assert winograd_steps(model, graph.tensor, ISAS[1]) == ["integers" if ISAS[1] == "avx2" else "floats"]
     check(model, graph.tensor, share=0.05)
+
+
+@needs_avx2
+@settings(max_examples=40)
+@given(
+    st.integers(1, 2),
+    pairs(16, 23),
+    st.sampled_from([(1, 8), (1, 12), (1, 24), (1, 36), (2, 64), (2, 72)]),
+    widths,
+    st.lists(st.integers(0, 2), min_size=4, max_size=4),
+    st.sampled_from([0, 9, 255]),
+    thread_counts,
+)
+def test_winograd_in_integers_gives_the_plain_sums(batch, size, stride_and_inputs, outputs, pads, zero, threads):
+    stride, inputs = stride_and_inputs
+    graph = Builder((batch, inputs, size[0] * stride - 1, size[1] * stride))
+    graph.tensor *= 5  # many bytes are 0 or 255
+    source = quantised(graph, graph.input, zero)
+    model = graph.model(conv(graph, source, outputs, (3, 3), strides=[stride] * 2, pads=pads))
+    assert winograd_steps(model, graph.tensor, "avx2") == ["integers"]
+    np.testing.assert_equal(run_native(model, graph.tensor, "avx2", threads), run_native(model, graph.tensor, ISAS[0]))
+
+
+@needs_avx2
+@pytest.mark.parametrize(("inputs", "steps"), [(228, ["integers"]), (232, [])])
+def test_winograd_in_integers_takes_the_largest_sums_that_it_can_and_no_larger(inputs, steps):
+    graph = Builder((1, inputs, 16, 16))
+    graph.tensor[:] = 99
+    graph.tensor[..., 8:, :] *= np.outer([1, 1, -1, -1] * 2, [1, -1, -1, 1] * 4)  # and the largest transformed inputs
+    integers = np.full((2, inputs, 3, 3), 64, np.int8) * np.int8([1, -1])[:, None, None, None]
+    weights = graph.add("DequantizeLinear", integers, 1e-5, np.int8(0))
+    model = graph.model(graph.add("Conv", quantised(graph, graph.input, 0), weights, pads=[1] * 4))
+    assert winograd_steps(model, graph.tensor, "avx2") == steps
+    np.testing.assert_equal(run_native(model, graph.tensor, "avx2"), run_native(model, graph.tensor, ISAS[0]))
+
+
+@settings(max_examples=30)
+@given(pairs(7, 20), st.sampled_from([4, 12, 32, 68]), windows())
+def test_pools_on_bytes(size, channels, window):
+    assume(fits(size, window) and window.pop("dilations") == (1, 1))
+    graph = Builder((2, channels, *size))
+    graph.tensor *= 2
+    pooled = graph.add("MaxPool", quantised(graph, graph.input), kernel_shape=window.pop("kernel"), **window)
+    model = graph.model(conv(graph, pooled, 4))
+    assert steps_of(model, graph.tensor)["in"]["is_packed"].sum() == 2
+    check(model, graph.tensor)
 
 
 def test_weights_of_eight_bits_run_in_float():
@@ -110,7 +163,8 @@ def test_maps_stay_in_bytes_from_the_pixels_to_the_last_layer():
     larger = graph.add("Resize", graph.add("Concat", *halves, inner, pooled, axis=1), "", [1.0, 1.0, 2.0, 2.0])
     model = graph.model(graph.add("Transpose", conv(graph, larger, 6), perm=[0, 2, 3, 1]))
     steps = steps_of(model, graph.tensor)
-    assert steps["kind"].tolist() == [Kind.STEM, Kind.CONVOLVE, Kind.DEPTHWISE, Kind.MAP, Kind.CONVOLVE]
+    inner_kind = Kind.WINOGRAD if ISAS[-1] == "avx2" else Kind.CONVOLVE
+    assert steps["kind"].tolist() == [Kind.STEM, inner_kind, Kind.DEPTHWISE, Kind.MAP, Kind.CONVOLVE]
     assert steps["in"]["is_packed"].tolist() == [0, 1, 1, 0, 1]
     check(model, graph.tensor, share=0.05)
 

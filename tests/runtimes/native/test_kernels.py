@@ -202,6 +202,10 @@ NORMAL = np.random.default_rng(0).normal
         ((1, 8, 3, 5), "DepthToSpace", [], {"blocksize": 2, "mode": "CRD"}),
         ((1, 4, 3, 5), "Resize", ["", "", [1, 4, 9, 10]], {}),
         ((2, 4, 3, 5), "Gather", [-1], {"axis": 2}),
+        ((2, 4, 3, 5), "Gather", [[[3, -1], [0, 3], [1, 1]]], {"axis": 1}),
+        ((2, 4, 3), "GatherElements", [[[[2, -3]] * 3]], {"axis": 2}),
+        ((2, 1, 3, 2), "Tile", [[1, 4, 2, 3]], {}),
+        ((2, 5, 7), "MatMul", [NORMAL(size=7)], {}),
         ((2, 4, 3, 5), "GlobalAveragePool", [], {}),
         ((2, 4, 3, 5), "GlobalMaxPool", [], {}),
         ((2, 4, 3, 5), "ReduceSum", [[1, -1]], {"keepdims": 0}),
@@ -216,6 +220,35 @@ NORMAL = np.random.default_rng(0).normal
 def test_operators_that_are_made_of_others(shape, operator, constants, options):
     graph = Builder(shape)
     check(graph.model(graph.add(operator, graph.input, *constants, **options)), graph.tensor)
+
+
+def test_logarithms():
+    graph = Builder((3, 300))
+    graph.tensor = np.exp(20 * graph.tensor)
+    check(graph.model(graph.add("Log", graph.add("Add", graph.input, 1e-30))), graph.tensor)
+
+
+@given(channel_counts, channel_counts, epilogues, st.sampled_from([(7,), (2, 9)]))
+def test_a_product_with_fixed_weights_takes_its_epilogue_in_the_same_step(inputs, outputs, epilogue, rows):
+    graph = Builder((*rows, inputs))
+
+    def dense():
+        product = graph.add("MatMul", graph.input, graph.random.normal(size=(inputs, outputs)) / inputs**0.5)
+        return graph.add("Add", product, graph.random.normal(size=outputs))
+
+    model = with_epilogue(graph, dense, epilogue)
+    assert kinds(model, graph.tensor) == {Kind.CONVOLVE}
+    check_bit_for_bit(model, graph.tensor, 2)
+
+
+@pytest.mark.parametrize(("factor", "steps"), [(0.6, 1), (-0.6, 3)])
+def test_a_factor_and_a_shift_after_a_relu_join_the_convolution(factor, steps):
+    graph = Builder((1, 5, 9, 9))
+    result = graph.add("Add", graph.add("Mul", [factor], graph.add("Relu", graph.conv(graph.input, 12))), [-2.5])
+    model = graph.model(graph.add("Transpose", result, perm=[0, 2, 3, 1]))
+    with compiled(model, graph.tensor) as network:
+        assert len(network.program.layers) == steps
+    check(model, graph.tensor)
 
 
 def test_softmax_takes_large_logits_and_masks():

@@ -15,6 +15,8 @@ from tests.runtimes.native.test_int8 import conv, quantised
 from tests.support import ROOT
 
 WORDS = RECORD.itemsize // 8
+# What the arena holds, since some steps read it as indices or coordinates.
+AWKWARD = np.float32([0, 0.99, -1, 1, np.nan, 11.9, 12, -12, -13, np.inf, -np.inf, 1e9, -3e38, 2**31, -1.05, 1.05, 7])
 
 
 @functools.cache
@@ -29,7 +31,10 @@ def program_of_every_kind(isa):
     inner = quantised(graph, graph.activate(conv(graph, pooled, 12, (3, 3)), "SiLU"))
     integer = conv(graph, quantised(graph, graph.add("Add", inner, packed)), 5)
     wide = graph.conv(graph.conv(small, 128), 130)
-    with compiled(graph.model(mixed, means, integer, wide, graph.conv(stem, 20, (3, 3))), graph.tensor, isa) as network:
+    largest, _ = graph.add("TopK", small, [2], outputs=2)
+    samples = graph.add("GridSample", small, largest)
+    model = graph.model(mixed, means, integer, wide, samples, graph.conv(stem, 20, (3, 3)))
+    with compiled(model, graph.tensor, isa) as network:
         assert set(np.frombuffer(network.program.steps, RECORD)["kind"]) == set(Kind)
         return network.program
 
@@ -45,6 +50,7 @@ def test_a_changed_record_touches_nothing_outside_the_arena(outcomes, isa, data)
         record[word] = data.draw(near | st.sampled_from([-(2**63), -1, 0, 1, 2, 7, 100, 2**31, 2**63 - 1]))
     size, constants = program.arena_size, program.constants.copy()
     fenced = np.full(3 * size, 7, np.float32)
+    fenced[size:-size] = np.resize(np.roll(AWKWARD, data.draw(st.integers(0, len(AWKWARD)))), size)
     with outcomes.of_call():
         _engine.run(_engine.new_job(record.tobytes(), fenced[size:-size], constants, isa, 2), _engine.new_pool(1))
     assert (fenced.reshape(3, -1)[::2] == 7).all()
