@@ -10,7 +10,15 @@ from typing import Any
 import numpy as np
 
 from edgesdk.runtimes.native.operators import Operator, Value, constant
-from edgesdk.runtimes.native.steps import ACTIVATIONS, LINEAR, OPERATIONS, PACKED_CHANNELS, Activation, Epilogue
+from edgesdk.runtimes.native.steps import (
+    ACTIVATIONS,
+    FROM_LIBRARY,
+    LINEAR,
+    OPERATIONS,
+    PACKED_CHANNELS,
+    Activation,
+    Epilogue,
+)
 
 # ONNX spells these as x times a chain of functions of x. Each link is an operator and its parameter.
 _SELF_PRODUCTS: dict[str, list[tuple[str, float]]] = {
@@ -75,7 +83,7 @@ def _absorb(first: Operator, following: Operator) -> Operator | None:
         return dataclasses.replace(first, output=following.output, epilogue=epilogue._replace(**changes), addend=addend)
 
     is_linear = epilogue.activation == LINEAR and not (epilogue.quantisation or epilogue.quantisation_before_addend)
-    if following.kind in ACTIVATIONS and following.kind != "Log" and is_linear:
+    if following.kind in ACTIVATIONS and following.kind not in FROM_LIBRARY and is_linear:
         return longer(activation=following.epilogue.activation, adds_before_activation=first.addend is not None)
     if not has_weights:
         return None

@@ -191,10 +191,13 @@ class _Lowering:
 
     def pad(self, operator: Operator) -> None:
         source, filling = self._view(operator.inputs[0]), self._memory.constant(operator.options["filling"])
-        out = self.steps.copy(self._new_output(operator, memory_order(source)), filling)
-        starts = operator.options["before"]
-        inner = tuple(slice(start, start + size) for start, size in zip(starts, source.shape, strict=True))
-        self.steps.copy(out[inner], source)
+        inner = self._new_output(operator, memory_order(source))
+        for axis, (start, size) in enumerate(zip(operator.options["before"], source.shape, strict=True)):
+            before, inner, after = np.split(inner, [start, start + size], axis)
+            for border in (before, after):
+                if border.size:
+                    self.steps.copy(border, filling)
+        self.steps.copy(inner, source)
 
     def reduction(self, operator: Operator) -> None:
         source, axes = self._view(operator.inputs[0]), operator.options["axes"]
@@ -211,7 +214,9 @@ class _Lowering:
 
     def gather(self, operator: Operator) -> None:
         source, places = map(self._view, operator.inputs)
-        self._views[operator.output] = self.steps.gather(source, places, operator.options["axis"], operator.output.shape)
+        self._views[operator.output] = self.steps.gather(
+            source, places, operator.options["axis"], operator.output.shape
+        )
 
     def sample(self, operator: Operator) -> None:
         self._views[operator.output] = self.steps.sample(*map(self._view, operator.inputs))

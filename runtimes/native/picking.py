@@ -1,4 +1,4 @@
-"""Translating the ONNX operators that make indices and truth values, or pick by them. The kernels hold both as floats."""
+"""Translating the ONNX operators that make indices and truth values, or pick by them. Both are held as floats."""
 
 import math
 

@@ -57,8 +57,11 @@ def multiply_matrices(steps: Steps, left: Floats, right: Floats, isa: Instructio
     """As 1x1 convolutions: the rows of one matrix are pixels, and the other is copied to serve as weights."""
     batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
     require(math.prod(batch) <= _MOST_PARTS, f"it multiplies over {_MOST_PARTS} pairs of matrices at once")
-    is_turned = right.strides[-1] != FLOAT_BYTES and left.strides[-2] == FLOAT_BYTES
-    if is_turned:  # which spares the copy a transposition
+    turning_spares_work = left.strides[-2] == FLOAT_BYTES or (
+        right.strides[-2] == FLOAT_BYTES and right.size > left.size
+    )
+    is_turned = right.strides[-1] != FLOAT_BYTES and turning_spares_work
+    if is_turned:  # the copy then needs no transposition, or is of the smaller matrix
         left, right = right.swapaxes(-1, -2), left.swapaxes(-1, -2)
     rows, (depth, columns) = left.shape[-2], right.shape[-2:]
     width = panel_width(columns, isa)

@@ -16,9 +16,11 @@ from edgesdk.system.arrays import Array, Floats
 # Numbered as in step.h, where 0 is "none". A test compares the two.
 OPERATIONS = {"Add": 1, "Sub": 2, "Mul": 3, "Div": 4, "Max": 5, "Min": 6, "Equal": 7, "Less": 8, "Mask": 9}
 """`Equal` is for integers. `Mask` is its second input where the first is 1, and 0 where that is 0."""
-_ACTIVATIONS = "Linear Silu LeakyRelu Relu Sigmoid HardSwish Erf Sqrt Mish Tanh HardSigmoid ClippedRelu NearestByte Log"
-ACTIVATIONS = {name: number for number, name in enumerate(_ACTIVATIONS.split())}
-"""`NearestByte` is the nearest whole number from 0 to 255. Only a MAP step takes `Log`."""
+_ACTIVATIONS = "Linear Silu LeakyRelu Relu Sigmoid HardSwish Erf Sqrt Mish Tanh HardSigmoid ClippedRelu NearestByte"
+FROM_LIBRARY = ("Log", "Exp", "Sin", "Cos")
+"""Only a MAP step takes these."""
+ACTIVATIONS = {name: number for number, name in enumerate([*_ACTIVATIONS.split(), "IsNan", *FROM_LIBRARY])}
+"""`NearestByte` is the nearest whole number from 0 to 255."""
 PACKED_CHANNELS = FLOAT_BYTES
 ARENA, CONSTANTS = 1, 2
 _AXES = 5

@@ -12,7 +12,7 @@ from edgesdk.bundle.manifest import Graph
 from edgesdk.bundle.onnx_reader import FLOAT, Node, read_onnx
 from edgesdk.runtimes.native import picking, sliding
 from edgesdk.runtimes.native.operators import Operator, Operators, Value, blaming, constant, require, shaped_like
-from edgesdk.runtimes.native.steps import Epilogue, QuantParams
+from edgesdk.runtimes.native.steps import FROM_LIBRARY, Epilogue, QuantParams
 
 Rule = Callable[..., Value | list[Value]]
 """It takes the operators so far, a node's inputs, and its attributes by name."""
@@ -24,7 +24,7 @@ _KEEP_INTEGERS = {
     *("Expand", "Tile", "Gather", "GatherElements", "Where", "Add", "Sub", "Not"),
 }
 _TAKE_INTEGERS = {"Cast", "DequantizeLinear", "Equal", "Less", "Greater"}
-_GIVE_INTEGERS = {"TopK", "ArgMax", "ArgMin", "Equal", "Less", "Greater"}
+_GIVE_INTEGERS = {"TopK", "ArgMax", "ArgMin", "Equal", "Less", "Greater", "IsNaN"}
 
 
 class _Quantised(NamedTuple):
@@ -281,7 +281,10 @@ _RULES: dict[str, Rule] = {
     "Reciprocal": lambda new, source: new.combine("Div", 1.0, source),
     "Clip": _clip,
     "Pow": _power,
-    **{kind: _plain(kind) for kind in ("Relu", "Sigmoid", "HardSwish", "Erf", "Sqrt", "Tanh", "Softplus", "Log")},
+    **{
+        kind: _plain(kind)
+        for kind in ("Relu", "Sigmoid", "HardSwish", "Erf", "Sqrt", "Tanh", "Softplus", *FROM_LIBRARY)
+    },
     "LeakyRelu": lambda new, source, alpha=0.01: new.activate("LeakyRelu", source, alpha),
     "PRelu": _leaky,
     "HardSigmoid": _hard_sigmoid,
@@ -308,6 +311,7 @@ _RULES: dict[str, Rule] = {
     "Equal": picking.equal,
     "Less": _chained("Less"),
     "Greater": lambda new, left, right: new.combine("Less", right, left),
+    "IsNaN": _plain("IsNan"),
     "Not": lambda new, source: new.combine("Sub", 1.0, source),
     "Where": picking.where,
     "Transpose": lambda new, source, perm=None: new.transpose(source, perm or range(len(source.shape))[::-1]),

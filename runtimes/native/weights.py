@@ -17,6 +17,7 @@ _POINTS = (0.625, -0.625, 1.5, -1.5)
 # Those of whole_winograd.h, and the sum from which on it would wrap around.
 _WHOLE_POINTS = (1.0, -1.0, 2.0, -2.0)
 _WHOLE_SUM_LIMIT = 2**25
+_LEAST_WHOLE_CHANNELS_AT_STRIDE_2 = 48
 
 
 def panel_width(channels: int, isa: InstructionSet, may_be_narrow: bool = True) -> int:
@@ -63,6 +64,8 @@ def whole_winograd_panels(integers: Array, stride: int, isa: InstructionSet) -> 
 
 def suits_whole_winograd(integers: Array, window: SlidingWindow, out_shape: Shape, isa: InstructionSet) -> bool:
     if not isa.multiplies_halves or not suits_winograd(integers, window, out_shape):
+        return False
+    if window.stride[0] == 2 and min(integers.shape[:2]) < _LEAST_WHOLE_CHANNELS_AT_STRIDE_2:
         return False
     of_one_sign = max(np.maximum(each, 0).sum(axis=(1, 2, 3)).max() for each in (integers, -integers))
     return bool(255 * of_one_sign < _WHOLE_SUM_LIMIT)

@@ -96,7 +96,7 @@ def test_the_thread_pool_has_no_race(tmp_path):
         (
             "_engine",
             "engine",
-            [f"runtimes/native/test_{name}.py" for name in ("records", "kernels", "compiler", "int8")],
+            [f"runtimes/native/test_{name}.py" for name in ("records", "kernels", "compiler", "int8", "picking")],
         ),
     ],
 )

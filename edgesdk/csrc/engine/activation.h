@@ -63,5 +63,6 @@ INLINE void activate_all(vec *values, const int count, int64_t activation, float
     case EDGE_HARD_SIGMOID: TO_EACH(hard_sigmoid(x, parameter));
     case EDGE_CLIPPED_RELU: TO_EACH(clipped(x, parameter));
     case EDGE_NEAREST_BYTE: TO_EACH(nearest_byte(x));
+    case EDGE_IS_NAN: TO_EACH(where_negative(x, splat(0), where_negative(-1.0f - x, splat(0), splat(1))));
     }
 }

@@ -10,9 +10,11 @@ TARGET static void widen(const edge_step *step, int64_t block, int64_t span, flo
     widen_bytes((const uint8_t *)is->in.data + first, is->out.data + first, count);
 }
 
-/* Detectors take few logarithms, so the C library's will do. */
-APART void take_logarithms(float *values, int64_t count) {
-    for (int64_t i = 0; i < count; i++) values[i] = logf(values[i]);
+/* Detectors take these of few values, so the C library's will do. */
+APART void apply_from_library(float *values, int64_t count, int64_t activation) {
+    float (*function)(float) = activation == EDGE_LOG ? logf : activation == EDGE_EXP ? expf
+                               : activation == EDGE_SIN ? sinf : cosf;
+    for (int64_t i = 0; i < count; i++) values[i] = function(values[i]);
 }
 
 /* A stride of 0 repeats one value. */
@@ -46,32 +48,56 @@ INLINE float *row_of(const edge_view *view, int64_t row) {
     return start + row * view->strides[axis];
 }
 
-TARGET static void map(const edge_step *step, int64_t block, int64_t span, float *scratch) {
+/* What is known when compiling, for the usual steps. Any other reads it from its record. */
+typedef struct {
+    int64_t operation, activation, a_stride, b_stride;
+} map_case;
+
+INLINE void map_vector(float *out, const float *a, const float *b, int64_t count, float slope, const map_case kind) {
+    vec value = load_strided(a, kind.a_stride, count);
+    if (kind.operation != EDGE_COPY) value = combine(value, load_strided(b, kind.b_stride, count), kind.operation);
+    activate_all(&value, 1, kind.activation, slope);
+    store_up_to(out, value, count);
+}
+
+INLINE void map_as(const edge_step *step, int64_t block, int64_t span, const map_case kind) {
     const edge_record *is = &step->is;
-    const int64_t *shape = is->out.shape, operation = is->operation, activation = is->activation;
-    const edge_view *operand = operation == EDGE_COPY ? &is->in : &is->operand;
-    const int64_t a_stride = is->in.strides[4], b_stride = operand->strides[4];
-    const int64_t first = span * step->span, end = edge_min(first + step->span, shape[4]);
-    const int64_t end_row = edge_min((block + 1) * step->block, edge_rows(&is->out));
+    const edge_view *operand = kind.operation == EDGE_COPY ? &is->in : &is->operand;
+    const int64_t first = span * step->span, end = edge_min(first + step->span, is->out.shape[4]);
+    const int64_t rows = is->out.shape[3], end_row = edge_min((block + 1) * step->block, edge_rows(&is->out));
+    const int64_t a_step = is->in.strides[3], b_step = operand->strides[3], out_step = is->out.strides[3];
     const float slope = (float)is->scalar;
     for (int64_t row = block * step->block; row < end_row;) {
         const float *a = row_of(&is->in, row), *b = row_of(operand, row);
         float *out = row_of(&is->out, row);
-        for (int64_t stop = edge_min(end_row, row - row % shape[3] + shape[3]); row < stop; row++) {
-            if (operation == EDGE_COPY && activation == EDGE_LINEAR && a_stride > 1)
-                for (int64_t i = first; i < end; i++) out[i] = a[i * a_stride];
-            else
-                for (int64_t i = first; i < end; i += LANES) {
-                    vec value = load_strided(a + i * a_stride, a_stride, end - i);
-                    if (operation != EDGE_COPY)
-                        value = combine(value, load_strided(b + i * b_stride, b_stride, end - i), operation);
-                    activate_all(&value, 1, activation, slope);
-                    store_up_to(out + i, value, end - i);
-                }
-            if (activation == EDGE_LOG) take_logarithms(out + first, end - first);
-            a += is->in.strides[3], b += operand->strides[3], out += is->out.strides[3];
+        for (int64_t stop = edge_min(end_row, row - row % rows + rows); row < stop; row++) {
+            int64_t i = first;
+            if (kind.operation == EDGE_COPY && kind.activation == EDGE_LINEAR && kind.a_stride > 1)
+                for (; i < end; i++) out[i] = a[i * kind.a_stride];
+            for (; i + LANES <= end; i += LANES)
+                map_vector(out + i, a + i * kind.a_stride, b + i * kind.b_stride, LANES, slope, kind);
+            if (i < end) map_vector(out + i, a + i * kind.a_stride, b + i * kind.b_stride, end - i, slope, kind);
+            if (kind.activation >= EDGE_LOG) apply_from_library(out + first, end - first, kind.activation);
+            a += a_step, b += b_step, out += out_step;
         }
     }
+}
+
+TARGET static void map(const edge_step *step, int64_t block, int64_t span, float *scratch) {
+    const edge_record *is = &step->is;
+    const int64_t operation = is->operation, a_stride = is->in.strides[4];
+    const int64_t b_stride = operation == EDGE_COPY ? 0 : is->operand.strides[4];
+    const bool is_plain = is->activation == EDGE_LINEAR && a_stride == 1;
+    if (is_plain && operation == EDGE_COPY)
+        map_as(step, block, span, (map_case){EDGE_COPY, EDGE_LINEAR, 1, 0});
+    else if (is_plain && operation == EDGE_ADD && b_stride == 1)
+        map_as(step, block, span, (map_case){EDGE_ADD, EDGE_LINEAR, 1, 1});
+    else if (is_plain && operation == EDGE_MUL && b_stride == 1)
+        map_as(step, block, span, (map_case){EDGE_MUL, EDGE_LINEAR, 1, 1});
+    else if (is_plain && operation == EDGE_MUL && b_stride == 0)
+        map_as(step, block, span, (map_case){EDGE_MUL, EDGE_LINEAR, 1, 0});
+    else
+        map_as(step, block, span, (map_case){operation, is->activation, a_stride, b_stride});
 }
 
 /* Long sums go in stretches, so that their rounding grows slowly with the size of the map. */

@@ -37,11 +37,11 @@ def test_auto_takes_it_for_fp32_on_the_cpu():
 
 
 def test_a_graph_without_a_kernel_goes_to_openvino_and_is_examined_once(cache, monkeypatch, caplog):
-    bundle = with_one_more("Sin")
+    bundle = with_one_more("Atan")
     for _ in range(2):
         with Detector(bundle, device="CPU") as detector:
             assert detector.backend == "openvino"
-        with pytest.raises(BackendError, match=r"in layer scores8 \(Sin\), there is no kernel"):
+        with pytest.raises(BackendError, match=r"in layer scores8 \(Atan\), there is no kernel"):
             Detector(bundle, backend="native")
         monkeypatch.setattr(lowering, "compile_program", lambda *_: pytest.fail("examined again"))
     assert all(record.levelno < logging.WARNING for record in caplog.records)

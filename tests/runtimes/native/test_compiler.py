@@ -131,7 +131,7 @@ def test_the_arena_does_not_grow_with_the_depth():
 @pytest.mark.parametrize(
     ("reason", "operator", "constants", "options"),
     [
-        (r"Sin\), there is no kernel", "Sin", [], {}),
+        (r"Atan\), there is no kernel", "Atan", [], {}),
         ("Pow.*exponent is neither", "Pow", [3.0], {}),
         ("Resize.*resizes by linear", "Resize", ["", [1.0, 1.0, 2.0, 2.0]], {"mode": "linear"}),
         ("Resize.*not whole", "Resize", ["", [1.0, 1.0, 2.1, 2.1]], {}),

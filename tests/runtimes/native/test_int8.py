@@ -109,6 +109,7 @@ def test_without_a_dot_product_wide_3x3_layers_go_by_winograd():
 )
 def test_winograd_in_integers_gives_the_plain_sums(batch, size, stride_and_inputs, outputs, pads, zero, threads):
     stride, inputs = stride_and_inputs
+    outputs += 48 * (stride - 1)
     graph = Builder((batch, inputs, size[0] * stride - 1, size[1] * stride))
     graph.tensor *= 5  # many bytes are 0 or 255
     source = quantised(graph, graph.input, zero)

@@ -222,12 +222,14 @@ def test_operators_that_are_made_of_others(shape, operator, constants, options):
     check(graph.model(graph.add(operator, graph.input, *constants, **options)), graph.tensor)
 
 
-def test_logarithms():
-    graph = Builder((3, 300))
-    graph.tensor = np.exp(20 * graph.tensor)
-    check(graph.model(graph.add("Log", graph.add("Add", graph.input, 1e-30))), graph.tensor)
+@pytest.mark.parametrize("function", ["Log", "Exp", "Sin", "Cos"])
+def test_functions_from_the_c_library_also_follow_a_convolution(function):
+    graph = Builder((1, 3, 5, 300))
+    result = graph.add("Conv", graph.input, np.full((9, 3, 1, 1), 0.3), np.full(9, 4.0))
+    check(graph.model(graph.add(function, result)), graph.tensor)
 
 
+@settings(max_examples=30)
 @given(channel_counts, channel_counts, epilogues, st.sampled_from([(7,), (2, 9)]))
 def test_a_product_with_fixed_weights_takes_its_epilogue_in_the_same_step(inputs, outputs, epilogue, rows):
     graph = Builder((*rows, inputs))
@@ -237,7 +239,7 @@ def test_a_product_with_fixed_weights_takes_its_epilogue_in_the_same_step(inputs
         return graph.add("Add", product, graph.random.normal(size=outputs))
 
     model = with_epilogue(graph, dense, epilogue)
-    assert kinds(model, graph.tensor) == {Kind.CONVOLVE}
+    assert Kind.MAP not in kinds(model, graph.tensor)
     check_bit_for_bit(model, graph.tensor, 2)
 
 

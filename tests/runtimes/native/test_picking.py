@@ -60,12 +60,23 @@ def test_an_index_outside_its_axis_gives_nan(shift, is_inside):
         np.testing.assert_equal(result, [graph.tensor[shift] if is_inside else np.nan])
 
 
+def test_nan_can_be_replaced_as_exported_attention_does():
+    graph = Builder((1, 9))
+    graph.tensor[0] = [np.nan, -np.nan, 0, -0.0, -1, -0.5, 7, np.inf, -np.inf]
+    model = graph.model(graph.add("Where", graph.add("IsNaN", graph.input), 3.0, graph.input))
+    for isa in ISAS:
+        (result,) = run_native(model, graph.tensor, isa).values()
+        np.testing.assert_equal(result[0], [3, 3, 0, 0, -1, -0.5, 7, np.inf, -np.inf])
+
+
 def test_regions_choose_between_values_that_may_be_infinite():
     graph = Builder((1, 4, 5, 9))
     is_member = graph.add("Equal", graph.add("ArgMax", graph.input, axis=1), np.arange(4)[:, None, None])
     masked = graph.add("Where", graph.add("Not", is_member), -np.inf, graph.input)
     signs = graph.add("Where", graph.add("Greater", graph.input, 0.5), 1.0, graph.input)
-    fixed = graph.add("Where", np.arange(9) % 2 == 0, graph.input, as_floats(graph, graph.add("Less", graph.input, 0.0)))
+    fixed = graph.add(
+        "Where", np.arange(9) % 2 == 0, graph.input, as_floats(graph, graph.add("Less", graph.input, 0.0))
+    )
     outputs = as_floats(graph, is_member), graph.add("Softmax", masked, axis=1), signs, fixed
     check_bit_for_bit(graph.model(*outputs), graph.tensor, 2)
 
