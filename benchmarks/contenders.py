@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import os
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -16,7 +17,7 @@ from numpy.typing import NDArray
 import edgesdk
 from benchmarks.own_code import Network, Predict, deim, yolox
 from benchmarks.untrained import write_untrained
-from benchmarks.workloads import YOLOV5_SOURCE, Workload
+from benchmarks.workloads import EXPORTS, YOLOV5_SOURCE, Workload
 from edgesdk.bundle.manifest import Manifest
 from edgesdk.converters.graph.models import serialize
 from edgesdk.converters.importers import open_model
@@ -40,6 +41,11 @@ class Contender(NamedTuple):
     @property
     def is_ours(self) -> bool:
         return self.name.startswith("edgesdk")
+
+
+def keep_ultralytics_offline() -> None:
+    EXPORTS.mkdir(parents=True, exist_ok=True)
+    os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false", YOLO_CONFIG_DIR=str(EXPORTS), YOLO_VERBOSE="false")
 
 
 def bundle_of(workload: Workload) -> Path:
@@ -103,9 +109,18 @@ def peers(workload: Workload, manifest: Manifest, only_openvino: bool = False) -
     plain = _plain(_onnxruntime(ultralytics_export(workload, "onnx", fitted)), manifest)
     yield Contender("plain ONNX Runtime", frozenset([SAME_SHAPE]), plain)
     if workload.labelled:
-        yield _ultralytics(
-            "OpenVINO INT8", ultralytics_export(workload, "openvino", fitted, True), fitted, BEST_PRECISION
-        )
+        yield _ultralytics_in_int8(workload, fitted)
+
+
+def fastest_peers(workload: Workload, manifest: Manifest) -> list[Contender]:
+    """Ultralytics on OpenVINO at edgesdk's input size: in INT8, and in its own choice of BF16 or FP32."""
+    fitted = manifest.geometry.height, manifest.geometry.width
+    in_float = _ultralytics("OpenVINO", ultralytics_export(workload, "openvino", fitted), fitted, BEST_PRECISION)
+    return [in_float, _ultralytics_in_int8(workload, fitted)]
+
+
+def _ultralytics_in_int8(workload: Workload, shape: Shape) -> Contender:
+    return _ultralytics("OpenVINO INT8", ultralytics_export(workload, "openvino", shape, True), shape, BEST_PRECISION)
 
 
 def ultralytics_export(workload: Workload, kind: str, shape: Shape, int8: bool = False) -> Path:
@@ -114,6 +129,7 @@ def ultralytics_export(workload: Workload, kind: str, shape: Shape, int8: bool =
     suffix = ".onnx" if kind == "onnx" else f"_{kind}_model"
     kept = workload.folder / f"{shape[1]}x{shape[0]}{'_int8' if int8 else ''}{suffix}"
     if not kept.exists():
+        kept.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory() as folder:
             options = {}
             if int8 and workload.labelled:

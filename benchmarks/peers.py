@@ -8,7 +8,6 @@ Needs ../shared/data and benchmarks/requirements.txt. Bundles and exports are ke
 import argparse
 import contextlib
 import itertools
-import os
 import shutil
 import statistics
 import subprocess
@@ -17,7 +16,7 @@ import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -26,14 +25,13 @@ from numpy.typing import NDArray
 from benchmarks import contenders
 from benchmarks.contenders import AS_IT_COMES, BEST_PRECISION, SAME_SHAPE, Contender, Rows
 from benchmarks.interleaving import busy_neighbour, interleaved_ms, triggered_ms
-from benchmarks.markdown import print_markdown
+from benchmarks.markdown import print_machine, print_markdown
 from benchmarks.workloads import EXPORTS, WORKLOADS, Workload
 from edgesdk import Detections
 from edgesdk.bundle import read_bundle
 from edgesdk.converters.inputs.samples import spread
-from edgesdk.datasets import load_labelled_set
-from edgesdk.evaluation import evaluate
-from edgesdk.evaluation.doctor import describe_machine
+from edgesdk.datasets import LabelledSet, load_labelled_set
+from edgesdk.evaluation import Evaluation, evaluate
 from edgesdk.evaluation.scores import MAP_CONF
 from edgesdk.evaluation.verify import count_changes
 from edgesdk.images import list_images
@@ -58,6 +56,15 @@ def as_detections(rows: Rows, names: Sequence[str], frame: NDArray[np.uint8]) ->
     rows = np.asarray(rows, np.float32).reshape(-1, 6)
     labels = rows[:, 5].astype(np.int64)
     return Detections(rows[:, :4], rows[:, 4], labels, np.array(names)[labels], (frame.shape[1], frame.shape[0]))
+
+
+def timed_frames(workload: Workload) -> list[NDArray[Any]]:
+    return [cv2.imread(str(file)) for file in spread(list_images(workload.frames), max(4, 6400 // workload.imgsz))]
+
+
+def score(entrant: Contender, frames: Sequence[NDArray[Any]], labelled: LabelledSet) -> Evaluation:
+    results = [as_detections(entrant.predict(frame, MAP_CONF), labelled.names, frame) for frame in frames]
+    return evaluate(results, labelled, conf=CONF)
 
 
 def check_same_boxes(workload: Workload, entrants: Sequence[Contender], frames: Sequence[NDArray[np.uint8]]) -> None:
@@ -87,7 +94,7 @@ class Duel(NamedTuple):
 
 def speed(workload: Workload, rounds: int, peers: str, backend: str, load: str) -> list[Duel | None]:
     entrants = line_up(workload, peers, backend)
-    usual = [cv2.imread(str(file)) for file in spread(list_images(workload.frames), max(4, 6400 // workload.imgsz))]
+    usual = timed_frames(workload)
     check_same_boxes(workload, entrants, usual)
     frames, conf = {
         "usual": (usual, CONF),
@@ -157,9 +164,8 @@ def accuracy(workload: Workload) -> Table:
     entrants = line_up(workload, "OpenVINO")
     tools = {entrant: lambda frame, e=entrant: e.predict(frame, CONF) for entrant in entrants}
     for entrant, ms in interleaved_ms(tools, spread(frames, 20), 5).items():
-        results = [as_detections(entrant.predict(frame, MAP_CONF), names, frame) for frame in frames]
-        score = evaluate(results, labelled, conf=CONF)
-        yield workload.name, entrant.name, *(f"{v:.3f}" for v in (score.map50, score.map, score.recall)), f"{ms:.1f}"
+        own = score(entrant, frames, labelled)
+        yield workload.name, entrant.name, *(f"{v:.3f}" for v in (own.map50, own.map, own.recall)), f"{ms:.1f}"
 
 
 def commands(workload: Workload, rounds: int) -> Table:
@@ -206,8 +212,7 @@ def main() -> None:
     arguments = parser.parse_args()
     workloads = [WORKLOADS[name] for name in arguments.names or WORKLOADS]
     workloads = [workload for workload in workloads if workload.architecture or workload.checkpoint.exists()]
-    EXPORTS.mkdir(parents=True, exist_ok=True)
-    os.environ.update(YOLO_OFFLINE="true", YOLO_AUTOINSTALL="false", YOLO_CONFIG_DIR=str(EXPORTS), YOLO_VERBOSE="false")
+    contenders.keep_ultralytics_offline()
 
     tables = []
     precision = contenders.openvino_in_fp32() if arguments.no_bf16 else contextlib.nullcontext()
@@ -234,7 +239,7 @@ def main() -> None:
                 tables.append((header, [row for workload in workloads for row in commands(workload, 2)]))
     for header, rows in tables:
         print_markdown(header, rows)
-    print("; ".join(f"{key} {value}" for key, value in describe_machine().items()))
+    print_machine()
 
 
 if __name__ == "__main__":

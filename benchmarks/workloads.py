@@ -26,14 +26,21 @@ class Workload:
     def folder(self) -> Path:
         return EXPORTS / self.name
 
+    def bundle_in(self, folder: Path | None) -> Path | None:
+        """The bundle there that is named after the checkpoint, if there is one."""
+        bundle = folder and folder / f"{self.checkpoint.stem}.edge"
+        return bundle if bundle and bundle.exists() else None
+
 
 _NEU, _PCB, _COCO, _GC10 = (DATA / name for name in ("neu-det", "deeppcb", "coco", "gc10-det"))
 _V8, _V11, _V5 = (DATA / "models" / f"{name}.pt" for name in ("yolov8n-deeppcb", "yolo11n-neu-det", "yolov5n"))
+_USERS = DATA / "models" / "yolov8n-neu-det-user.pt"
 WORKLOADS = {
     workload.name: workload
     for workload in (
         Workload("yolov8n-640", "ultralytics", _V8, 640, _PCB / "images" / "val", _PCB),
         Workload("yolo11n-224", "ultralytics", _V11, 224, _NEU / "images" / "val", _NEU),
+        Workload("yolov8n-user-640", "ultralytics", _USERS, 640, _NEU / "images" / "val", _NEU),
         Workload("yolo11n-640-wide", "ultralytics", _V11, 640, _GC10 / "images"),
         Workload("yolo11n-1280-wide", "ultralytics", _V11, 1280, _GC10 / "images"),
         Workload("yolov5n-640", "yolov5", _V5, 640, _COCO / "images" / "val", _COCO),
@@ -47,7 +54,7 @@ WORKLOADS = {
         ),
         *(
             Workload(f"{name}-{size}", "zoo", ROOT / "runs" / "zoo" / f"{name}.safetensors", *work)
-            for name in ("bcgs-yolov7-tiny", "yolo-wdd")
+            for name in ("bcgs-yolov7-tiny", "drspd-yolov7", "yolo-wdd")
             for size, work in (("128", (128, _NEU / "images" / "val", _NEU)), ("640-wide", (640, _GC10 / "images")))
         ),
     )
