@@ -152,7 +152,7 @@ class _Lowering:
         def as_map(view: Floats) -> Map:
             return Map(self._reshaped(view, (1, 1, -1, view.shape[-1])).transpose(0, 3, 1, 2))
 
-        epilogue = operator.epilogue._replace(addend=operator.addend and as_map(self._view(operator.addend)))
+        epilogue = operator.epilogue._replace(addend=as_map(self._view(operator.addend)) if operator.addend else None)
         filters = weights.fixed.T[:, :, None, None]
         convolve(self.steps, as_map(out), as_map(self._view(source)), filters, _ONE_PIXEL, epilogue, self._isa)
         self._views[operator.output] = out
