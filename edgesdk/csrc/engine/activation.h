@@ -53,7 +53,7 @@ INLINE void activate_all(vec *values, const int count, int64_t activation, float
     switch (activation) {
     case EDGE_SILU: TO_EACH(x / (1.0f + two_to(x * -LOG2_E)));
     case EDGE_LEAKY_RELU: TO_EACH(where_negative(x, x * parameter, x));
-    case EDGE_RELU: TO_EACH(larger(splat(0), x));
+    case EDGE_RELU: TO_EACH(larger(splat(parameter), x));
     case EDGE_SIGMOID: TO_EACH(1.0f / (1.0f + two_to(x * -LOG2_E)));
     case EDGE_HARD_SWISH: TO_EACH(x * hard_sigmoid(x, 1.0f / 6));
     case EDGE_SQRT: TO_EACH(square_root(x));
@@ -63,5 +63,6 @@ INLINE void activate_all(vec *values, const int count, int64_t activation, float
     case EDGE_HARD_SIGMOID: TO_EACH(hard_sigmoid(x, parameter));
     case EDGE_CLIPPED_RELU: TO_EACH(clipped(x, parameter));
     case EDGE_NEAREST_BYTE: TO_EACH(nearest_byte(x));
+    case EDGE_IS_NAN: TO_EACH(where_negative(x, splat(0), where_negative(-1.0f - x, splat(0), splat(1))));
     }
 }
