@@ -44,6 +44,7 @@ def test_a_published_file_scores_as_with_its_own_code(tmp_path, model, family, m
     report = edgesdk.convert(shared(f"models/{model}.onnx"), bundle, data=coco, names=coco / "data.yaml")
     assert (report.manifest.family, report.manifest.geometry.resize != "letterbox") == (family, True)
     assert report.accuracy.map50 == pytest.approx(map50, abs=0.01)
+    assert_native_takes(report)
     for backend in ("openvino", "onnxruntime"):
         with Detector(bundle, backend=backend) as detector:
             assert evaluate_detector(detector, load_labelled_set(coco)).map50 == pytest.approx(map50, abs=0.01)
@@ -51,7 +52,8 @@ def test_a_published_file_scores_as_with_its_own_code(tmp_path, model, family, m
     run_cli("verify", bundle, coco / "images" / "val")
     run_cli("export", bundle, "--to", "onnx", "-o", tmp_path / "out.onnx")
 
-    with Detector(bundle) as whole, Detector(bundle, tile=True) as tiled:
+    # The wide picture is mostly one flat gray, which the frame check refuses.
+    with Detector(bundle) as whole, Detector(bundle, tile=True, check_exposure=False) as tiled:
         side = read_bundle(bundle).manifest.geometry.width
         pictures = (read_image(file)[:side, :side] for file in list_images(coco / "images" / "val"))
         picture = max(

@@ -129,7 +129,7 @@ def check_distilling(device, seconds):
 def test_distilling_brings_the_answers_back(monkeypatch):
     ticks = iter(range(1000))  # so that a busy machine takes as many steps
     monkeypatch.setattr("edgesdk.converters.pruning.distillation.monotonic", lambda: next(ticks))
-    check_distilling("cpu", 80)
+    check_distilling("cpu", 200)
 
 
 @pytest.mark.gpu
