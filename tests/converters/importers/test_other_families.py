@@ -52,8 +52,8 @@ def test_a_published_file_scores_as_with_its_own_code(tmp_path, model, family, m
     run_cli("verify", bundle, coco / "images" / "val")
     run_cli("export", bundle, "--to", "onnx", "-o", tmp_path / "out.onnx")
 
-    # The wide picture is mostly one flat gray, which the frame check refuses.
-    with Detector(bundle) as whole, Detector(bundle, tile=True, check_exposure=False) as tiled:
+    # A photograph's corner can be all blurred background, which the frame check refuses.
+    with Detector(bundle, check_exposure=False) as whole, Detector(bundle, tile=True, check_exposure=False) as tiled:
         side = read_bundle(bundle).manifest.geometry.width
         pictures = (read_image(file)[:side, :side] for file in list_images(coco / "images" / "val"))
         picture = max(
