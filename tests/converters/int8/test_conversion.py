@@ -227,8 +227,8 @@ def test_a_target_that_fails_its_gate_runs_in_float_and_the_other_in_int8(data, 
 def test_the_gates_frames_judge_two_graphs_at_most(data, tmp_path, monkeypatch):
     honest, looks = search.judge, []
 
-    def judge(before, after, max_drop, margin):
-        gate = honest(before, after, max_drop, margin)
+    def judge(*arguments):
+        gate = honest(*arguments)
         looks.extend([gate] * (gate.frames == 80))
         return msgspec.structs.replace(gate, failures=["bad luck"])
 
