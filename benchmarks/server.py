@@ -5,8 +5,10 @@ python -m benchmarks.server [--soak SECONDS]
 
 import argparse
 import statistics
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 import cv2
@@ -62,7 +64,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--soak", type=float, metavar="SECONDS")
     if soak_seconds := parser.parse_args().soak:
-        print(*soak(soak_seconds), sep="\nMegabytes: ")
+        with tempfile.TemporaryDirectory() as folder:
+            print(*soak(soak_seconds, Path(folder)), sep="\nMegabytes: ")
     else:
         header = [
             "Grey frame",

@@ -13,7 +13,7 @@ from typing import Any
 
 import psutil
 
-from edgesdk import demo
+from edgesdk import convert, demo
 from edgesdk.synthetic import steel_strip
 from tests.server.served import Served, raw_path, served
 
@@ -53,9 +53,11 @@ def abuse(server: Served, expected: list[tuple[Any, Any]], seconds: float, seed:
     return counts
 
 
-def soak(seconds: float, bundle: Path = demo.BUNDLE) -> tuple[Counter[str], list[float]]:
+def soak(seconds: float, folder: Path) -> tuple[Counter[str], list[float]]:
     """The outcomes, and the server's megabytes in each tenth of the time."""
     frames = [steel_strip(2048, 1000, seed=seed).image for seed in range(6)]
+    bundle = folder / "steel.edge"
+    convert(demo.ONNX_MODEL, bundle, frame=(2048, 1000))
     with served(bundle, "--max-queue", 4) as server, ThreadPoolExecutor(_CLIENTS) as pool:
         expected = [(frame, server.call(raw_path(frame), frame.tobytes())[1]) for frame in frames]
         assert all(answer["detections"] for _, answer in expected)
