@@ -58,7 +58,7 @@ def test_no_connection_no_stray_file_no_printing_and_no_changed_setting(tmp_path
     command = [*isolated, *watch, sys.executable, "-c", PROGRAM, checkpoint, tmp_path / "frames", tmp_path / "out"]
     result = subprocess.run(command, cwd=tmp_path / "cwd", env=environment, capture_output=True, text=True)
 
-    warning = "The exposure check is off, because no frames were given. Pass some as --data.\n"
+    warning = "No frames were given, so the exposure check refuses only a blank frame. Pass some as --data.\n"
     assert (result.returncode, result.stdout, result.stderr) == (0, "", warning)
     assert not re.findall(r".*AF_INET.*", (tmp_path / "calls").read_text())
     assert files_in(tmp_path / "out") == ["m.edge", "report.html"]
