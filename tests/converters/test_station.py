@@ -100,9 +100,10 @@ def test_int8_needs_frames_for_a_change_of_its_results_only(tmp_path):
     for change in ({"conf": 0.6}, {"bit_depth": 12}):
         with pytest.raises(OptionError, match="--data to gate it"):
             configure(demo.BUNDLE, tmp_path / "m.edge", **change)
-    assert configure(demo.BUNDLE, tmp_path / "m.edge", max_escapes=0.1).report.int8
+    assert configure(demo.BUNDLE, tmp_path / "m.edge", max_escapes=0.1, recall=0.5, conf=0.25).report.int8
     deeper = configure(tmp_path / "m.edge", tmp_path / "m.edge", bit_depth=12, int8=False)
-    assert (deeper.report.accuracy, bool(deeper.targets)) == (None, False)
+    # What the factory signs for holds at any settings, and `eval` judges it again.
+    assert (deeper.report.accuracy, deeper.targets.recall, deeper.targets.max_escapes) == (None, None, 0.1)
     assert (
         configure(demo.BUNDLE, tmp_path / "m.edge", pixel_size=0.1).graphs == read_bundle(demo.BUNDLE).manifest.graphs
     )
