@@ -125,7 +125,8 @@ def has_whole_words(convolution: Operator) -> bool:
     """Whether its result could be stored in bytes. Each group is a step of its own, unless it is depthwise."""
     source, weights = convolution.inputs
     groups = source.shape[1] // weights.shape[1]
-    return groups in (1, weights.shape[0]) or not weights.shape[0] // groups % PACKED_CHANNELS
+    is_depthwise = groups == weights.shape[0] == source.shape[1]
+    return groups == 1 or is_depthwise or not weights.shape[0] // groups % PACKED_CHANNELS
 
 
 def joins_channels(operator: Operator) -> bool:

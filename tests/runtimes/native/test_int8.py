@@ -80,6 +80,12 @@ def test_convolutions_with_each_epilogue(data, size, inputs, outputs, window, gr
     check(graph.model(result, *outputs_too), graph.tensor, threads, share=0.05)
 
 
+def test_groups_with_one_output_each_are_not_taken_for_a_depthwise_layer():
+    graph = Builder((1, 8, 5, 5))
+    grouped = quantised(graph, conv(graph, quantised(graph, graph.input), 4, group=4))
+    check(graph.model(conv(graph, grouped, 4)), graph.tensor)
+
+
 def test_the_largest_products_do_not_saturate():
     graph = Builder((1, 64, 5, 5))
     graph.tensor[:] = 99
