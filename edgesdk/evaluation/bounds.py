@@ -39,13 +39,8 @@ def most_errors(total: int, limit: float) -> int:
 
 def more_trials(errors: int, total: int, limit: float) -> int | None:
     """How many more, all of them right, would prove the limit. None if no number would."""
-    low, high = -1, _MOST_TRIALS
-    if not proves(errors, total + high, limit):
-        return None
-    while high - low > 1:
-        middle = (low + high) // 2
-        low, high = (low, middle) if proves(errors, total + middle, limit) else (middle, high)
-    return high
+    more = bisect.bisect_left(range(_MOST_TRIALS + 1), True, key=lambda more: proves(errors, total + more, limit))
+    return more if more <= _MOST_TRIALS else None
 
 
 def rises_clearly(before: ArrayLike, after: ArrayLike, allowed: float) -> bool:
