@@ -14,11 +14,16 @@ INLINE vec two_to(vec x) {
 
 #define LOG2_E 1.44269504f
 
-/* Good to 2e-5, which is enough ahead of quantisation to 8 bits. */
-INLINE vec rough_silu(vec x) {
-    vec power = x * -LOG2_E, whole = nearest_whole(power), rest = power - whole;
-    vec sum = multiply_add(multiply_add(rest, splat(0.05517168f), splat(0.24261130f)), rest, splat(0.69326100f));
-    return x / (1.0f + times_two_to(multiply_add(sum, rest, splat(0.99992806f)), whole));
+/* Off by less than 1e-4, which is enough ahead of quantisation to 8 bits. e^-x is the 16th power of a fitted cubic. */
+INLINE void rough_silu(vec *values, const int count) {
+    vec roots[8];
+    UNROLL for (int i = 0; i < count; i++) {
+        vec x = values[i], sum = multiply_add(x, splat(-3.99113e-5f), splat(0.0019665593f));
+        roots[i] = larger(splat(0), multiply_add(multiply_add(sum, x, splat(-0.062509146f)), x, splat(0.9999686f)));
+    }
+    UNROLL for (int squarings = 0; squarings < 3; squarings++)
+        UNROLL for (int i = 0; i < count; i++) roots[i] *= roots[i];
+    UNROLL for (int i = 0; i < count; i++) values[i] /= multiply_add(roots[i], roots[i], splat(1));
 }
 
 /* Abramowitz and Stegun 7.1.26, good to 1.5e-7. */

@@ -59,7 +59,7 @@ INLINE void quantise_channels(const edge_record *is, const pending part, int64_t
                 if (adds && adds_before) values[i] += extra[i];
             }
             if (activation == EDGE_SILU && quantises)
-                UNROLL for (int i = 0; i < QUANTISED_AT_ONCE; i++) values[i] = rough_silu(values[i]);
+                rough_silu(values, QUANTISED_AT_ONCE);
             else
                 activate_all(values, QUANTISED_AT_ONCE, activation, parameter);
             UNROLL for (int i = 0; i < QUANTISED_AT_ONCE; i++) {
