@@ -14,14 +14,14 @@ INLINE vec two_to(vec x) {
 
 #define LOG2_E 1.44269504f
 
-/* Off by less than 1e-4, which is enough ahead of quantisation to 8 bits. e^-x is the 16th power of a fitted cubic. */
+/* Off by less than 2e-5, which is enough ahead of quantisation to 8 bits. e^-x is the 32nd power of a fitted cubic. */
 INLINE void rough_silu(vec *values, const int count) {
     vec roots[8];
     UNROLL for (int i = 0; i < count; i++) {
-        vec x = values[i], sum = multiply_add(x, splat(-3.99113e-5f), splat(0.0019665593f));
-        roots[i] = larger(splat(0), multiply_add(multiply_add(sum, x, splat(-0.062509146f)), x, splat(0.9999686f)));
+        vec x = values[i], sum = multiply_add(x, splat(-5.0614845e-6f), splat(0.00048916753f));
+        roots[i] = larger(splat(0), multiply_add(multiply_add(sum, x, splat(-0.031250299f)), x, splat(0.99999773f)));
     }
-    UNROLL for (int squarings = 0; squarings < 3; squarings++)
+    UNROLL for (int squarings = 0; squarings < 4; squarings++)
         UNROLL for (int i = 0; i < count; i++) roots[i] *= roots[i];
     UNROLL for (int i = 0; i < count; i++) values[i] /= multiply_add(roots[i], roots[i], splat(1));
 }
