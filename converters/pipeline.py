@@ -35,6 +35,7 @@ from edgesdk.converters.inputs.destination import checked_output
 from edgesdk.converters.inputs.samples import FrameSizes, read_data, spread, with_exposure
 from edgesdk.converters.inputs.targets import labels_to_choose_on, with_targets
 from edgesdk.converters.int8.bundling import add_int8, checked_budget
+from edgesdk.converters.int8.search import FurtherGate
 from edgesdk.converters.int8.splits import split_data
 from edgesdk.converters.stages import Given, add_classifier, convert_detector
 from edgesdk.converters.verify.compare import source_results, verify_bundle
@@ -205,10 +206,10 @@ def convert(
             )
             logger.warning("%s", findings.notes[-1])
 
-        def add_precisions(bundle: Bundle, findings: Findings) -> Bundle:
+        def add_precisions(bundle: Bundle, findings: Findings, further: FurtherGate | None = None) -> Bundle:
             bundle = add_fp16(bundle, sample, findings, required=precision == "fp16")
             if splits and precision == "int8":
-                bundle = add_int8(bundle, splits, budget, findings)
+                bundle = add_int8(bundle, splits, budget, findings, further)
             return bundle.with_manifest(report=findings)
 
         if splits and prune:

@@ -9,7 +9,7 @@ import numpy as np
 from edgesdk.bundle import Bundle
 from edgesdk.bundle.findings import Findings, Gate
 from edgesdk.converters.inputs.samples import spread
-from edgesdk.converters.int8.search import CPUS, TENSORRT, Budget, Search
+from edgesdk.converters.int8.search import CPUS, TENSORRT, Budget, FurtherGate, Search
 from edgesdk.converters.int8.splits import Splits
 from edgesdk.errors import VerificationError
 from edgesdk.evaluation.fingerprints import fingerprints
@@ -26,10 +26,12 @@ def checked_budget(max_drop: float, time_limit: float) -> Budget:
     return Budget(checked("max_drop", max_drop, MaxDrop), checked("time_limit", time_limit, Positive))
 
 
-def add_int8(bundle: Bundle, splits: Splits, budget: Budget, findings: Findings) -> Bundle:
+def add_int8(
+    bundle: Bundle, splits: Splits, budget: Budget, findings: Findings, further: FurtherGate | None = None
+) -> Bundle:
     """Each target is gated on its own. A second stage stays in float, and the gate judges the boxes without it."""
     _check_alike(splits, bundle.manifest.settings.bit_depth)
-    search = Search(bundle, splits, budget, findings.pruning)
+    search = Search(bundle, splits, budget, findings.pruning, further)
     gates: list[Gate] = []
     failures: list[str] = []
     for target in (CPUS, TENSORRT):

@@ -4,7 +4,7 @@ import functools
 import logging
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -58,10 +58,16 @@ class Target(NamedTuple):
 CPUS = Target("CPUs", "openvino", symmetric=False)
 TENSORRT = Target("TensorRT", "onnxruntime", symmetric=True)
 
+FurtherGate = Callable[[Bundle, Target], list[str]]
+"""Gives its failures for a graph that has passed the INT8 gate."""
+
 
 class Search:
-    def __init__(self, bundle: Bundle, splits: Splits, budget: Budget, pruning: Pruning | None) -> None:
-        self._bundle, self._splits, self._budget, self._pruning = bundle, splits, budget, pruning
+    def __init__(
+        self, bundle: Bundle, splits: Splits, budget: Budget, pruning: Pruning | None, further: FurtherGate | None
+    ) -> None:
+        self._bundle, self._splits, self._budget = bundle, splits, budget
+        self._pruning, self._further = pruning, further
         self._deadline = time.monotonic() + budget.seconds
         self._calibrations: dict[Target, Calibrated] = {}
         manifest = bundle.first_stage().manifest
@@ -119,6 +125,8 @@ class Search:
         gate = judge(before, after, self._budget.max_drop, self._margin, self._pruning)
         if self._splits.labelled and bundle.manifest.classifier is None:  # the targets are for both stages together
             gate.failures.extend(lost_targets(before, after, bundle.manifest.targets))
+        if self._further and not gate.failures:
+            gate.failures.extend(self._further(bundle, target))
         changes = _changes(self._float_results, results.working, self._conf)
         share = min(max(changes.lost, changes.invented) / max(changes.boxes, 1), 1)
         return bundle.with_manifest(int8_changes=max(share, bundle.manifest.int8_changes)), gate

@@ -20,12 +20,12 @@ from edgesdk.converters.heads.sparse_split import add_sparse_head
 from edgesdk.converters.inputs.pixels import placed_pixels
 from edgesdk.converters.inputs.samples import spread
 from edgesdk.converters.int8.gate import check_enough_boxes
-from edgesdk.converters.int8.search import CPUS, Budget
+from edgesdk.converters.int8.search import CPUS, Budget, FurtherGate, Target
 from edgesdk.converters.int8.splits import Splits
 from edgesdk.converters.packing import add_graph, read_graph
-from edgesdk.converters.pruning.descent import Candidate, Descent, distilled
+from edgesdk.converters.pruning.descent import Descent, trained
 from edgesdk.converters.pruning.judging import Judge
-from edgesdk.converters.pruning.pruner import Pruner
+from edgesdk.converters.pruning.pruner import Candidate, Pruner
 from edgesdk.datasets import Sample
 from edgesdk.errors import DatasetError, SelfCheckError, UnsupportedGraphError, VerificationError
 from edgesdk.evaluation.fingerprints import fingerprints
@@ -34,7 +34,7 @@ from edgesdk.inference.views import Views
 
 logger = logging.getLogger(__name__)
 
-Finish = Callable[[Bundle, Findings], Bundle]
+Finish = Callable[[Bundle, Findings, FurtherGate | None], Bundle]
 """Adds the other precisions to a bundle in FP32, and what it measures to the findings."""
 
 _LEARNING_BYTES = 2**30
@@ -58,13 +58,13 @@ def pruned_bundle(whole: Bundle, splits: Splits, budget: Budget, findings: Findi
     except NotPruned as error:
         findings.notes.append(f"The model was not pruned, so this bundle holds the whole model. {error}")
         logger.warning("%s", findings.notes[-1])
-    return finish(whole, findings)
+    return finish(whole, findings, None)
 
 
 class _Search:
     def __init__(self, whole: Bundle, splits: Splits, budget: Budget) -> None:
         self._whole, self._budget, manifest = whole, budget, whole.manifest
-        self._source = read_graph(whole, whole.graph(DETECTOR, "fp32", ""))
+        source = read_graph(whole, whole.graph(DETECTOR, "fp32", ""))
         self._gate = Judge(whole, [Sample(file) for file in splits.gate], splits.labelled, _CHANGED_FOR_GATE)
         check_enough_boxes(self._gate.labelled, budget.max_drop, "pruning")
         self._deadline = time.monotonic() + budget.seconds
@@ -72,9 +72,9 @@ class _Search:
         count = min(int(np.clip(_CHOOSING_FLOPS / manifest.cost.flops, *_CHOOSING_FRAMES)), len(splits.spare) // 3)
         self._choosing, learning = splits.spare[:count], splits.spare[count:]
         pixels, self._learning = _network_inputs(learning, manifest)
-        sparse = values_of(self._source).keys() - values_of(_run_on_cpus(whole)).keys()
+        sparse = values_of(source).keys() - values_of(_run_on_cpus(whole)).keys()
         try:
-            self._pruner = Pruner(self._source, manifest.head, pixels, manifest.geometry.pad_value, sparse)
+            self._pruner = Pruner(source, manifest.head, pixels, manifest.geometry.pad_value, sparse)
         except UnsupportedGraphError as error:
             raise NotPruned(str(error)) from error
         labelled = splits.labelled if any(sample.labels for sample in self._choosing) else None
@@ -89,7 +89,7 @@ class _Search:
     def run(self, findings: Findings, finish: Finish) -> Bundle:
         """The gate's frames judge at most two networks, which other frames have chosen."""
         seconds = self._deadline - time.monotonic() - _RESERVE * self._budget.seconds
-        held = Descent(self._pruner, self._source, self._holds, seconds).run()
+        held = Descent(self._pruner, self._holds, seconds).run()
         if not held:
             raise NotPruned(
                 f"No smaller network held the budget of {self._budget.max_drop:g} within {self._budget.seconds:g} s. "
@@ -104,7 +104,7 @@ class _Search:
         # Clearly wider, and better trained, so that a pass is no luck.
         second = ([each for each in held if each.gain <= held[-1].gain ** 0.8] or held[:1])[-1]
         if seconds_left >= 1:
-            second = distilled(self._pruner, second, seconds_left)
+            second = trained(self._pruner, second, seconds_left)
         elif second is held[-1]:
             raise NotPruned(failure)
         try:
@@ -139,20 +139,19 @@ class _Search:
             distilled_seconds=round(candidate.distilled),
             attempts=attempt,
         )
-        self._ask_gate(bundle, pruning, in_int8=False)
+
+        def ask_gate(bundle: Bundle, target: Target | None) -> list[str]:
+            verdict = self._gate.decide(bundle, target, self._budget.max_drop)
+            if not verdict.plain.failures:
+                pruning.gates.append(verdict)
+            return verdict.plain.failures
+
+        if failures := ask_gate(bundle, None):
+            raise VerificationError(f"in FP32, {'; '.join(failures)}.")
         if findings.accuracy:
             gate = pruning.gates[0].plain
             findings.accuracy = Accuracy(gate.map50.after, gate.recall.after, gate.frames, gate.boxes)
-        bundle = finish(bundle, findings)
-        if any(not gate.simulated for gate in findings.int8):
-            self._ask_gate(bundle, pruning, in_int8=True)
-        return bundle.with_manifest(report=findings)
-
-    def _ask_gate(self, bundle: Bundle, pruning: Pruning, in_int8: bool) -> None:
-        verdict = self._gate.decide(bundle, "int8" if in_int8 else "fp32", self._budget.max_drop)
-        if verdict.plain.failures:
-            raise VerificationError(f"in {verdict.precision.upper()}, {'; '.join(verdict.plain.failures)}.")
-        pruning.gates.append(verdict)
+        return finish(bundle, findings, ask_gate).with_manifest(report=findings)
 
     def _with_network(self, model: ir.Model) -> Bundle:
         """The bundle with this detector in place of its own, and with no sparse head."""

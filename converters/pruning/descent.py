@@ -4,11 +4,8 @@ import logging
 import math
 import time
 from collections.abc import Callable
-from typing import NamedTuple
 
-import onnx_ir as ir
-
-from edgesdk.converters.pruning.pruner import Pruner
+from edgesdk.converters.pruning.pruner import Candidate, Pruner
 
 logger = logging.getLogger(__name__)
 
@@ -16,34 +13,28 @@ logger = logging.getLogger(__name__)
 _STEPS = (2, 1.4, 1.15)
 # A network with this share of the gain of one that failed would fail too.
 _NEARLY = 0.93
-_STEP_WITH_DISTILLING = 1.2
-# The first round of distilling takes this share of the time that is left, and each further one twice as long.
-_FIRST_ROUND = 0.15
-
-
-class Candidate(NamedTuple):
-    model: ir.Model
-    gain: float
-    """The source's work over its own."""
-    distilled: float = 0
-    """Seconds, with those of the networks that it was cut from."""
+_STEP_WITH_TRAINING = 1.15
+# The first spell of training takes this share of the time that is left, and each further one twice as long.
+_FIRST_SPELL = 0.15
+# More rounds of refitting gain less than distilling does.
+_MOST_ROUNDS = 6
 
 
 class Descent:
-    def __init__(self, pruner: Pruner, source: ir.Model, holds: Callable[[Candidate], bool], seconds: float) -> None:
+    def __init__(self, pruner: Pruner, holds: Callable[[Candidate], bool], seconds: float) -> None:
         self._pruner, self._holds, self._deadline = pruner, holds, time.monotonic() + seconds
-        self._held, self._whole_work = [Candidate(source, 1)], pruner.work(source)
+        self._held = [pruner.whole]
         self._seconds_to_narrow = self._seconds_to_check = 0.0
 
     def run(self) -> list[Candidate]:
-        """The networks that hold the budget, from the widest to the narrowest. Refitting is quick, so it goes first."""
+        """The networks that hold the budget, from the widest to the narrowest. Untrained ones are tried first."""
         failed, too_far = None, math.inf
         for step in _STEPS:
             while self._held[-1].gain * step < too_far and (candidate := self._narrowed(step)):
                 if not self._check(candidate):
                     failed, too_far = candidate, _NEARLY * candidate.gain
-        while candidate := failed or self._narrowed(_STEP_WITH_DISTILLING):
-            if not ((not failed and self._check(candidate)) or self._distil_until_it_holds(candidate)):
+        while candidate := failed or self._narrowed(_STEP_WITH_TRAINING):
+            if not ((not failed and self._check(candidate)) or self._train_until_it_holds(candidate)):
                 break
             failed = None
         return self._held[1:]
@@ -57,9 +48,9 @@ class Descent:
             return None
         last, start = self._held[-1], time.monotonic()
         logger.info("Choosing channels for %.1f times less work, and fitting the layers again.", last.gain * step)
-        model = self._pruner.narrowed(last.model, 1 / step)
+        candidate = self._pruner.narrowed(last, 1 / step)
         self._seconds_to_narrow = time.monotonic() - start
-        return None if model is None else Candidate(model, self._whole_work / self._pruner.work(model), last.distilled)
+        return candidate
 
     def _check(self, candidate: Candidate) -> bool:
         start = time.monotonic()
@@ -68,16 +59,24 @@ class Descent:
         self._seconds_to_check = time.monotonic() - start
         return holds
 
-    def _distil_until_it_holds(self, candidate: Candidate) -> bool:
-        seconds = max(_FIRST_ROUND * self._seconds_left(), 4 * self._seconds_to_check)
+    def _train_until_it_holds(self, candidate: Candidate) -> bool:
+        seconds = max(_FIRST_SPELL * self._seconds_left(), 4 * self._seconds_to_check)
         while (left := self._seconds_left()) > 2 * self._seconds_to_check:
-            candidate = distilled(self._pruner, candidate, seconds if 2 * seconds < left else left)
+            candidate = trained(self._pruner, candidate, seconds if 2 * seconds < left else left)
             if self._check(candidate):
                 return True
             seconds *= 2
         return False
 
 
-def distilled(pruner: Pruner, candidate: Candidate, seconds: float) -> Candidate:
-    logger.info("Distilling from the source model for %d s, on the %s.", seconds, pruner.processor)
-    return Candidate(pruner.distilled(candidate.model, seconds), candidate.gain, candidate.distilled + seconds)
+def trained(pruner: Pruner, candidate: Candidate, seconds: float) -> Candidate:
+    """After more rounds of refitting or, if it has had them all, after distilling."""
+    if not 0 < candidate.rounds < _MOST_ROUNDS:
+        logger.info("Distilling from the source model for %d s, on the %s.", seconds, pruner.processor)
+        return pruner.distilled(candidate, seconds)
+    deadline, needed = time.monotonic() + seconds, 0.0
+    while candidate.rounds < _MOST_ROUNDS and (start := time.monotonic()) + needed < deadline:
+        logger.info("Fitting the layers on other pictures: round %d.", candidate.rounds + 1)
+        candidate = pruner.refitted(candidate)
+        needed = time.monotonic() - start
+    return candidate

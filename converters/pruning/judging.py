@@ -13,7 +13,7 @@ from edgesdk.bundle.findings import CLASS_BOXES, Figure, Gate, PruningGate
 from edgesdk.bundle.manifest import Precision
 from edgesdk.converters.inputs.samples import spread
 from edgesdk.converters.int8.gate import Scored, drop_between, judge, limited_drops, lost_targets
-from edgesdk.converters.int8.search import CPUS, backend_for
+from edgesdk.converters.int8.search import CPUS, Target, backend_for
 from edgesdk.converters.pruning.changed_frames import CHANGES, Change
 from edgesdk.datasets import LabelledSet, Sample
 from edgesdk.detector import Detector
@@ -54,7 +54,7 @@ class Judge:
             some = spread(samples[index:] + samples[:index], each_changed)
             sets.append((made, [made.of_sample(sample, roi) for sample in some]))
         self._views = []
-        for (change, own), results in zip(sets, self._inspect(whole, "fp32", sets), strict=True):
+        for (change, own), results in zip(sets, self._inspect(whole, None, sets), strict=True):
             if labelled:
                 truth = dataclasses.replace(labelled, samples=own)
             else:
@@ -67,14 +67,15 @@ class Judge:
         """The frames as they are, with their labels or else the whole model's boxes."""
         return self._views[0].labelled
 
-    def decide(self, pruned: Bundle, precision: Precision, max_drop: float) -> PruningGate:
-        results, class_limit = self._results(pruned, precision), max(CLASS_DROP, max_drop)
+    def decide(self, pruned: Bundle, int8_for: Target | None, max_drop: float) -> PruningGate:
+        """With no target, it judges FP32."""
+        results, class_limit = self._results(pruned, int8_for), max(CLASS_DROP, max_drop)
         before, after = self._scored(self._views[:1], results[:1])
         gate = judge(before, after, max_drop, self._margin)
         failures = [*gate.failures]
         if self._margin is None and pruned.manifest.classifier is None:
             failures += lost_targets(before, after, pruned.manifest.targets)
-        figures = [*_of_sizes(before, after, class_limit), _of_false_alarms(before, after, max_drop)]
+        figures = _of_matches(before, after, class_limit, max_drop)
         together = self._scored(self._views[1:], results[1:])
         figures += _of_frames("all changed", *together, _BUDGETS_FOR_CHANGED * max_drop)
         for change, view, own in zip(CHANGES, self._views[1:], results[1:], strict=True):
@@ -84,28 +85,32 @@ class Judge:
             for each in figures
             if _share_of_limit(each) > 1 + 1e-9
         ]
-        return PruningGate(precision, replace(gate, failures=failures), figures)
+        gate = replace(gate, failures=failures)
+        if int8_for is None:
+            return PruningGate("fp32", gate, figures)
+        return PruningGate("int8", replace(gate, target=int8_for.name, simulated=int8_for.symmetric), figures)
 
     def strain(self, pruned: Bundle, max_drop: float) -> tuple[float, str, Gate]:
         """The share of its limit that the worst figure uses, and its name. All frames count together."""
-        before, after = self._scored(self._views, self._results(pruned, "fp32"))
+        before, after = self._scored(self._views, self._results(pruned, None))
         gate, class_limit = judge(before, after, max_drop, self._margin), max(CLASS_DROP, max_drop)
-        figures = [*_of_sizes(before, after, class_limit), _of_false_alarms(before, after, max_drop)]
+        figures = _of_matches(before, after, class_limit, max_drop)
         drops = limited_drops(gate.map50, gate.recall, gate.classes, max_drop)
         shares = {name: drop.fall / limit for name, drop, limit in drops}
         shares |= {figure.name: _share_of_limit(figure) for figure in figures}
         worst = max(shares, key=shares.__getitem__)
         return shares[worst], worst, gate
 
-    def _results(self, bundle: Bundle, precision: Precision) -> list[Results]:
-        return self._inspect(bundle, precision, [(view.change, view.labelled.samples) for view in self._views])
+    def _results(self, bundle: Bundle, int8_for: Target | None) -> list[Results]:
+        return self._inspect(bundle, int8_for, [(view.change, view.labelled.samples) for view in self._views])
 
     def _inspect(
-        self, bundle: Bundle, precision: Precision, sets: Sequence[tuple[Change | None, list[Sample]]]
+        self, bundle: Bundle, int8_for: Target | None, sets: Sequence[tuple[Change | None, list[Sample]]]
     ) -> list[Results]:
         which = "whole" if bundle is self._whole else "pruned"
         step = logged_progress(f"Running the {which} model", sum(len(samples) for _, samples in sets))
-        backend, roi = backend_for(bundle, CPUS, precision), self._manifest.settings.roi
+        precision: Precision = "int8" if int8_for else "fp32"
+        backend, roi = backend_for(bundle, int8_for or CPUS, precision), self._manifest.settings.roi
         with Detector(bundle.first_stage(), backend=backend, precision=precision, check_exposure=False) as detector:
             return [
                 inspect_images(detector, samples, step, change=change and functools.partial(change.of_frame, roi=roi))
@@ -137,14 +142,19 @@ def _of_frames(name: str, before: Scored, after: Scored, limit: float) -> list[F
     return [Figure(f"{figure} on {name} frames", boxes, drop, judged_at) for figure, drop in drops.items()]
 
 
-def _of_sizes(before: Scored, after: Scored, limit: float) -> Iterator[Figure]:
-    """Pruning may empty a whole level of the network, and with it one size of defect."""
+def _of_matches(before: Scored, after: Scored, class_limit: float, max_drop: float) -> list[Figure]:
     samples = before.labelled.samples
-    sizes = [np.where(each.crowd, -1, np.digitize(box_areas(each.boxes), _SIZE_BOUNDS)) for each in samples]
-    found = [
-        [own[matched[matched >= 0]] for own, matched in zip(sizes, _matches(side), strict=True)]
+    matches = [
+        [match_boxes(found, sample, by_class=True) for found, sample in zip(side.working, samples, strict=True)]
         for side in (before, after)
     ]
+    return [*_of_sizes(samples, matches, class_limit), _of_false_alarms(int(before.boxes[0].sum()), matches, max_drop)]
+
+
+def _of_sizes(samples: Sequence[Sample], matches: list[list[Array]], limit: float) -> Iterator[Figure]:
+    """Pruning may empty a whole level of the network, and with it one size of defect."""
+    sizes = [np.where(each.crowd, -1, np.digitize(box_areas(each.boxes), _SIZE_BOUNDS)) for each in samples]
+    found = [[own[matched[matched >= 0]] for own, matched in zip(sizes, side, strict=True)] for side in matches]
     for index, name in enumerate(SIZES):
         boxes, *hits = (_resampled([(own == index).sum() for own in frames]) for frames in (sizes, *found))
         if boxes[0]:
@@ -154,22 +164,16 @@ def _of_sizes(before: Scored, after: Scored, limit: float) -> Iterator[Figure]:
             yield _unmeasured(f"recall of {name} defects")
 
 
-def _of_false_alarms(before: Scored, after: Scored, max_drop: float) -> Figure:
+def _of_false_alarms(boxes: int, matches: list[list[Array]], max_drop: float) -> Figure:
     """They come and go at the threshold, so a rise within the budget plus chance is allowed, up to a class's limit."""
-    boxes = max(int(before.boxes[0].sum()), 1)
-    counts = (_resampled([(matched == FALSE_ALARM).sum() for matched in _matches(side)]) for side in (before, after))
-    drop = drop_between(*(count / boxes for count in counts))
+    counts = (_resampled([(matched == FALSE_ALARM).sum() for matched in side]) for side in matches)
+    drop = drop_between(*(count / max(boxes, 1) for count in counts))
     limit = max(min(max_drop + drop.high - drop.fall, CLASS_DROP), max_drop)
     return Figure("false alarms for each defect", boxes, drop, limit, is_error=True)
 
 
 def _unmeasured(name: str) -> Figure:
     return Figure(name, 0, drop_between(np.zeros(1), np.zeros(1)), None)
-
-
-def _matches(side: Scored) -> list[Array]:
-    pairs = zip(side.working, side.labelled.samples, strict=True)
-    return [match_boxes(found, sample, by_class=True) for found, sample in pairs]
 
 
 def _resampled(by_frame: Sequence[int]) -> Array:

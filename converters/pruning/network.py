@@ -1,7 +1,9 @@
 """A graph as a torch module, whose convolutions can be trained and written back."""
 
+import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -99,6 +101,17 @@ class Network(nn.Module):
             return run(*(values[value] for value in operands(node)))
         results = torch.vmap(run)(*(values[value].reshape(frames, *dims(value)) for value in operands(node)))
         return [result.flatten(0, 1) if result.ndim > 1 else result for result in results]
+
+    def activation(self, own: Layer) -> Callable[[Tensor], Any] | None:
+        """The function that alone reads the layer's result, if its slope is never much over one."""
+        result = own.node.outputs[0]
+        readers = [node for node in result.consumers() if node not in self._silus.values()]
+        if len(readers) != 1 or result.is_graph_output():
+            return None
+        if readers[0] in self._silus:
+            return nn.functional.silu
+        kind = readers[0].op_type
+        return functools.partial(OPERATORS[kind], readers[0]) if kind in ("Relu", "LeakyRelu") else None
 
     def to_model(self) -> ir.Model:
         """A copy of the graph, with the weights as they are now."""

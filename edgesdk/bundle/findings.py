@@ -127,6 +127,10 @@ class PruningGate(Struct, frozen=True):
     """On the frames as they are. Its failures include those of the other figures."""
     figures: list[Figure]
 
+    @property
+    def name(self) -> str:
+        return f"INT8 for {self.plain.target}" if self.plain.target else self.precision.upper()
+
 
 class Pruning(Struct, frozen=True, kw_only=True):
     flops: tuple[int, int]
@@ -138,7 +142,7 @@ class Pruning(Struct, frozen=True, kw_only=True):
     distilled_seconds: int
     attempts: int
     gates: list[PruningGate] = field(default_factory=list)
-    """In FP32, and then in INT8 for CPUs."""
+    """In FP32, and then for each target that has INT8."""
     is_current: bool = True
     """False once the bundle has other settings than those at which the gates ran."""
 

@@ -16,9 +16,10 @@ def pruning_rows(pruning: Pruning, names: Sequence[str]) -> Iterator[tuple[str, 
         figures = ", ".join(f"{name} {_change(drop)}" for name, drop in plain.drops.items())
         truth = "labels" if plain.margin is None else "boxes of the source model"
         evidence = f"on {plain.boxes} {truth} in {plain.frames} frames that it did not learn from"
+        place = f"for {plain.target}{', simulated' if plain.simulated else ''}: " if plain.target else ""
         yield (
             f"Pruned {gate.precision.upper()}",
-            f"{when}{figures}, within {plain.max_drop:g} of the source, {evidence}",
+            f"{when}{place}{figures}, within {plain.max_drop:g} of the source, {evidence}",
         )
     for gate in pruning.gates[:1]:
         judged = {one.name for one in gate.plain.classes if one.boxes >= CLASS_BOXES}
@@ -33,7 +34,7 @@ def pruning_details(pruning: Pruning) -> Iterator[tuple[str, str]]:
     frames = f"learnt from {pruning.learning_frames} frames and chosen on {pruning.choosing_frames}"
     effort = f"distilled for {pruning.distilled_seconds} s; attempt {pruning.attempts} at the gate"
     yield "Pruning", f"{before / 2e6:.0f} M to {after / 2e6:.0f} M multiply-adds in all; {frames}; {effort}"
-    for gate in pruning.gates[-1:]:
+    for gate in [gate for gate in pruning.gates if not gate.plain.simulated][-1:]:
         lines = [
             f"{name} drops by {drop.low:.3f} to {drop.high:.3f} (95% confidence interval)"
             for name, drop in gate.plain.drops.items()

@@ -60,7 +60,7 @@ def test_the_gate_sees_an_empty_level_and_false_alarms(data, has_labels):
 
     def failures(model):
         changed = add_graph(whole.with_manifest(sparse=()), "detector", "fp32", model)
-        found = "; ".join(judge.decide(changed, "fp32", 0.02).plain.failures)
+        found = "; ".join(judge.decide(changed, None, 0.02).plain.failures)
         assert (judge.strain(changed, 0.02)[0] > 1) == bool(found)
         return found
 
@@ -86,7 +86,7 @@ def test_a_pruned_bundle_is_smaller_says_so_and_has_one_budget(data, tmp_path, m
     pruning = bundle.manifest.report.pruning
     assert bundle.manifest.cost.flops == pruning.flops[1] < pruning.flops[0] / 1.2
     assert {graph.precision for graph in bundle.manifest.graphs} == {"fp32", "fp16", "int8"}
-    assert [gate.precision for gate in pruning.gates] == ["fp32", "int8"]
+    assert [gate.name for gate in pruning.gates] == ["FP32", "INT8 for CPUs", "INT8 for TensorRT"]
     assert len(bundle.manifest.sign_off.pruning_frames) == 45
     assert search.judge.call_args.args[-1].gates[0] == pruning.gates[0]
 
@@ -94,7 +94,7 @@ def test_a_pruned_bundle_is_smaller_says_so_and_has_one_budget(data, tmp_path, m
     monkeypatch.setattr(search.Search, "__init__", mock.Mock(side_effect=NotImplementedError))
     with pytest.raises(NotImplementedError):
         edgesdk.configure(output, tmp_path / "other.edge", conf=0.5, data=data)
-    *_, budget, earlier = search.Search.__init__.call_args.args
+    *_, budget, earlier, _ = search.Search.__init__.call_args.args
     assert (budget.max_drop, earlier.gates, earlier.is_current) == (0.1, pruning.gates[:1], False)
 
     run_cli("configure", output, "-o", tmp_path / "other.edge", "--conf", 0.5, "--no-int8")
@@ -102,9 +102,30 @@ def test_a_pruned_bundle_is_smaller_says_so_and_has_one_budget(data, tmp_path, m
 
 
 @pytest.mark.slow
+def test_an_int8_graph_that_fails_the_pruning_gate_gets_float_layers(data, tmp_path, monkeypatch):
+    decide, failures = Judge.decide, ["false alarms rise"]
+
+    def failing_once(self, bundle, target, max_drop):
+        verdict = decide(self, bundle, target, max_drop)
+        if target and failures:
+            verdict.plain.failures.append(failures.pop())
+        return verdict
+
+    monkeypatch.setattr(Judge, "decide", failing_once)
+    monkeypatch.setattr(search.Search, "_check_time", lambda *_: None)
+    output = tmp_path / "small.edge"
+    run_cli("convert", SOURCE, "-o", output, *ONE_STEP, "--data", data, "--max-drop", 0.1, "--precision", "int8")
+    report = read_bundle(output).manifest.report
+    assert (report.pruning.attempts, report.int8[0].attempts) == (1, 2)
+    assert report.int8[0].float_layers
+    assert not any(gate.plain.failures for gate in report.pruning.gates)
+
+
+@pytest.mark.slow
 def test_if_the_gate_fails_twice_the_whole_model_is_written(data, tmp_path, monkeypatch):
-    monkeypatch.setattr(pruner.Pruner, "narrowed", lambda _, model, share: with_objectness(model, -3))
-    monkeypatch.setattr(pruner.Pruner, "distilled", lambda _, model, seconds: model)
+    monkeypatch.setattr(
+        pruner.Pruner, "narrowed", lambda _, wide, share: wide._replace(model=with_objectness(wide.model, -3), gain=2)
+    )
     monkeypatch.setattr(bundling._Search, "_holds", lambda *_: True)
     output = tmp_path / "whole.edge"
     options = ("--data", data.parent / "images", "--max-drop", 0.05, "--tile", "--tile-scale", 0.5)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from edgesdk.converters.graph.models import parse, serialize, set_outputs
 from edgesdk.converters.graph.nodes import dims
-from edgesdk.converters.pruning import operators
+from edgesdk.converters.pruning import operators, refit
 from edgesdk.converters.pruning.channels import Channels
 from edgesdk.converters.pruning.narrowing import narrowed
 from edgesdk.converters.pruning.network import Network
@@ -30,6 +30,11 @@ def _few_pictures(monkeypatch):
 
 def pruner_of(model, device="cpu"):
     return Pruner(model, HEAD, pictures(), 114, device=device)
+
+
+def narrowest(model, device="cpu"):
+    pruner = pruner_of(model, device)
+    return pruner.narrowed(pruner.whole, 0).model
 
 
 def widths(model):
@@ -76,30 +81,69 @@ def test_any_of_the_dead_channels_can_be_cut_out(blocks, data):
 @pytest.mark.parametrize("block", FOLLOWED)
 def test_it_finds_the_spare_channels_and_loses_nothing(block, spare):
     model = Maker(width=20, spare=spare).detector([block])
-    narrow = pruner_of(model).narrowed(model, 0)
+    narrow = narrowest(model)
     assert widths(narrow) == [width * 8 // 20 for width in widths(model)]
     assert error(narrow, model) < 0.01
 
 
 def test_channels_that_are_of_use_cannot_go_unnoticed():
     model = Maker(width=20).detector(["residual"])
-    assert error(pruner_of(model).narrowed(model, 0), model) > 0.1
+    assert error(narrowest(model), model) > 0.1
 
 
 def test_it_stops_at_the_share_that_was_asked_for_in_whole_vectors():
     model = Maker(width=48).detector(["split", "pooled"])
     pruner = pruner_of(model)
-    narrow = pruner.narrowed(model, 0.6)
+    narrow = pruner.narrowed(pruner.whole, 0.6).model
     assert 0.5 < pruner.work(narrow) / pruner.work(model) <= 0.6
     assert not any(width % 8 for width in widths(narrow))
+
+
+def test_a_network_that_is_cut_twice_is_still_fitted_to_the_sources_maps():
+    model = Maker(width=40, spare="copies").detector(["split", "residual"])
+    pruner = pruner_of(model)
+    narrow = pruner.refitted(pruner.narrowed(pruner.narrowed(pruner.whole, 0.6), 0))
+    assert (narrow.reference, narrow.rounds) == (model, 2)
+    assert narrow.gain == pytest.approx(pruner.work(model) / pruner.work(narrow.model))
+    assert error(narrow.model, model) < 0.01
+
+
+def test_further_rounds_lower_the_error(monkeypatch):
+    monkeypatch.setattr(refit, "_POSITIONS", 300)  # too few, as in a real network
+    model = Maker(width=24).detector(["residual"])
+    pruner = pruner_of(model)
+    first = last = pruner.narrowed(pruner.whole, 0.6)
+    for _ in range(4):
+        last = pruner.refitted(last)
+    assert error(last.model, model) < 0.97 * error(first.model, model)
+
+
+@pytest.mark.parametrize("activation", [torch.relu, torch.nn.functional.silu])
+def test_a_fit_spends_nothing_on_errors_that_the_activation_hides(activation):
+    inputs = torch.randn(4000, 6, generator=torch.Generator().manual_seed(0))
+    line = 4 * inputs[:, :3]
+    wanted = torch.where(line < -3, 3 * line, line)  # no linear layer gives this
+
+    def error_after(fitted_through):
+        examples = refit._Examples(inputs.clone(), wanted, torch.ones(len(inputs)))
+        weight, bias = refit._fitted(examples, torch.zeros(3, 6), fitted_through)
+        return (activation(inputs @ weight.T + bias) - activation(wanted)).norm()
+
+    assert error_after(activation) < 0.5 * error_after(None)
+
+
+def test_only_an_activation_that_is_the_one_reader_is_fitted_through():
+    network = Network(Maker().detector(["residual"]), CPU)
+    found = [network.activation(layer) is not None for layer in network.layers.values()]
+    assert found == [True] * (len(found) - 2) + [False, False]
 
 
 def test_what_it_cannot_follow_stays_whole():
     model = Maker(spare="dead").detector(["attention"])
     pruner = pruner_of(model)
-    narrow = pruner.narrowed(model, 0)
-    assert widths(narrow) == [8, 16, 8]
-    assert error(narrow, model) < 0.01
+    narrow = pruner.narrowed(pruner.whole, 0)
+    assert widths(narrow.model) == [8, 16, 8]
+    assert error(narrow.model, model) < 0.01
     assert pruner.narrowed(narrow, 0) is None
 
 
@@ -121,7 +165,9 @@ def check_distilling(device, seconds):
     spoilt = Network(model, CPU)
     for layer in spoilt.layers.values():
         layer.weight.data *= 1 + 0.2 * torch.randn(layer.weight.shape, generator=torch.Generator().manual_seed(0))
-    assert error(pruner.distilled(spoilt.to_model(), seconds), model) < 0.6 * error(spoilt.to_model(), model)
+    assert error(pruner.distilled(pruner.whole._replace(model=spoilt.to_model()), seconds).model, model) < 0.6 * error(
+        spoilt.to_model(), model
+    )
     return pruner
 
 
@@ -136,5 +182,5 @@ def test_distilling_brings_the_answers_back(monkeypatch):
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 def test_it_prunes_and_distils_on_a_gpu():
     model = Maker(width=20, spare="copies").detector(FOLLOWED[:2])
-    assert error(pruner_of(model, None).narrowed(model, 0), model) < 0.02
+    assert error(narrowest(model, None), model) < 0.02
     assert check_distilling(None, 15).processor == "GPU"
