@@ -9,7 +9,7 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 # Versions that cannot share an environment get a folder each. Where one has no wheel, its tests skip.
 install_apart = test -d $(VENV)/$(1) || $(BIN)/pip install --quiet --no-deps --target $(VENV)/$(1) $(2)
 
-.PHONY: demo install test test-full lint bench wheels
+.PHONY: demo install test test-full lint bench wheels library
 
 demo: $(DEMO)/installed
 	$(DEMO)/bin/edgesdk convert edgesdk/demo/steel.onnx --frame 640x320 -o build/demo/steel.edge
@@ -54,7 +54,10 @@ bench: install
 	$(BIN)/pip install --quiet --no-deps --requirement benchmarks/requirements.txt
 	$(BIN)/python -m benchmarks.peers
 
-wheels:
+wheels library: $(TOOLS)/installed
+	$(TOOLS)/bin/python -m tools.$@
+
+$(TOOLS)/installed: tools/requirements.txt
 	test -x $(TOOLS)/bin/python || $(PYTHON) -m venv $(TOOLS)
 	$(TOOLS)/bin/pip install --quiet --requirement tools/requirements.txt
-	$(TOOLS)/bin/python -m tools.wheels
+	touch $@

@@ -1,13 +1,30 @@
+from collections.abc import Callable, Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
-from edgesdk.system.arrays import Array, Floats
+from edgesdk.bundle.manifest import Resize
+from edgesdk.system.arrays import Array, Floats, Size, Window
 
 # As in masks.h: factor, start, length, frame, first, kept_from and kept_before.
 _Axis = tuple[int, int, int, int, int, float, float]
+_Placement = tuple[Size, Size, float, Resize, float]
+_Zones = tuple[bytes, bytes]
+Compute = Callable[[int], object]
 
-def measure_exposure(frame: Array, shift: int, reach: int, /) -> tuple[float, ...]:
-    """The fields of `Figures`, from a grid of samples whose neighbours are `reach` pixels away."""
+LEAST_RELATIVE_SCALE: float
+
+def measure_exposure(frame: Array, shift: int, scale: float, /) -> tuple[float, ...]:
+    """The fields of `Figures`."""
+
+def check_picture(frame: Array, shift: int, scale: float, limits: bytes, /) -> None: ...
+def view_frame(framing: bytes, zones: _Zones, size: Size, is_tiled: bool, /) -> tuple[Window, float, _Placement]:
+    """The region, and unless it is tiled, its scale and its placement. Raises `FrameError`, as `place` does."""
+
+def place(frame: Size, like: Size, geometry: tuple[int, int, int, int], /) -> _Placement: ...
+def rectangle(frame: Size, canvas: Size, scale: float, resize: Resize, aspect: float, /) -> Window: ...
+def to_frame(placement: _Placement, boxes: Floats, nominal: bool, /) -> None:
+    """In place. Rows that have an angle after their corners become rows of centre, size and angle."""
 
 def letterbox(
     frame: Array,
@@ -21,39 +38,23 @@ def letterbox(
 ) -> bool:
     """Resize an HxWxC frame into (left, top, width, height) of a 3xHxW canvas. False if a sample was too large."""
 
-def decode_anchor_free(
-    scores: Floats,
-    boxes: Floats,
-    stride: float,
-    thresholds: Floats,
-    multi_label: bool,
-    extras: Floats | None = None,
-    angle: str = "",
-    /,
-) -> bytes:
-    """Candidates, as float32 rows of x1, y1, x2, y2, score, class and extras. An `angle` is "raw" or "sigmoid"."""
-
-def decode_anchor_based(
-    raw: Floats,
-    anchors: Floats,
-    stride: float,
+def decode_head(
+    levels: bytes,
+    tensors: list[Floats],
     thresholds: Floats,
     multi_label: bool,
     objectness_only: bool,
-    extras: Floats | None = None,
+    compute: Compute | None = None,
     /,
-) -> bytes: ...
-def decode_yolox(classes: Floats, boxes: Floats, stride: float, thresholds: Floats, multi_label: bool, /) -> bytes: ...
-def decode_rows(scores: Floats, boxes: Floats, are_logits: bool, thresholds: Floats, multi_label: bool, /) -> bytes: ...
-def select_cells(scores: Floats, thresholds: Floats, /) -> bytes:
-    """As int32, the cells of a CxHxW map of logits that the decoders will look at."""
+) -> bytes:
+    """Candidates, as float32 rows. With `compute`, NaN or infinity in a tensor raises `InferenceError`."""
 
 def gather_patches(features: Floats, cells: NDArray[np.int32], window: int, rows: Floats, /) -> None:
     """Write each cell's window of an HxWxC map to a row, and after it which positions lie on the map."""
 
 def suppress(
     candidates: Floats,
-    kind: str,
+    kind: int,
     iou: float,
     thresholds: Floats,
     agnostic: bool,
@@ -66,6 +67,19 @@ def suppress(
 def oriented_overlaps(first: Floats, second: Floats, /) -> bytes:
     """The ProbIoU of each pair, as float32. A box is a row of centre, size and angle."""
 
+def corners(boxes: Floats, /) -> bytes:
+    """Of oriented boxes, as N x 4 x 2 float32."""
+
+def share_within(corners: Floats, polygon: bytes, /) -> float:
+    """How much of a convex quadrilateral lies in a polygon of float64 points."""
+
+def large_enough(sides: Sequence[float], pixel_size: tuple[float, float], least: float, /) -> bool:
+    """`sides` are a width, a height and an angle."""
+
+def in_zones(zones: _Zones, shares: bytes, /) -> bytes:
+    """From a row of float64 for each defect, with its share in each zone, to whether it counts."""
+
+def check_zones_meet(zones: _Zones, region: Window, /) -> None: ...
 def assemble_mask(
     prototypes: Floats,
     coefficients: Floats,

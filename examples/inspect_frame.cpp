@@ -1,36 +1,29 @@
-// Inspects one frame of raw BGR pixels in this process, with ONNX Runtime alone.
+// Inspects one frame of raw BGR pixels in this process, with edgesdk's C library.
 //
-//     edgesdk export steel.edge --to onnx --whole -o steel.onnx
-//     g++ -std=c++17 inspect_frame.cpp -I$ORT/include -L$ORT/lib -lonnxruntime -o inspect_frame
-//     ./inspect_frame steel.onnx frame.raw 2048 1000
+//     make library
+//     edgesdk export steel.edge --to native -o steel.native
+//     export PKG_CONFIG_PATH=dist/library/linux-x86_64 LD_LIBRARY_PATH=dist/library/linux-x86_64
+//     g++ examples/inspect_frame.cpp $(pkg-config --cflags --libs edgesdk) -o inspect_frame
+//     ./inspect_frame steel.native frame.raw 2048 1000
 //
 // The exit status is 0 for a clean part, 1 for defects, and 2 if the part was not inspected.
-#include <onnxruntime_cxx_api.h>
-#include <filesystem>
+#include <edgesdk.hpp>
 #include <fstream>
 #include <iostream>
 
 int main(int count, char **arguments) try {
     if (count != 5) throw std::runtime_error("give the model, the frame, its width and its height");
-    Ort::Env environment;  // keep this and the session for the life of your program
-    Ort::Session session(environment, std::filesystem::path(arguments[1]).c_str(), Ort::SessionOptions());
-    const int64_t shape[] = {std::stoll(arguments[4]), std::stoll(arguments[3]), 3};
+    edgesdk::Detector detector(arguments[1]);  // keep it for the life of your program
+    const int width = std::stoi(arguments[3]), height = std::stoi(arguments[4]);
     std::ifstream file(arguments[2], std::ios::binary);
-    std::vector<uint8_t> pixels(std::istreambuf_iterator<char>(file), {});  // your camera's buffer
-    if (int64_t(pixels.size()) != shape[0] * shape[1] * 3) throw std::runtime_error("the frame has another size");
-    auto memory = Ort::MemoryInfo::CreateCpu(OrtArenaAllocator, OrtMemTypeDefault);
-    auto frame = Ort::Value::CreateTensor(memory, pixels.data(), pixels.size(), shape, 3);
-    const char *inputs[] = {"frame"}, *outputs[] = {"boxes", "scores", "class_ids", "truncated"};
-    auto found = session.Run(Ort::RunOptions(), inputs, &frame, 1, outputs, 4);
-    const size_t defects = found[1].GetTensorTypeAndShapeInfo().GetElementCount();
-    for (size_t i = 0; i < defects; i++) {
-        const float *box = found[0].GetTensorData<float>() + 4 * i, score = found[1].GetTensorData<float>()[i];
-        const int64_t class_id = found[2].GetTensorData<int64_t>()[i];
-        if (class_id < 0) throw std::runtime_error("the frame cannot be judged, or the model failed");
-        std::cout << class_id << ' ' << score << ' ' << box[0] << ' ' << box[1] << ' ' << box[2] << ' ' << box[3] << '\n';
-    }
-    if (*found[3].GetTensorData<bool>()) std::cerr << "There are more defects than max_det allows.\n";
-    return defects > 0;
+    std::vector<char> pixels(std::istreambuf_iterator<char>(file), {});  // your camera's buffer
+    if (int64_t(pixels.size()) != int64_t(3) * width * height) throw std::runtime_error("the frame has another size");
+    const auto defects = detector.predict({pixels.data(), width, height, 3 * width, 3, 8, false});
+    for (const edgesdk::Box &box : defects)
+        std::cout << detector.name_of(box) << ' ' << box.confidence << ' ' << box.x1 << ' ' << box.y1 << ' ' << box.x2 << ' '
+                  << box.y2 << '\n';
+    std::cout << (defects.empty() ? "pass\n" : "REJECT\n");
+    return !defects.empty();
 } catch (const std::exception &error) {
     std::cout << "REJECT, not inspected: " << error.what() << '\n';
     return 2;

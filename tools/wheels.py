@@ -8,41 +8,17 @@ Zig's Clang compiles for each target. micromamba fetches each target's Python fr
 import os
 import re
 import shutil
-import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
 
-from setup import FLAGS, SOURCES, STABLE_ABI_MACRO
+from setup import SOURCES, STABLE_ABI_MACRO
+from tools.compiling import PLATFORMS, Platform, compiler, objects, run
 
 PYTHONS = Path("build/pythons")
 # The wheel for 3.11 uses the stable ABI, and serves every later Python.
 PYTHON_TAGS = {"3.10": "cp310-cp310", "3.11": "cp311-abi3"}
-
-
-class Platform(NamedTuple):
-    conda: str
-    target: str
-    tag: str
-
-    @property
-    def is_windows(self) -> bool:
-        return self.tag.startswith("win")
-
-
-PLATFORMS = (
-    Platform("linux-64", "x86_64-linux-gnu.2.28", "manylinux_2_28_x86_64"),
-    Platform("linux-aarch64", "aarch64-linux-gnu.2.28", "manylinux_2_28_aarch64"),
-    Platform("win-64", "x86_64-windows-gnu", "win_amd64"),
-)
-
-
-def run(*command: str | Path) -> None:
-    result = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-    if result.returncode:
-        raise SystemExit(f"{' '.join(map(str, command))} failed:\n{result.stdout}")
 
 
 def python_for(platform: Platform, version: str) -> Path:
@@ -53,18 +29,9 @@ def python_for(platform: Platform, version: str) -> Path:
     return folder
 
 
-def compiler(platform: Platform) -> list[str]:
-    baseline = "-mcpu=baseline"  # the kernels pick their instructions when they load
-    zig = [sys.executable, "-m", "ziglang", "cc"]
-    return [*zig, "-target", platform.target, baseline, *FLAGS, "-DNDEBUG", "-fPIC", "-s"]
-
-
 def build_wheels(platform: Platform, unpacked: Path, work: Path) -> None:
     """Only module.c depends on the version of Python, so the kernels are compiled once."""
-    objects: dict[str, list[Path]] = {}
-    for source in sorted(path for path in SOURCES.glob("*/*.c") if path.name != "module.c"):
-        objects.setdefault(source.parent.name, []).append(work / f"{platform.tag}-{source.parent.name}-{source.stem}.o")
-        run(*compiler(platform), "-c", source, "-o", objects[source.parent.name][-1])
+    compiled = {name: objects(platform, name) for name in ("engine", "imaging")}
     for version, python_tag in PYTHON_TAGS.items():
         python, tag, is_stable = python_for(platform, version), f"{python_tag}-{platform.tag}", "abi3" in python_tag
         folder = Path(shutil.copytree(unpacked, work / tag, ignore=shutil.ignore_patterns("*.so")))
@@ -73,7 +40,7 @@ def build_wheels(platform: Platform, unpacked: Path, work: Path) -> None:
             options.append("-D{}={}".format(*STABLE_ABI_MACRO))
         if platform.is_windows:
             options.append(python / "libs" / f"python{3 if is_stable else version.replace('.', '')}.lib")
-        for name, kernels in objects.items():
+        for name, kernels in compiled.items():
             library = (
                 work / platform.tag / f"_{name}{'.pyd' if platform.is_windows else '.abi3.so' if is_stable else '.so'}"
             )

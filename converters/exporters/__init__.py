@@ -10,6 +10,7 @@ from typing import NamedTuple
 from edgesdk.bundle import read_bundle
 from edgesdk.bundle.manifest import DETECTOR, TRUNK, Precision
 from edgesdk.converters.exporters import formats
+from edgesdk.converters.exporters.native import native_model
 from edgesdk.converters.exporters.standalone import Standalone, compile_checked, standalone
 from edgesdk.converters.exporters.whole import whole_model
 from edgesdk.errors import OptionError
@@ -45,28 +46,39 @@ def export(
     precision: Precision | None = None,
     device: str | int | None = None,
     whole: bool = False,
+    arch: str | None = None,
+    check_exposure: bool = True,
 ) -> list[Path]:
     """Check the exported networks against the bundle, and only then write them. Returns the files.
 
     output: a file, or a folder in which files take the bundle's name.
     whole:  for ONNX, put the letterbox, the thresholds and NMS into the model too.
+    arch, check_exposure: for "native", which is the file of the C library.
     A two-stage bundle gives two models: OUTPUT finds boxes, and NAME.classifier beside it names their crops.
     """
-    if to not in TARGETS:
-        raise OptionError(f"Cannot export to {to!r}. Choose {', '.join(TARGETS)}.")
+    if to not in (*TARGETS, "native"):
+        raise OptionError(f"Cannot export to {to!r}. Choose native, {', '.join(TARGETS)}.")
     if whole and to != "onnx":
         raise OptionError("--whole writes an ONNX model. Pass --to onnx.")
+    if to != "native" and (arch or not check_exposure):
+        raise OptionError("--arch and --no-check-exposure are for the C library. Pass --to native.")
+    checked("precision", precision, Precision | None)
+    if to == "native":
+        if str(device or "CPU").upper() != "CPU":
+            raise OptionError("The C library runs on the CPU only. Leave out --device; --arch names the processor.")
+        source, path = read_bundle(bundle), _model_path(Path(bundle), Path(output), (".native",))
+        write_atomically(path, native_model(source, precision, arch, check_exposure))
+        return [path]
     target, source = TARGETS[to], read_bundle(bundle)
     bundle_id, settings = source.id, source.manifest.settings
     if settings.has_rules:
         raise OptionError(
-            "An export cannot hold this bundle's least size and zones, so it would reject other parts. Use `edgesdk "
-            "serve`, or remove them: edgesdk configure --min-size 0 --zone none --ignore-zone none"
+            "This export cannot hold this bundle's least size and zones, so it would reject other parts. Use --to "
+            "native or `edgesdk serve`, or remove them: edgesdk configure --min-size 0 --zone none --ignore-zone none"
         )
     # An export is the whole detector, which may lack a precision that the trunk has.
     source = source.with_manifest(graphs=tuple(graph for graph in source.manifest.graphs if graph.name != TRUNK))
-    checked("precision", precision, Precision | None)
-    first = _model_path(Path(bundle), Path(output), target)
+    first = _model_path(Path(bundle), Path(output), target.suffixes)
     precision = precision or ("fp32" if to == "onnx" else None)  # ONNX Runtime computes INT8 more slowly
     if whole:
         _check_replaceable(first, Path(bundle))
@@ -94,12 +106,12 @@ def export(
     return paths
 
 
-def _model_path(bundle: Path, output: Path, target: _Target) -> Path:
+def _model_path(bundle: Path, output: Path, suffixes: tuple[str, ...]) -> Path:
     if output.is_dir() or not (output.suffix or output.exists()):
-        return output / bundle.with_suffix(target.suffixes[0]).name
+        return output / bundle.with_suffix(suffixes[0]).name
     _check_replaceable(output, bundle)
-    if output.suffix.lower() not in target.suffixes:
-        raise OptionError(f"Cannot export to {output}. Name a folder, or a {' or '.join(target.suffixes)} file.")
+    if output.suffix.lower() not in suffixes:
+        raise OptionError(f"Cannot export to {output}. Name a folder, or a {' or '.join(suffixes)} file.")
     return output
 
 

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx_ir as ir
 
+from edgesdk._imaging import LEAST_RELATIVE_SCALE
 from edgesdk.bundle.manifest import Manifest, SizeRange
 from edgesdk.converters.exporters.picture_graph import picture_faults
 from edgesdk.converters.graph.builder import Builder, new_constant
 from edgesdk.inference.scale import allowed_long_sides, camera_bounds, crop_like, long_sides_like
 from edgesdk.inference.views import size_of
-from edgesdk.limits import MIN_RELATIVE_SCALE
 
 _FLOAT, _DOUBLE, _INT64 = ir.DataType.FLOAT, ir.DataType.DOUBLE, ir.DataType.INT64
 _WEIGHT_ONE = 2048
@@ -55,7 +55,7 @@ class FrameGraph:
         aspect = new.Div(own, new.Gather(own, [0]))
         shrunk = new.Mul(new.ReduceMin(new.Div(canvas, new.Mul(size, aspect))), aspect)
         used = self._either(fits, own, shrunk)
-        faults += [new.Less(exact, self.double(1)), new.Less(used, new.Mul(own, self.double(MIN_RELATIVE_SCALE)))]
+        faults += [new.Less(exact, self.double(1)), new.Less(used, new.Mul(own, self.double(LEAST_RELATIVE_SCALE)))]
         nominal = new.Mul(size, used)
         filled = new.Max(to_pixels(nominal), self.double(1))
         share = self.double(0 if geometry.resize == "top-left" else 0.5)

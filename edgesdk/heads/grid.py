@@ -5,12 +5,13 @@ Cells are counted by level, anchor, row and column. A cell's values are its chan
 
 import math
 from collections.abc import Iterable, Mapping
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 import numpy as np
 from msgspec import Meta, Struct
 
-from edgesdk.heads.base import CANDIDATE_COLUMNS, Head
+from edgesdk.heads.base import Head
+from edgesdk.heads.layout import Decoder, LevelLayout, packed_layout
 from edgesdk.heads.rules import Rules
 from edgesdk.options import Count
 from edgesdk.system.arrays import Floats, Shape, Size
@@ -34,9 +35,6 @@ class Level(Struct, frozen=True, omit_defaults=True):
         """The output that a sparse head computes only for the cells that pass."""
         return self.classes or self.boxes
 
-    def extras_in(self, outputs: Mapping[str, Floats]) -> Floats | None:
-        return outputs[self.extras][0] if self.extras else None
-
     def grid(self, size: Size) -> tuple[int, int, int]:
         """Its cells, as anchors x rows x columns."""
         return len(self.anchors) or 1, size[1] // self.stride, size[0] // self.stride
@@ -47,6 +45,7 @@ class Level(Struct, frozen=True, omit_defaults=True):
 
 
 class GridHead(Head, frozen=True):
+    decoder: ClassVar[Decoder]
     levels: Annotated[tuple[Level, ...], Meta(min_length=1)]
     bins: Count = 1
     """The values for each side of a box. More than one are a distribution over its distance."""
@@ -60,8 +59,11 @@ class GridHead(Head, frozen=True):
         """How many of a cell's values each output holds. The output of the scores comes first."""
         raise NotImplementedError
 
-    def decode_level(self, level: Level, outputs: Mapping[str, Floats], rules: Rules, thresholds: Floats) -> bytes:
-        raise NotImplementedError
+    def layout_of(self, level: Level, cells: Size) -> LevelLayout:
+        """For a level of so many columns and rows."""
+        anchors = len(level.anchors) or 1, level.anchors
+        names = level.scores, level.boxes, level.extras
+        return LevelLayout(self.decoder, *names, cells, level.stride, *anchors, self.bins, self.extras)
 
     def outputs(self, size: Size) -> dict[str, Shape]:
         return {
@@ -77,8 +79,8 @@ class GridHead(Head, frozen=True):
     def decode_levels(
         self, levels: Iterable[Level], outputs: Mapping[str, Floats], rules: Rules, thresholds: Floats
     ) -> Floats:
-        packed = b"".join([self.decode_level(level, outputs, rules, thresholds) for level in levels])
-        return np.frombuffer(packed, np.float32).reshape(-1, CANDIDATE_COLUMNS + self.extras)
+        layouts = tuple(self.layout_of(level, outputs[level.scores].shape[:1:-1]) for level in levels)  # type: ignore[arg-type]
+        return packed_layout(layouts, self.extras).candidates(outputs, rules, thresholds)
 
     def cell_counts(self, size: Size) -> list[int]:
         return [math.prod(level.grid(size)) for level in self.levels]

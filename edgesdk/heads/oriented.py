@@ -4,10 +4,11 @@ from typing import TYPE_CHECKING, Literal
 
 from edgesdk.heads.anchor_free import AnchorFree
 from edgesdk.heads.base import CANDIDATE_COLUMNS, PrototypesFor
+from edgesdk.heads.grid import Level
+from edgesdk.heads.layout import LevelLayout
 from edgesdk.heads.rules import Rules
-from edgesdk.shapes.boxes import oriented
 from edgesdk.shapes.outlines import OrientedBoxes, Outlines
-from edgesdk.system.arrays import Floats
+from edgesdk.system.arrays import Floats, Size
 
 if TYPE_CHECKING:
     from edgesdk.inference.letterbox import Placement
@@ -26,12 +27,11 @@ class Oriented(AnchorFree, frozen=True, tag="oriented"):
     def outlines(
         self, kept: Floats, placement: "Placement", rules: Rules, prototypes: PrototypesFor | None
     ) -> Outlines:
-        return OrientedBoxes.of(placement.oriented_to_frame(oriented(kept, self.angles(kept))))
+        return OrientedBoxes.of(placement.oriented_to_frame(kept[:, [0, 1, 2, 3, CANDIDATE_COLUMNS]]))
 
     @property
     def extras(self) -> int:
         return 1
 
-    @property
-    def _angle_form(self) -> str:
-        return self.angle
+    def layout_of(self, level: Level, cells: Size) -> LevelLayout:
+        return super().layout_of(level, cells)._replace(angle=self.angle)

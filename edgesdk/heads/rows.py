@@ -2,10 +2,8 @@
 
 from collections.abc import Mapping
 
-import numpy as np
-
-from edgesdk import _imaging
 from edgesdk.heads.base import Head
+from edgesdk.heads.layout import Decoder, Layout, LevelLayout, packed_layout
 from edgesdk.heads.rules import Rules
 from edgesdk.options import Count
 from edgesdk.system.arrays import Floats, Shape, Size
@@ -25,8 +23,11 @@ class Rows(Head, frozen=True, tag="rows"):
         return {BOXES: (1, self.rows, 4), SCORES: (1, self.rows, self.num_classes)}
 
     def decode(self, outputs: Mapping[str, Floats], rules: Rules, thresholds: Floats) -> Floats:
-        packed = _imaging.decode_rows(outputs[SCORES][0], outputs[BOXES][0], self.logits, thresholds, rules.multi_label)
-        return np.frombuffer(packed, np.float32).reshape(-1, 6)
+        return self.layout().candidates(outputs, rules, thresholds)
+
+    def layout(self) -> Layout:
+        level = LevelLayout(Decoder.ROWS, SCORES, BOXES, anchor_count=self.rows, are_probabilities=not self.logits)
+        return packed_layout((level,))
 
     def cell_counts(self, size: Size) -> list[int]:
         return [self.rows]

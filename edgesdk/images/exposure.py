@@ -1,6 +1,7 @@
 """Whether a picture can be judged, so that a dead lamp, a lost focus or lost rows do not pass for a clean part."""
 
 import math
+import struct
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -8,7 +9,6 @@ import numpy as np
 from msgspec import Struct
 
 from edgesdk import _imaging
-from edgesdk.errors import ExposureError
 from edgesdk.images.frame import Frame
 from edgesdk.system.arrays import Size, Window
 
@@ -24,6 +24,7 @@ _DARK = (40, 64)
 # Uniform noise has a roughness of 85.
 _ROUGH, _NOISE = 20, 72
 _SHARP_SHARE, _BALANCE_SHARE, _MORE_ROWS = 0.45, 0.5, 0.15
+_LIMIT = struct.Struct("<4d2I32s64s")  # `edge_limit` in csrc/imaging/exposure.h
 
 
 class Figures(NamedTuple):
@@ -51,8 +52,7 @@ class Figures(NamedTuple):
 
 
 def measure(picture: Frame, scale: float) -> Figures:
-    reach = max(round(1 / scale), 1)  # the pixels of a frame that make one of the network
-    return Figures._make(_imaging.measure_exposure(picture.pixels, picture.bit_depth - 8, reach))
+    return Figures._make(_imaging.measure_exposure(picture.pixels, picture.bit_depth - 8, scale))
 
 
 class Limit(NamedTuple):
@@ -133,9 +133,12 @@ def limits_by_size(known: Exposure | None) -> Iterator[tuple[tuple[float, float]
         known = known.halves
 
 
-def limits_for(known: Exposure | None, width: float, height: float) -> list[Limit]:
-    """For a picture of this size, in pixels of the network."""
-    return next(limits for least, limits in limits_by_size(known) if width >= least[0] and height >= least[1])
+def packed_limits(known: Exposure | None) -> bytes:
+    return b"".join(
+        _LIMIT.pack(*least, lowest, highest, number, Figures._fields.index(figure), fault.encode(), cause.encode())
+        for number, (least, limits) in enumerate(limits_by_size(known))
+        for figure, fault, cause, lowest, highest in limits
+    )
 
 
 def _light_limits(known: Exposure) -> list[Limit]:
@@ -170,18 +173,9 @@ def _detail_limits(known: Exposure) -> list[Limit]:
     ]
 
 
-def check_picture(picture: Frame, scale: float, limits: Sequence[Limit]) -> None:
-    figures = measure(picture, scale)
-    for figure, fault, cause, lowest, highest in limits:
-        if not lowest <= getattr(figures, figure) <= highest:
-            if fault == _BLACK.fault and picture.bit_depth > 8:
-                cause += f", and whether it really holds {picture.bit_depth} bits (--bit-depth)"
-            raise ExposureError(
-                f"This frame {fault}, so it was not inspected. Its brightness is {figures.brightness:.1f}, its "
-                f"contrast {figures.contrast:.1f} and its sharpness {figures.sharpness:.1f}. Check {cause}. If such "
-                "frames are normal, add some of them to --data and run `edgesdk convert` or `edgesdk configure` "
-                "again, or pass check_exposure=False (--no-check-exposure)."
-            )
+def check_picture(picture: Frame, scale: float, limits: bytes) -> None:
+    """Raises `ExposureError` unless it keeps those of the `packed_limits` that are for its size."""
+    _imaging.check_picture(picture.pixels, picture.bit_depth - 8, scale, limits)
 
 
 def measure_exposure(pictures: Iterable[tuple[Frame, float]]) -> Exposure | None:

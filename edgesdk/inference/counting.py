@@ -6,15 +6,15 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
+from edgesdk import _imaging
 from edgesdk.bundle.settings import Settings, Zones
 from edgesdk.detections import Detections
-from edgesdk.errors import FrameError, OptionError
+from edgesdk.errors import OptionError
 from edgesdk.limits import MAX_FRAME_SIDE
-from edgesdk.shapes.outlines import Outlines
+from edgesdk.shapes.outlines import OrientedBoxes, Outlines
 from edgesdk.shapes.polygons import polygon_area
-from edgesdk.system.arrays import Window
 
-_ROUNDING, _NO_SHARE = 1e-6, 1e-12
+_ROUNDING = 1e-6
 
 
 def counted(found: Detections, settings: Settings, most: int | None = None) -> Detections:
@@ -31,28 +31,24 @@ def is_large_enough(outlines: Outlines, class_ids: NDArray[np.int64] | None, set
         return np.ones(len(outlines.xyxy), np.bool_)
     assert settings.pixel_size is not None
     least = least.min() if class_ids is None or not least.ndim else least[class_ids]
-    return np.asarray(outlines.sides(settings.pixel_size).max(axis=1) >= least * (1 - _ROUNDING))
+    boxes = outlines if isinstance(outlines, OrientedBoxes) else Outlines(outlines.xyxy)
+    each = zip(boxes.rectangles()[:, 2:].tolist(), np.broadcast_to(least, len(boxes.xyxy)).tolist(), strict=True)
+    return np.array([_imaging.large_enough(sides, settings.pixel_size, limit) for sides, limit in each], np.bool_)
 
 
 def is_in_zones(outlines: Outlines, settings: Settings) -> NDArray[np.bool_]:
     """A defect counts if it touches a zone, unless it lies wholly in an ignored one."""
-    counts = np.full(len(outlines.xyxy), not settings.zone)
-    for zone in settings.zone:
-        counts |= outlines.shares_within(np.reshape(zone, (-1, 2))) > _NO_SHARE
-    for zone in settings.ignore_zone:
-        counts &= outlines.shares_within(np.reshape(zone, (-1, 2))) < 1 - _ROUNDING
-    return counts
+    if not (zones := settings.zone + settings.ignore_zone):
+        return np.ones(len(outlines.xyxy), np.bool_)
+    shares = np.column_stack([outlines.shares_within(np.reshape(zone, (-1, 2))) for zone in zones])
+    return np.frombuffer(_imaging.in_zones(packed_zones(settings), shares.tobytes()), np.bool_).copy()
 
 
-def check_zones_meet(settings: Settings, region: Window) -> None:
-    """A zone that lies outside the inspected region, as one for another camera may, would pass every part."""
-    seen = Outlines(np.array([region], np.float32))
-    for zone in settings.zone:
-        if not is_in_zones(seen, replace(settings, zone=(zone,), ignore_zone=()))[0]:
-            points = ",".join(f"{value:g}" for value in zone)
-            raise FrameError(f"The zone {points} lies outside the inspected region, {region}. Correct it (--zone).")
-    if not is_in_zones(seen, settings)[0]:
-        raise FrameError(f"An ignored zone covers all of the inspected region, {region}. Correct it (--ignore-zone).")
+def packed_zones(settings: Settings) -> tuple[bytes, bytes]:
+    """The points and the sizes of `edge_zones` in csrc/imaging/counting.h."""
+    points = [value for zone in settings.zone + settings.ignore_zone for value in zone]
+    sizes = [len(zone) // 2 for zone in settings.zone] + [-len(zone) // 2 for zone in settings.ignore_zone]
+    return np.array(points, np.float64).tobytes(), np.array(sizes, np.int32).tobytes()
 
 
 def for_strips(settings: Settings) -> Settings:

@@ -1,7 +1,6 @@
 """Where a frame lands in the network's input, and writing it there."""
 
-import functools
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +9,6 @@ from edgesdk import _imaging
 from edgesdk.bundle.manifest import Geometry, Resize
 from edgesdk.errors import FrameError
 from edgesdk.images.frame import Frame
-from edgesdk.limits import MIN_RELATIVE_SCALE
 from edgesdk.system.arrays import Size
 
 
@@ -26,44 +24,19 @@ class Placement(NamedTuple):
     """The scale along y over that along x, for a part of a frame that would be stretched."""
 
     @property
-    def exact_size(self) -> tuple[float, float]:
-        """Of the scaled frame, before it is rounded to pixels."""
-        if self.resize == "stretch":
-            return self.canvas
-        return self.frame[0] * self.scale, self.frame[1] * self.scale * self.aspect
-
-    @property
-    def fits(self) -> bool:
-        return all(side <= room for side, room in zip(self.rectangle[2:], self.canvas, strict=True))
-
-    @property
     def rectangle(self) -> tuple[int, int, int, int]:
         """Left, top, width and height on the canvas."""
-        if self.resize == "top-left":  # YOLOX rounds down
-            return 0, 0, max(int(self.exact_size[0]), 1), max(int(self.exact_size[1]), 1)
-        width, height = (max(round(side), 1) for side in self.exact_size)
-        return (self.canvas[0] - width) // 2, (self.canvas[1] - height) // 2, width, height
+        return _imaging.rectangle(*self)
 
     def to_frame(self, boxes: NDArray[np.float32], nominal: bool = False) -> NDArray[np.float32]:
         """Map corner boxes from the canvas to the frame, clipped to it. See `Rules.box_mapping` for `nominal`."""
-        origin, gain, limit = _mapping(self, nominal)
-        return np.asarray(np.minimum(np.maximum((boxes - origin) / gain, 0), limit), np.float32)
+        mapped = np.array(boxes, np.float32, order="C")
+        _imaging.to_frame(self, mapped, nominal)
+        return mapped
 
     def oriented_to_frame(self, boxes: NDArray[np.float32]) -> NDArray[np.float32]:
-        """The same for rows of centre, size and angle, which are not clipped."""
-        origin, gain, _ = _mapping(self, False)
-        return np.asarray((boxes - [*origin[:2], 0, 0, 0]) / [*gain, 1], np.float32)
-
-
-@functools.lru_cache(maxsize=64)
-def _mapping(placement: Placement, nominal: bool) -> NDArray[np.float64]:
-    frame = np.array(placement.frame, np.float64)
-    if nominal:
-        filled = np.array(placement.exact_size, np.float64)
-        origin = (placement.canvas - filled) / 2 if placement.resize == "letterbox" else np.zeros(2)
-    else:
-        origin, filled = np.reshape(placement.rectangle, (2, 2))
-    return np.tile([origin, filled / frame, frame], 2)
+        """From corner boxes with their angles to rows of centre, size and angle, which are not clipped."""
+        return self.to_frame(boxes)
 
 
 def fit(frame: Size, canvas: Size, resize: Resize = "letterbox") -> Placement:
@@ -75,29 +48,12 @@ def place(frame: Size, geometry: Geometry, like: Size | None = None) -> Placemen
 
     A region of a frame is scaled as a frame of the size `like` would be.
     """
-    canvas, like = geometry.size, like or frame
-    if geometry.resize == "stretch" and like == frame:
-        return fit(frame, canvas, "stretch")
-    across, down = geometry.scales_for(like)
-    resize: Resize = "letterbox" if geometry.resize == "stretch" else geometry.resize
-    as_source, given = Placement(frame, canvas, across, resize, down / across), "{}x{}".format(*frame)
-    what = f"{given} frame" if like == frame else f"{given} region"
-    if min(as_source.exact_size) < 1:
-        raise FrameError(
-            f"A {what} would be shrunk to less than one pixel across, so it was not inspected. "
-            "Use tiling: tile=True (--tile)."
-        )
-    if as_source.fits:
-        return as_source
-    share = min(room / side for room, side in zip(canvas, as_source.exact_size, strict=True))
-    if share < MIN_RELATIVE_SCALE:
-        advice = f"--frame {given}, or with a square --frame for frames of any shape" if like == frame else "this --roi"
-        raise FrameError(
-            f"This bundle is fitted to {canvas[0]}x{canvas[1]}. It would show a {what} at {share:.0%} of the scale "
-            f"that the model expects, and miss small defects. Use tiling (tile=True, --tile), or convert again with "
-            f"{advice}."
-        )
-    return as_source._replace(scale=min(canvas[0] / frame[0], canvas[1] / (frame[1] * as_source.aspect)))
+    return Placement(*_imaging.place(frame, like or frame, geometry_numbers(geometry)))
+
+
+def geometry_numbers(geometry: Geometry) -> tuple[int, int, int, int]:
+    """The fields of `edge_geometry` in csrc/imaging/placement.h."""
+    return *geometry.size, geometry.imgsz, get_args(Resize).index(geometry.resize)
 
 
 def write_frame(

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from edgesdk import _imaging
 from edgesdk.bundle import Bundle
 from edgesdk.bundle.manifest import DETECTOR, TRUNK, Precision
 from edgesdk.detections import Detections
@@ -18,7 +17,7 @@ from edgesdk.heads.segmenting import PROTOTYPES
 from edgesdk.images.frame import Frame
 from edgesdk.inference.letterbox import Placement, write_frame
 from edgesdk.inference.nms import to_detections
-from edgesdk.inference.sparse_head import SparseBranch
+from edgesdk.inference.sparse_head import SparseBranch, layout_with
 from edgesdk.inference.top_cells import TopCells, load_graph
 from edgesdk.runtimes import Executable, Outputs, Runtime
 from edgesdk.runtimes.base import LazyOutputs, check_finite
@@ -54,8 +53,8 @@ class Network:
         self._manifest = manifest = bundle.manifest
         self.workers, self._names = runtime.workers, np.array(manifest.names)
         is_sparse = (main := runtime.main_graph(bundle, precision)) is not None and main.name == TRUNK
-        self._features = {sparse.features for sparse in manifest.sparse}
         self._branches: dict[str, SparseBranch] = {}
+        """By their outputs."""
         self._spare_buffers: list[dict[str, Floats]] = []
 
         def load(name: str, precision: Precision = "fp32") -> Executable:
@@ -63,70 +62,73 @@ class Network:
 
         if is_sparse and isinstance(manifest.head, GridHead):
             branches = (SparseBranch(manifest.head, sparse, load) for sparse in manifest.sparse)
-            self._branches = {branch.output: branch for branch in branches}
+            self._branches = {branch.names.output: branch for branch in branches}
+            self._layout = layout_with(manifest.sparse, manifest)
+            self._writers = self._branches | {branch.names.values: branch for branch in self._branches.values()}
         self._main = load(TRUNK if is_sparse else DETECTOR, precision)
 
     def find(self, frame: Frame, placement: Placement, call: Call) -> Detections:
         with self._run(frame, placement, call.stopwatch) as outputs:
-            buffers = self._take_buffers()
 
             def prototypes_for(windows: NDArray[np.int64]) -> Floats:
                 if PROTOTYPES not in self._branches:
                     check_finite({PROTOTYPES: outputs[PROTOTYPES]})
                     return np.asarray(outputs[PROTOTYPES][0])
                 call.stopwatch.lap("postprocess")
-                prototypes = self._branches[PROTOTYPES].for_windows(outputs, windows, buffers[PROTOTYPES])
+                prototypes = self._branches[PROTOTYPES].for_windows(outputs, windows)
                 call.stopwatch.lap("inference")
                 return np.asarray(prototypes[0])
 
-            candidates = self._decode(outputs, call, buffers)
-            found = to_detections(
+            candidates = self._decode(outputs, call)
+            return to_detections(
                 candidates, self._manifest.head, placement, self._names, call.rules, call.thresholds, prototypes_for
             )
-            self._spare_buffers.append(buffers)
-            return found
 
     def candidates(self, frame: Frame, placement: Placement, call: Call) -> Floats:
         """What `find` hands to NMS."""
         with self._run(frame, placement, call.stopwatch) as outputs:
-            return self._decode(outputs, call, self._take_buffers())
+            return self._decode(outputs, call)
 
-    def _decode(self, outputs: Outputs, call: Call, buffers: dict[str, Floats]) -> Floats:
-        head, (rules, thresholds, _, stopwatch) = self._manifest.head, call
-        if not (self._branches and isinstance(head, GridHead)):
-            return decode(outputs, head, self._manifest.geometry.size, rules, thresholds)
-        # Features count only through the scores and boxes that are computed from them, which are checked.
-        check_finite({name: values for name, values in outputs.items() if name not in self._features})
-        stopwatch.lap("postprocess")
-        completed, levels = dict(outputs), []
-        for level in head.levels:
-            if branches := [self._branches[name] for name in (level.deferred, level.extras) if name in self._branches]:
-                if not (selected := _imaging.select_cells(outputs[branches[0].sparse.logits][0], thresholds)):
-                    continue
-                cells = np.frombuffer(selected, np.int32)
-                completed |= {each.output: each.for_cells(outputs, cells, buffers[each.output]) for each in branches}
-            levels.append(level)
-        stopwatch.lap("inference")
-        return head.decode_levels(levels, completed, rules, thresholds)
+    def _decode(self, outputs: Outputs, call: Call) -> Floats:
+        if not self._branches:
+            return decode(outputs, self._manifest.head, self._manifest.geometry.size, call.rules, call.thresholds)
 
-    def _take_buffers(self) -> dict[str, Floats]:
-        """They are used again, since Windows would map new pages for each frame."""
-        try:
-            return self._spare_buffers.pop()
-        except IndexError:
-            return {name: branch.new_buffer() for name, branch in self._branches.items()}
+        def compute(place: int) -> None:
+            name = self._layout.tensors[place]
+            call.stopwatch.lap("postprocess")
+            self._writers[name].compute(name, outputs)
+            call.stopwatch.lap("inference")
+
+        return self._layout.candidates(outputs, call.rules, call.thresholds, compute)
 
     def raw_outputs(self, frame: Frame, placement: Placement) -> dict[str, Floats]:
         with self._run(frame, placement, Stopwatch()) as outputs:
-            every = {**outputs, **{name: branch.for_every_cell(outputs) for name, branch in self._branches.items()}}
-            return {name: np.array(every[name]) for name in self._manifest.head.outputs(self._manifest.geometry.size)}
+            for branch in self._branches.values():
+                branch.for_every_cell(outputs)
+            return {name: np.array(outputs[name]) for name in self._manifest.head.outputs(self._manifest.geometry.size)}
 
     @contextlib.contextmanager
     def _run(self, frame: Frame, placement: Placement, stopwatch: Stopwatch) -> Iterator[Outputs]:
+        """The outputs. Those of a trunk come with room for the tensors of its branches."""
         with self._main.slot() as slot:
             geometry = self._manifest.geometry
             write_frame(frame, slot.input[0], placement.rectangle, geometry.pad_value, geometry.antialias)
             stopwatch.lap("preprocess")
             outputs = slot.run()
             stopwatch.lap("inference")
-            yield outputs
+            if not self._branches:
+                yield outputs
+                return
+            buffers = self._take_buffers()
+            tensors = {**buffers, **outputs}
+            for branch in self._branches.values():
+                tensors[branch.names.dense_input] = outputs[branch.sparse.features]
+            yield tensors
+            self._spare_buffers.append(buffers)
+
+    def _take_buffers(self) -> dict[str, Floats]:
+        """They are used again, since Windows would map new pages for each frame."""
+        try:
+            return self._spare_buffers.pop()
+        except IndexError:
+            return {name: room for branch in self._branches.values() for name, room in branch.new_buffers().items()}

@@ -1,6 +1,7 @@
 """From candidates to detections."""
 
 import sys
+from typing import get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,9 +9,12 @@ from numpy.typing import NDArray
 from edgesdk import _imaging
 from edgesdk.detections import Detections
 from edgesdk.heads.base import CANDIDATE_COLUMNS, Head, PrototypesFor
-from edgesdk.heads.rules import Rules
+from edgesdk.heads.rules import NmsKind, Rules
 from edgesdk.inference.letterbox import Placement
 from edgesdk.system.arrays import Floats
+
+NMS_KINDS = get_args(NmsKind)
+"""The C knows each by its place here."""
 
 
 def suppress(
@@ -20,8 +24,8 @@ def suppress(
 
     Soft-NMS has lowered their scores, and merging has moved their boxes.
     """
-    room = min(rules.max_det + 1, sys.maxsize)
-    packed, places = _imaging.suppress(candidates, rules.nms, rules.iou, thresholds, rules.agnostic, room, angles)
+    kind, room = NMS_KINDS.index(rules.nms), min(rules.max_det + 1, sys.maxsize)
+    packed, places = _imaging.suppress(candidates, kind, rules.iou, thresholds, rules.agnostic, room, angles)
     indices = np.frombuffer(places, np.intp)
     rows: Floats = np.ndarray((len(indices), CANDIDATE_COLUMNS), np.float32, packed)
     return rows[: rules.max_det], indices[: rules.max_det], len(rows) > rules.max_det

@@ -1,14 +1,19 @@
 """At what scale the network sees a frame. It finds defects only near the size, in its own pixels, that it knows."""
 
+import math
+import struct
+
 from edgesdk.bundle.manifest import Manifest, SizeRange
-from edgesdk.errors import FrameError
-from edgesdk.system.arrays import Size
+from edgesdk.inference.letterbox import geometry_numbers
+from edgesdk.system.arrays import Size, Window
 
 SIZE_FACTOR = 2
 # For a bundle that does not know the size of its frames.
 MOST_SHRINKING, MOST_ENLARGING = 6, 7
 # The sizes of one camera's frames may vary by this much.
 _LITTLE, _SWAP_MARGIN = 1.1, 1.03
+_FRAMING = struct.Struct("<10i8d4i")
+_FAR = 2**31 - 2
 
 
 def allowed_long_sides(manifest: Manifest) -> tuple[float, float]:
@@ -18,43 +23,11 @@ def allowed_long_sides(manifest: Manifest) -> tuple[float, float]:
     return max(smallest) / SIZE_FACTOR, max(largest) * SIZE_FACTOR
 
 
-def check_scale(size: Size, manifest: Manifest) -> None:
-    shortest, longest = allowed_long_sides(manifest)
-    if shortest <= max(size) <= longest:
-        return
-    known = f"an input of {manifest.geometry.imgsz} pixels"
-    if manifest.frame_sizes:
-        known = "frames of {}x{}".format(*manifest.frame_sizes[max(size) > longest])
-    given = "{}x{}".format(*size)
-    raise FrameError(
-        f"This bundle was made for {known}. At the scale of a {given} frame it would miss defects, so the frame was "
-        "not inspected. If the frame shows more or less of the part, use tiles: tile=True (--tile), with tile_scale. "
-        f"If it shows the same view at another resolution, convert again with --frame {given}."
-    )
-
-
 def camera_bounds(sizes: SizeRange) -> tuple[tuple[float, float], tuple[float, float]]:
     """The least width and height of one camera's frames, and the greatest."""
     widths, heights = zip(*sizes, strict=True)
     least = min(widths) / _SWAP_MARGIN, min(heights) / _SWAP_MARGIN
     return least, (max(widths) * _SWAP_MARGIN, max(heights) * _SWAP_MARGIN)
-
-
-def check_not_swapped(size: Size, manifest: Manifest) -> None:
-    """Raw pixels that are read with the wrong width look like a good frame in every other figure."""
-    if manifest.camera_sizes is None:
-        return
-    least, greatest = camera_bounds(manifest.camera_sizes)
-
-    def is_known(width: int, height: int) -> bool:
-        return least[0] <= width <= greatest[0] and least[1] <= height <= greatest[1]
-
-    if is_known(*size[::-1]) and not is_known(*size):
-        raise FrameError(
-            "This frame is {0}x{1}, and the bundle was made for {1}x{0}, so it was not inspected. Check that the width "
-            "and the height are not swapped. If the camera was turned, convert again with --frame {0}x{1}, or with a "
-            "square --frame for frames of any shape.".format(*size)
-        )
 
 
 def long_sides_like(data: SizeRange) -> tuple[float, float]:
@@ -74,3 +47,15 @@ def seen_like(frame: Size, region: Size, data: SizeRange | None) -> Size:
         return frame
     shortest, longest = long_sides_like(data)
     return frame if shortest <= max(frame) <= longest else crop_like(region, data)
+
+
+def packed_framing(manifest: Manifest, roi: Window | None) -> bytes:
+    """What the C needs to judge a frame's size and to place it: `edge_framing` in csrc/imaging/placement.h."""
+    left, top, right, bottom = (min(side, _FAR + place // 2) for place, side in enumerate(roi or (0, 0, 0, 0)))
+    crop, own_sides = (1, 1), (0.0, math.inf)
+    if roi and (data := manifest.data_sizes):
+        crop, own_sides = crop_like((right - left, bottom - top), data), long_sides_like(data)
+    least, greatest = camera_bounds(manifest.camera_sizes) if manifest.camera_sizes else ((0, 0), (0, 0))
+    smallest, largest = manifest.frame_sizes or ((0, 0), (0, 0))
+    placing = *geometry_numbers(manifest.geometry), left, top, right, bottom, *crop, *own_sides
+    return _FRAMING.pack(*placing, *allowed_long_sides(manifest), *least, *greatest, *smallest, *largest)

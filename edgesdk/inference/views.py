@@ -4,14 +4,15 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from edgesdk import _imaging
 from edgesdk.bundle.manifest import Manifest
 from edgesdk.bundle.settings import Settings
 from edgesdk.errors import FrameError
-from edgesdk.images.exposure import Limit, check_picture, limits_for
+from edgesdk.images.exposure import check_picture, packed_limits
 from edgesdk.images.frame import Frame
-from edgesdk.inference.counting import check_zones_meet, for_strips
-from edgesdk.inference.letterbox import Placement, place
-from edgesdk.inference.scale import check_not_swapped, check_scale, seen_like
+from edgesdk.inference.counting import for_strips, packed_zones
+from edgesdk.inference.letterbox import Placement
+from edgesdk.inference.scale import packed_framing, seen_like
 from edgesdk.inference.tiling.plan import TilePlan
 from edgesdk.system.arrays import Size, Window
 
@@ -22,7 +23,6 @@ class View(NamedTuple):
     region: Window
     scale: float
     """The one at which the picture is checked."""
-    limits: list[Limit]
     placement: Placement | None = None
     """The one pass of the network over the region. Tiles have a plan of their own."""
 
@@ -33,6 +33,7 @@ class Views:
         self.manifest, self.settings, self.checks_exposure = manifest, settings or manifest.settings, check_exposure
         self.tiles = TilePlan(self.settings, manifest.geometry) if self.settings.tile else self._tiles_as_converted()
         """A strip is tiled even if frames are not."""
+        self.framing, self.limits = packed_framing(manifest, self.settings.roi), packed_limits(manifest.exposure)
         self._known: dict[tuple[Size, bool], View] = {}
 
     def admit(self, frame: Frame, is_chunk: bool = False) -> tuple[Frame, View]:
@@ -42,7 +43,7 @@ class Views:
         if is_chunk:  # its tiles come later, when it is too late to leave it out
             region.check_depth()
         if self.checks_exposure:
-            check_picture(region, view.scale, view.limits)
+            check_picture(region, view.scale, self.limits)
         return region, view
 
     def of(self, size: Size, is_chunk: bool = False) -> View:
@@ -60,35 +61,22 @@ class Views:
         return {fault for fault, basis in able.items() if basis and self.checks_exposure}
 
     def _of_frame(self, size: Size) -> View:
-        manifest, roi = self.manifest, self.settings.roi
-        check_not_swapped(size, manifest)
-        if roi and (roi[2] > size[0] or roi[3] > size[1]):
-            raise FrameError(f"roi={roi} reaches beyond this {size[0]}x{size[1]} frame. Correct it (--roi).")
-        region = roi or (0, 0, *size)
-        check_zones_meet(self.settings, region)
-        if self.settings.tile:
-            return self._view(region, self._scale_of_tiles())
-        like = seen_like(size, size_of(region), manifest.data_sizes) if roi else size
-        check_scale(like, manifest)
-        placement = place(size_of(region), manifest.geometry, like)
-        return self._view(region, manifest.geometry.imgsz / max(like), placement)
+        is_tiled = self.settings.tile
+        region, scale, placement = _imaging.view_frame(self.framing, packed_zones(self.settings), size, is_tiled)
+        return View(region, self._scale_of_tiles()) if is_tiled else View(region, scale, Placement(*placement))
 
     def _of_chunk(self, size: Size) -> View:
         roi = self.settings.roi
         left, _, right, _ = roi or (0, 0, *size)
         if right > size[0]:
             raise FrameError(f"roi={roi} reaches beyond this strip of {size[0]} columns. Correct it (--roi).")
-        check_zones_meet(for_strips(self.settings), (left, 0, right, size[1]))
-        return self._view((left, 0, right, size[1]), self._scale_of_tiles())
+        _imaging.check_zones_meet(packed_zones(for_strips(self.settings)), (left, 0, right, size[1]))
+        return View((left, 0, right, size[1]), self._scale_of_tiles())
 
     def _scale_of_tiles(self) -> float:
         """A good frame looks softer from nearer, so it is never checked at a larger scale than the known ones."""
         known, scale = self.manifest.exposure, self.tiles.settings.tile_scale
         return min(scale, known.detail.scale) if known and known.detail else scale
-
-    def _view(self, region: Window, scale: float, placement: Placement | None = None) -> View:
-        width, height = size_of(region)
-        return View(region, scale, limits_for(self.manifest.exposure, width * scale, height * scale), placement)
 
     def _tiles_as_converted(self) -> TilePlan:
         """For a strip with no tiles of its own: at the scale at which `predict` sees the bundle's frames."""

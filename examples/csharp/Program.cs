@@ -1,29 +1,23 @@
-// A station in C# that asks `edgesdk serve` about one frame of raw grey pixels.
+// A station in C# that inspects one frame of raw grey pixels in its own process, with edgesdk's C library.
 //
-//     edgesdk serve steel.edge
-//     dotnet run --project examples/csharp -- http://127.0.0.1:8080/ frame.raw 2048 1000
+//     make library
+//     edgesdk export steel.edge --to native -o steel.native
+//     dotnet run --project examples/csharp -- steel.native frame.raw 2048 1000
 //
 // The exit status is 0 for a clean part, 1 for defects, and 2 if the part was not inspected.
-using System.Net.Http.Json;
-using System.Text.Json;
+using EdgeSdk;
 
-// Keep one client for the life of your program, so that it keeps its connection.
-using var client = new HttpClient { BaseAddress = new Uri(args[0]), Timeout = TimeSpan.FromSeconds(5) };
-if (Environment.GetEnvironmentVariable("EDGESDK_TOKEN") is { } token)
-    client.DefaultRequestHeaders.Authorization = new("Bearer", token);
 try
 {
-    var pixels = new ByteArrayContent(File.ReadAllBytes(args[1])); // your camera's buffer
-    using var reply = await client.PostAsync($"predict?width={args[2]}&height={args[3]}&channels=1", pixels);
-    if (!reply.IsSuccessStatusCode)
-        throw new HttpRequestException(await reply.Content.ReadAsStringAsync());
-    var defects = (await reply.Content.ReadFromJsonAsync<JsonElement>()).GetProperty("detections");
-    foreach (var defect in defects.EnumerateArray())
-        Console.WriteLine($"{defect.GetProperty("class_name")} {defect.GetProperty("confidence")} at {defect.GetProperty("xyxy")}");
-    Console.WriteLine(defects.GetArrayLength() == 0 ? "pass" : "REJECT");
-    return defects.GetArrayLength() == 0 ? 0 : 1;
+    using var detector = new Detector(args[0]); // keep it for the life of your program
+    byte[] pixels = File.ReadAllBytes(args[1]); // your camera's buffer
+    Box[] defects = detector.Predict(pixels, int.Parse(args[2]), int.Parse(args[3]));
+    foreach (Box box in defects)
+        Console.WriteLine($"{detector.ClassNames[box.ClassId]} {box.Confidence} {box.X1} {box.Y1} {box.X2} {box.Y2}");
+    Console.WriteLine(defects.Length == 0 ? "pass" : "REJECT");
+    return defects.Length == 0 ? 0 : 1;
 }
-catch (Exception error) // a refusal, a timeout or no server: none of them is a clean part
+catch (Exception error) // a refused frame, a damaged model or a missing library: none of them is a clean part
 {
     Console.WriteLine($"REJECT, not inspected: {error.Message}");
     return 2;

@@ -31,6 +31,20 @@ class InstructionSet(NamedTuple):
     """Not 0 if 3x3 layers in INT8 gain from `csrc/engine/whole_winograd.h`."""
 
 
+_AVX2, _AVX512, _NEON = (8, 2, 0), (16, 5, 0), (4, 4, 128)
+ARCHITECTURES = {
+    "x86_64": (
+        InstructionSet("avx2", *_AVX2, 0, 0, 1),
+        InstructionSet("avx2-vnni", *_AVX2, 0, 1, 0),
+        InstructionSet("avx512", *_AVX512, 0, 0, 0),
+        InstructionSet("avx512-vnni", *_AVX512, 0, 1, 0),
+        InstructionSet("zen4", *_AVX512, 1, 1, 0),
+    ),
+    "aarch64": (InstructionSet("neon", *_NEON, 0, 0, 0), InstructionSet("neon-dot", *_NEON, 0, 1, 0)),
+}
+"""As `csrc/engine/isa_*.c` describe them, for compiling ahead on another computer."""
+
+
 class Program(msgspec.Struct, frozen=True, weakref=True):
     """Offsets and sizes count floats."""
 

@@ -1,14 +1,15 @@
 """Whatever the C entry points are given, they answer within their buffers or refuse."""
 
-from typing import get_args
+import contextlib
 
 import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from edgesdk import _imaging
-from edgesdk.heads.rules import NmsKind
+from edgesdk import InferenceError, _imaging
+from edgesdk.heads.layout import BranchLayout, Decoder, LevelLayout, packed_layout
+from edgesdk.heads.rules import Rules
 
 fuzz = settings(max_examples=200)
 sides = st.sampled_from([3, 1, 2, 4, 5, 6, 0])
@@ -34,33 +35,34 @@ def test_letterbox(outcomes, data, height, width, channels, rectangle, shift):
     with outcomes.of_call():
         _imaging.letterbox(frame, guarded[1], rectangle, 114, True, shift, data.draw(st.booleans()))
     with outcomes.of_call("exposure"):
-        assert 0 <= _imaging.measure_exposure(frame, shift, 1 + 7 * shift)[0] <= 255
+        assert 0 <= _imaging.measure_exposure(frame, shift, data.draw(st.floats()))[0] <= 255
     assert (guarded[::2] == 7).all()
     assert frame.tobytes() == before.tobytes()
 
 
 @fuzz
-@given(st.data(), sides, sides, sides, sides, numbers, st.booleans())
-def test_decoding(outcomes, data, classes, count, height, width, stride, flag):
-    thresholds, scores = data.draw(odd("f4", classes)), data.draw(odd("f4", classes, height, width))
-    with outcomes.of_call("anchor-free"):
-        boxes = data.draw(odd("f4", 4 * count, height, width))
-        assert len(_imaging.decode_anchor_free(scores, boxes, stride, thresholds, flag)) <= 24 * scores.size
-    with outcomes.of_call():
-        assert (np.frombuffer(_imaging.select_cells(scores, thresholds), np.int32) < scores[0].size).all()
-    with outcomes.of_call("anchor-based"):
-        raw, anchors = data.draw(odd("f4", count * (5 + classes), height, width)), data.draw(odd("f4", count, 2))
-        assert len(_imaging.decode_anchor_based(raw, anchors, stride, thresholds, flag, not flag)) <= 24 * raw.size
-    with outcomes.of_call("YOLOX"):
-        boxes = data.draw(odd("f4", 5, height, width))
-        assert len(_imaging.decode_yolox(scores, boxes, stride, thresholds, flag)) <= 24 * scores.size
-    with outcomes.of_call("rows"):
-        rows, boxes = data.draw(odd("f4", count, classes)), data.draw(odd("f4", count, 4))
-        assert len(_imaging.decode_rows(rows, boxes, flag, thresholds, not flag)) <= 24 * rows.size
+@given(st.data(), st.sampled_from(Decoder), sides, sides, sides, sides, st.integers(0, 2), st.booleans())
+def test_decoding(outcomes, data, decoder, classes, count, height, width, extras, flag):
+    cells, anchors = (height * width, 1) if decoder != Decoder.ROWS else (1, count)
+    anchors = count if decoder == Decoder.ANCHOR_BASED else anchors
+    scores, boxes = [(classes, 4 * count), (5 + classes, 5 + classes), (classes, 5), (classes, 4)][decoder]
+    sizes = {"s": anchors * scores, "b": anchors * boxes, "e": anchors * extras, "f": 2}
+    tensors = {name: data.draw(arrays("f4", size * cells)) for name, size in sizes.items()}
+    tensors |= {"p": np.zeros((2, 3 * 9), "f4"), "v": np.ones((2, anchors * boxes), "f4")}
+    if not data.draw(st.integers(0, 4)):
+        tensors[data.draw(st.sampled_from("sbefpv"))] = data.draw(odd("f4", 3))
+    extras = extras if decoder < Decoder.YOLOX else 0
+    level = LevelLayout(decoder, "s", "b", "e" if extras else "", (width, height) if cells > 1 else (1, 1), 8, anchors)
+    level = level._replace(bins=count, extra_count=extras, angle="raw" if flag and extras == 1 else "")
+    if is_sparse := data.draw(st.booleans()):
+        level = level._replace(branches=(BranchLayout("b", "s", "f", "f", "p", "v", 3, data.draw(ints)),))
+    with outcomes.of_call(), contextlib.suppress(InferenceError):
+        given = Rules(multi_label=flag), data.draw(odd("f4", classes)), (lambda place: None) if is_sparse else None
+        assert len(packed_layout((level,), extras).candidates(tensors, *given)) <= tensors["s"].size
 
 
 @fuzz
-@given(st.data(), st.integers(0, 12), st.sampled_from([*get_args(NmsKind), "gentle"]), numbers, ints)
+@given(st.data(), st.integers(0, 12), st.integers(-1, 6), numbers, ints)
 def test_suppression(outcomes, data, count, kind, iou, room):
     candidates = data.draw(odd("f4", count, 6))
     if candidates.shape == (count, 6) and data.draw(st.integers(0, 9)):
@@ -100,11 +102,6 @@ def test_masks(outcomes, data, channels, height, width, flag):
         arguments = odd("f4", channels, height, width), odd("f4", channels), axis, axis
         assert _imaging.assemble_mask(*map(data.draw, arguments), flag, guarded[1]) == guarded[1].sum()
     assert (guarded[::2] == 7).all()
-    with outcomes.of_call("extras"):
-        maps = (data.draw(odd("f4", count, height, width)) for count in (1, 4, channels))
-        extras = "raw" if flag else ""
-        rows = _imaging.decode_anchor_free(next(maps), next(maps), 8, np.zeros(1, "f4"), flag, next(maps), extras)
-        assert len(rows) <= 4 * 12 * 36
     with outcomes.of_call("ProbIoU"):
         first, second = data.draw(odd("f4", height, 5)), data.draw(odd("f4", width, 5))
         assert len(_imaging.oriented_overlaps(first, second)) == 4 * len(first) * len(second)

@@ -15,30 +15,41 @@ import pytest
 
 from edgesdk import Detector, demo
 from edgesdk.synthetic import steel_strip
-from tests.server.served import served
+from tests.library.support import DIST, built
+from tests.product.test_manual import blocks
 from tests.support import ROOT, run_cli
 
 TOOLS = ROOT / ".venv" / "languages"
 CLEAN, BAD = (steel_strip(640, 320, seed=2, defects=count).image for count in (0, 3))
 
 
-def outcomes(command, folder, channels):
-    """For a clean part, a bad one and a dead lamp."""
-    for frame in (CLEAN, BAD, BAD // 20):
-        (folder / "frame.raw").write_bytes(np.dstack([frame] * channels).tobytes())
-        yield subprocess.run([*command, folder / "frame.raw", "640", "320"], capture_output=True, text=True, timeout=60)
-
-
 @pytest.fixture(scope="module")
-def found():
-    with Detector(demo.BUNDLE) as detector:
-        return detector.predict(BAD)
+def model(tmp_path_factory):
+    pytest.importorskip("onnx")
+    built()
+    run_cli("export", demo.BUNDLE, "--to", "native", "-o", path := tmp_path_factory.mktemp("model") / "steel.native")
+    return path
 
 
-@pytest.mark.slow
-def test_the_csharp_client(tmp_path, found, monkeypatch):
-    pytest.importorskip("fastapi")
-    dotnet = shutil.which("dotnet", path=f"{TOOLS}/lib/dotnet") or pytest.skip("needs .NET in .venv/languages")
+def check_verdicts(command, model, channels):
+    """For a clean part, a bad one, a dead lamp, a frame of another size and a missing model."""
+
+    def outcome(frame, model=model):
+        (raw := model.with_name("frame.raw")).write_bytes(np.dstack([frame] * channels).tobytes())
+        return subprocess.run([*command, model, raw, "640", "320"], capture_output=True, text=True, timeout=60)
+
+    outcomes = [*map(outcome, (CLEAN, BAD, BAD // 20, BAD[:99])), outcome(BAD, model.with_name("missing"))]
+    assert [each.returncode for each in outcomes] == [0, 1, 2, 2, 2]
+    assert "too dark" in outcomes[2].stdout
+    with Detector(demo.BUNDLE, backend="native") as detector:
+        found = detector.predict(BAD)
+    rows = np.array([line.split() for line in outcomes[1].stdout.splitlines()[:-1]])
+    assert rows[:, 0].tolist() == found.class_name.tolist()
+    np.testing.assert_allclose(rows[:, 1:].astype(float), np.column_stack([found.confidence, found.xyxy]), rtol=1e-5)
+
+
+@pytest.fixture
+def dotnet(tmp_path, monkeypatch):
     for name in (
         "CLI_TELEMETRY_OPTOUT",
         "SYSTEM_GLOBALIZATION_INVARIANT",
@@ -47,44 +58,65 @@ def test_the_csharp_client(tmp_path, found, monkeypatch):
     ):
         monkeypatch.setenv(f"DOTNET_{name}", "1")
     monkeypatch.setenv("HOME", str(tmp_path))
-    monkeypatch.setenv("EDGESDK_TOKEN", "0123456789abcdef")
+    return shutil.which("dotnet", path=f"{TOOLS}/lib/dotnet") or pytest.skip("needs .NET in .venv/languages")
+
+
+@pytest.mark.slow
+def test_the_csharp_station_and_that_of_the_manual(tmp_path, model, dotnet):
     project = shutil.copytree(ROOT / "examples" / "csharp", tmp_path / "csharp")
-    build = [
-        dotnet,
-        "build",
+    options = [
         "--source",
         tmp_path,
         "--disable-build-servers",
         "-warnaserror",
         "-p:NuGetAudit=false",
-        "-o",
-        tmp_path / "out",
+        f"-p:EdgeSdk={DIST}",
     ]
+    build, station = [dotnet, "build", *options, "-o", tmp_path / "out"], [dotnet, tmp_path / "out" / "Station.dll"]
     subprocess.run(build, cwd=project, check=True)
-    with served(demo.BUNDLE) as server:
-        command = [dotnet, tmp_path / "out" / "Station.dll", f"http://127.0.0.1:{server.port}/"]
-        clean, bad, dark = outcomes(command, tmp_path, 1)
-    assert [each.returncode for each in (clean, bad, dark, next(outcomes(command, tmp_path, 1)))] == [0, 1, 2, 2]
-    assert [line.split()[0] for line in bad.stdout.splitlines()] == [*found.class_name, "REJECT"]
-    assert "too dark" in dark.stdout
+    check_verdicts(station, model, 1)
+
+    (project / "Program.cs").write_text(*blocks(ROOT / "docs" / "library.md", "csharp"))
+    subprocess.run(build, cwd=project, check=True)
+    for frame, verdict in ((CLEAN, "pass"), (BAD, "REJECT"), (BAD // 20, "REJECT")):
+        model.with_name("frame.raw").write_bytes(frame.tobytes())
+        assert subprocess.check_output(station, cwd=model.parent, text=True).splitlines()[-1] == verdict
 
 
 @pytest.mark.slow
-def test_the_cpp_program(tmp_path, found):
-    header = next(TOOLS.glob("include/**/onnxruntime_cxx_api.h"), None) or pytest.skip(
-        "needs onnxruntime-cpp in .venv/languages"
+def test_the_csharp_file_compiles_for_the_net_framework(tmp_path, dotnet):
+    api = next(ROOT.glob(".venv/net472/**/4.7.2-api"), None) or pytest.skip("needs the assemblies that .ci/run fetches")
+    options = [
+        "-nostdlib",
+        "-noconfig",
+        "-langversion:7.3",
+        "-warnaserror",
+        "-target:library",
+        f"-r:{api}/mscorlib.dll",
+    ]
+    source, compiler = (
+        ROOT / "edgesdk/csrc/library/EdgeSdk.cs",
+        next(TOOLS.glob("lib/dotnet/sdk/*/Roslyn/bincore/csc.dll")),
     )
-    run_cli("export", demo.BUNDLE, "--to", "onnx", "--whole", "-o", tmp_path / "steel.onnx")
-    libraries = [f"-L{TOOLS}/lib", f"-Wl,-rpath,{TOOLS}/lib", "-lonnxruntime"]
-    source = ROOT / "examples" / "inspect_frame.cpp"
-    subprocess.run(
-        ["g++", "-std=c++17", "-Wall", "-Werror", source, f"-I{header.parent}", *libraries, "-o", tmp_path / "run"],
-        check=True,
-    )
-    clean, bad, dark = outcomes([tmp_path / "run", tmp_path / "steel.onnx"], tmp_path, 3)
-    assert [each.returncode for each in (clean, bad, dark)] == [0, 1, 2]
-    rows = np.loadtxt(bad.stdout.splitlines())
-    np.testing.assert_allclose(rows, np.column_stack([found.class_id, found.confidence, found.xyxy]), atol=0.01)
+    subprocess.run([dotnet, compiler, *options, f"-out:{tmp_path}/EdgeSdk.dll", source], check=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("tool", ["pkg-config", "cmake"])
+def test_the_cpp_program(tmp_path, model, tool):
+    if not shutil.which(tool):
+        pytest.skip(f"needs {tool}")
+    source, folder = ROOT / "examples" / "inspect_frame.cpp", built().parent
+    if tool == "cmake":
+        project = f"cmake_minimum_required(VERSION 3.10)\nproject(station CXX)\nadd_executable(station {source})\n"
+        (tmp_path / "CMakeLists.txt").write_text(project + blocks(ROOT / "docs" / "library.md", "cmake")[0])
+        subprocess.run(["cmake", f"-DCMAKE_PREFIX_PATH={DIST}", "."], cwd=tmp_path, check=True)
+        subprocess.run(["cmake", "--build", tmp_path], check=True)
+    else:
+        flags = subprocess.check_output([tool, "--cflags", "--libs", folder / "edgesdk.pc"], text=True).split()
+        strict = ["-std=c++11", "-Wall", "-Wextra", "-pedantic", "-Werror"]
+        subprocess.run(["g++", *strict, source, *flags, f"-Wl,-rpath,{folder}", "-o", tmp_path / "station"], check=True)
+    check_verdicts([tmp_path / "station"], model, 3)
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from edgesdk import Detector, ExposureError, OptionError, demo
 from edgesdk.bundle import read_bundle
 from edgesdk.images import list_images, read_image, write_image
-from edgesdk.images.exposure import Exposure, check_picture, limits_for, measure, measure_exposure
+from edgesdk.images.exposure import Exposure, check_picture, measure, measure_exposure, packed_limits
 from edgesdk.images.frame import as_frame
 from edgesdk.synthetic import steel_strip
 from tests.support import COLOURS, run_cli, shared
@@ -130,7 +130,7 @@ def checked_like(pictures, imgsz):
     def passes(pixels):
         region, scale = as_frame(pixels, bit_depth=16), imgsz / max(pixels.shape)
         try:
-            check_picture(region, scale, limits_for(known, *np.multiply(region.size, scale)))
+            check_picture(region, scale, packed_limits(known))
         except ExposureError:
             return False
         return True

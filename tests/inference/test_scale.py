@@ -52,7 +52,8 @@ def test_a_region_is_seen_at_the_scale_of_its_frame(resize, left, top, width, he
         Views(manifest, manifest.settings_with({"roi": roi})).passes(frame)
         for roi in (None, (left, top, left + width, top + height))
     )
-    assert np.divide(part.exact_size, part.frame) == pytest.approx(np.divide(whole.exact_size, whole.frame))
+    scales = np.divide(whole.canvas, whole.frame) if resize == "stretch" else (whole.scale, whole.scale)
+    assert (part.scale, part.scale * part.aspect) == pytest.approx(scales)
 
 
 def test_a_region_gets_the_scale_of_the_crops_that_the_model_knows():

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "thread_pool.h"
+#include "loading.h"
 
 /* A job, and the memory that its steps point into. */
 typedef struct {
@@ -13,29 +13,9 @@ typedef struct {
     Py_buffer arena, constants;
 } held_job;
 
-#define MOST_ISAS 6
-
-/* The reference first and the fastest last. Returns how many. */
-static int supported_isas(const edge_isa *isas[MOST_ISAS]) {
-    int count = 0;
-    isas[count++] = &edge_isa_reference;
-#ifdef EDGE_X86
-    const edge_abilities has = edge_processor();
-    if (has.avx2) isas[count++] = &edge_isa_avx2;
-    if (has.avx_vnni && EDGE_BUILDS_AVX_VNNI) isas[count++] = &edge_isa_avx2_vnni;
-    if (has.avx512) isas[count++] = &edge_isa_avx512;
-    if (has.avx512_vnni) isas[count++] = &edge_isa_avx512_vnni;
-    if (has.avx512_vnni && has.is_amd) isas[count++] = &edge_isa_zen4;
-#else
-    isas[count++] = &edge_isa_neon;
-    if (edge_has_dot_product()) isas[count++] = &edge_isa_neon_dot;
-#endif
-    return count;
-}
-
 static PyObject *list_isas(PyObject *self, PyObject *unused) {
-    const edge_isa *isas[MOST_ISAS];
-    int count = supported_isas(isas);
+    const edge_isa *isas[EDGE_MOST_ISAS];
+    int count = edge_supported_isas(isas);
     PyObject *list = PyList_New(count);
     for (int i = 0; list && i < count; i++) {
         const edge_isa *isa = isas[i];
@@ -44,13 +24,6 @@ static PyObject *list_isas(PyObject *self, PyObject *unused) {
         if (!item || PyList_SetItem(list, i, item) < 0) Py_CLEAR(list);
     }
     return list;
-}
-
-static const edge_isa *isa_named(const char *name) {
-    const edge_isa *isas[MOST_ISAS];
-    for (int i = supported_isas(isas); i-- > 0;)
-        if (!strcmp(isas[i]->name, name)) return isas[i];
-    return NULL;
 }
 
 static bool is_thread_count(int threads) { return threads >= 1 && threads <= EDGE_MAX_THREADS; }
@@ -88,17 +61,13 @@ static void bind(held_job *held, const char *table, size_t table_bytes, const ed
         [EDGE_ARENA] = {held->arena.buf, held->arena.len / (Py_ssize_t)sizeof(float)},
         [EDGE_CONSTANTS] = {held->constants.buf, held->constants.len / (Py_ssize_t)sizeof(float)},
     };
-    edge_record *records = malloc(table_bytes);
-    if (records) {
-        memcpy(records, table, table_bytes);
-        const char *fault = NULL;
-        for (size_t i = 0; !fault && i < held->steps; i++)
-            if ((fault = edge_bind_step(&records[i], spaces, isa)))
-                PyErr_Format(PyExc_ValueError, "step %zu cannot run: %s", i, fault);
-        if (!fault) held->job = edge_new_job(records, held->steps, isa, threads);
-    }
-    if (!held->job && !PyErr_Occurred()) PyErr_NoMemory();
-    free(records);
+    size_t step;
+    const char *fault;
+    held->job = edge_load_job(table, held->steps, spaces, isa, threads, &step, &fault);
+    if (fault)
+        PyErr_Format(PyExc_ValueError, "step %zu cannot run: %s", step, fault);
+    else if (!held->job)
+        PyErr_NoMemory();
 }
 
 static PyObject *new_job(PyObject *self, PyObject *args) {
@@ -111,7 +80,7 @@ static PyObject *new_job(PyObject *self, PyObject *args) {
         free(held);
         return NULL;
     }
-    bind(held, table, (size_t)table_bytes, isa_named(isa), threads);
+    bind(held, table, (size_t)table_bytes, edge_isa_named(isa), threads);
     PyObject *capsule = held->job ? PyCapsule_New(held, "job", free_job) : NULL;
     if (!capsule) release(held);
     return capsule;

@@ -101,6 +101,7 @@ static inline double now(void) {
 #include <xmmintrin.h>
 
 #define KERNEL_FLOAT_MODE 0x9FC0
+#define USUAL_FLOAT_MODE 0x1F80
 static inline uint64_t get_float_mode(void) { return _mm_getcsr(); }
 static inline void set_float_mode(uint64_t mode) { _mm_setcsr((unsigned)mode); }
 static inline void spin_pause(void) { _mm_pause(); }
@@ -109,6 +110,7 @@ static inline uint64_t ticks(void) { return __builtin_ia32_rdtsc(); }
 static inline double ticks_per_second(void) { return 2.5e9; }
 #else
 #define KERNEL_FLOAT_MODE (1 << 24)
+#define USUAL_FLOAT_MODE 0
 static inline uint64_t get_float_mode(void) {
     uint64_t mode;
     __asm__ volatile("mrs %0, fpcr" : "=r"(mode));

@@ -87,9 +87,9 @@ static int longest_run_of_zeros(const int *sums, int count) {
     return longest;
 }
 
-edge_exposure edge_measure_exposure(const edge_frame *frame, int reach) {
+edge_exposure edge_measure_exposure(const edge_frame *frame, double scale) {
     tally seen = {0};
-    take_samples(*frame, reach, &seen);
+    take_samples(*frame, (int)fmin(fmax(nearbyint(1 / scale), 1), INT32_MAX), &seen);
     int darkest = 0, brightest = MOST_SUM;
     while (!seen.counts[darkest]) darkest++;
     while (!seen.counts[brightest]) brightest--;
@@ -111,4 +111,29 @@ edge_exposure edge_measure_exposure(const edge_frame *frame, int reach) {
         .flat_rows = (double)seen.flat_rows / seen.rows,
         .balance = fmin(balance_of(seen.row_sums, seen.rows), balance_of(seen.column_sums, seen.columns)),
     };
+}
+
+bool edge_check_picture(const edge_frame *frame, double scale, const edge_limit *limits, size_t count, edge_fault *fault) {
+    size_t first = 0;
+    while (first < count && (frame->width * scale < limits[first].least[0] || frame->height * scale < limits[first].least[1]))
+        first++;
+    if (first == count) return true;
+    const edge_exposure is = edge_measure_exposure(frame, scale);
+    const double figures[] = {is.brightness, is.contrast,  is.darkest,   is.highlight, is.is_lit, is.varies,
+                              is.sharpness,  is.roughness, is.zero_rows, is.flat_rows, is.balance};
+    for (size_t i = first; i < count && limits[i].set == limits[first].set; i++) {
+        const edge_limit *limit = &limits[i];
+        const double figure = limit->figure < sizeof figures / sizeof *figures ? figures[limit->figure] : NAN;
+        if (limit->lowest <= figure && figure <= limit->highest) continue;
+        char depth[64] = "";
+        if (frame->shift && !strncmp(limit->fault, "is too dark", sizeof limit->fault))
+            snprintf(depth, sizeof depth, ", and whether it really holds %d bits (--bit-depth)", 8 + frame->shift);
+        return edge_fail(fault, EDGESDK_BAD_EXPOSURE,
+                         "This frame %.32s, so it was not inspected. Its brightness is %.1f, its contrast %.1f and its "
+                         "sharpness %.1f. Check %.64s%s. If such frames are normal, add some of them to --data and run "
+                         "`edgesdk convert` or `edgesdk configure` again, or pass check_exposure=False "
+                         "(--no-check-exposure).",
+                         limit->fault, is.brightness, is.contrast, is.sharpness, limit->cause, depth);
+    }
+    return true;
 }

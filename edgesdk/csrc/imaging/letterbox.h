@@ -24,6 +24,12 @@ typedef struct {
 
 typedef enum { EDGE_OK, EDGE_NO_MEMORY, EDGE_SAMPLE_TOO_LARGE } edge_status;
 
+/* Whether the rectangle lies within the canvas, as edge_letterbox needs. */
+static inline bool edge_fits_canvas(const edge_canvas *canvas) {
+    return canvas->left >= 0 && canvas->top >= 0 && canvas->fill_width >= 1 && canvas->fill_height >= 1 &&
+           canvas->fill_width <= canvas->width - canvas->left && canvas->fill_height <= canvas->height - canvas->top;
+}
+
 edge_status edge_letterbox(const edge_kernels *kernels, const edge_frame *frame, const edge_canvas *canvas);
 
 #endif

@@ -4,15 +4,18 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "decode.h"
 #include "exposure.h"
+#include "head.h"
 #include "letterbox.h"
 #include "masks.h"
 #include "nms.h"
 #include "patches.h"
+#include "placement.h"
 
 #define MAX_SIDE (1 << 24)
-#define MAX_BUFFERS 4
+#define MAX_TENSORS 96
+#define MAX_BUFFERS (MAX_TENSORS + 2)
+#define ANY_AXES (-1)
 
 static const edge_kernels *kernels;
 
@@ -32,19 +35,39 @@ static PyObject *refuse(held_buffers *held, const char *reason) {
     return release(held, NULL);
 }
 
+static PyObject *raise_fault(held_buffers *held, const edge_fault *fault) {
+    static const char *const names[] = {[EDGESDK_BAD_FRAME] = "FrameError", [EDGESDK_BAD_EXPOSURE] = "ExposureError",
+                                        [EDGESDK_INFERENCE_FAILED] = "InferenceError"};
+    if (fault->status == EDGESDK_NO_MEMORY) return release(held, PyErr_NoMemory());
+    PyObject *errors = PyImport_ImportModule("edgesdk.errors");
+    PyObject *kind = errors ? PyObject_GetAttrString(errors, names[fault->status]) : NULL;
+    if (kind) PyErr_SetString(kind, fault->message);
+    Py_XDECREF(errors), Py_XDECREF(kind);
+    return release(held, NULL);
+}
+
 /* NULL unless the object has `ndim` axes of one of the one-letter `formats`, in native byte order. */
 static Py_buffer *hold(held_buffers *held, PyObject *object, int flags, int ndim, const char *formats) {
     Py_buffer *view = &held->views[held->count];
     if (PyErr_Occurred() || PyObject_GetBuffer(object, view, flags | PyBUF_FORMAT) < 0) return NULL;
     held->count++;
     const char *format = view->format + (view->format[0] == '=');
-    if (view->ndim != ndim || strlen(format) != 1 || !strchr(formats, format[0])) return NULL;
+    if ((ndim != ANY_AXES && view->ndim != ndim) || strlen(format) != 1 || !strchr(formats, format[0])) return NULL;
     return view;
 }
 
 static Py_buffer *hold_floats(held_buffers *held, PyObject *object, int ndim) {
     Py_buffer *view = hold(held, object, PyBUF_C_CONTIGUOUS, ndim, "f");
     return view && (uintptr_t)view->buf % sizeof(float) == 0 ? view : NULL;
+}
+
+/* Bytes that are C structures of this size. On failure it sets an error, so later calls to `hold` fail too. */
+static const void *hold_records(held_buffers *held, PyObject *object, size_t size, size_t *count) {
+    Py_buffer *view = hold(held, object, PyBUF_C_CONTIGUOUS, 1, "B");
+    bool fits = view && (size_t)view->len % size == 0 && (uintptr_t)view->buf % sizeof(double) == 0;
+    if (!fits && !PyErr_Occurred()) PyErr_SetString(PyExc_ValueError, "the bytes must be whole, aligned structures");
+    *count = fits ? (size_t)view->len / size : 0;
+    return fits ? view->buf : NULL;
 }
 
 static bool has_sane_shape(const Py_buffer *view) {
@@ -68,14 +91,27 @@ static bool hold_frame(held_buffers *held, PyObject *object, edge_frame *frame) 
 static PyObject *measure_exposure(PyObject *self, PyObject *args) {
     PyObject *frame_object;
     edge_frame frame = {0};
-    int reach;
-    if (!PyArg_ParseTuple(args, "Oii", &frame_object, &frame.shift, &reach)) return NULL;
+    double scale;
+    if (!PyArg_ParseTuple(args, "Oid", &frame_object, &frame.shift, &scale)) return NULL;
     held_buffers held = {0};
     if (!hold_frame(&held, frame_object, &frame)) return refuse(&held, FRAME_RULE);
-    if (reach < 1) return refuse(&held, "the reach must be at least 1");
-    edge_exposure is = edge_measure_exposure(&frame, reach);
+    edge_exposure is = edge_measure_exposure(&frame, scale);
     return release(&held, Py_BuildValue("ddiiiiddddd", is.brightness, is.contrast, is.darkest, is.highlight, is.is_lit,
                                         is.varies, is.sharpness, is.roughness, is.zero_rows, is.flat_rows, is.balance));
+}
+
+static PyObject *check_picture(PyObject *self, PyObject *args) {
+    PyObject *frame_object, *limits_object;
+    edge_frame frame = {0};
+    double scale;
+    if (!PyArg_ParseTuple(args, "OidO", &frame_object, &frame.shift, &scale, &limits_object)) return NULL;
+    held_buffers held = {0};
+    size_t count;
+    const edge_limit *limits = hold_records(&held, limits_object, sizeof *limits, &count);
+    if (!hold_frame(&held, frame_object, &frame)) return refuse(&held, FRAME_RULE);
+    edge_fault fault;
+    if (!edge_check_picture(&frame, scale, limits, count, &fault)) return raise_fault(&held, &fault);
+    return release(&held, Py_BuildValue(""));
 }
 
 static PyObject *letterbox(PyObject *self, PyObject *args) {
@@ -92,9 +128,7 @@ static PyObject *letterbox(PyObject *self, PyObject *args) {
     if (!out || !has_sane_shape(out) || out->shape[0] != 3) return refuse(&held, "the canvas must be 3xHxW, of uint8");
     canvas.antialias = antialias;
     canvas.data = out->buf, canvas.height = (int)out->shape[1], canvas.width = (int)out->shape[2];
-    if (canvas.left < 0 || canvas.top < 0 || canvas.fill_width < 1 || canvas.fill_height < 1 ||
-        canvas.fill_width > canvas.width - canvas.left || canvas.fill_height > canvas.height - canvas.top)
-        return refuse(&held, "the rectangle must lie within the canvas");
+    if (!edge_fits_canvas(&canvas)) return refuse(&held, "the rectangle must lie within the canvas");
     edge_status status;
     Py_BEGIN_ALLOW_THREADS
     status = edge_letterbox(kernels, &frame, &canvas);
@@ -102,134 +136,65 @@ static PyObject *letterbox(PyObject *self, PyObject *args) {
     return release(&held, status == EDGE_NO_MEMORY ? PyErr_NoMemory() : PyBool_FromLong(status == EDGE_OK));
 }
 
-/* Fills in what every head has. `scores` is channels x rows x columns. */
-static Py_buffer *hold_scores(held_buffers *held, PyObject *scores_object, PyObject *thresholds_object,
-                              edge_level *level, edge_scoring *scoring) {
-    Py_buffer *scores = hold_floats(held, scores_object, 3), *thresholds = hold_floats(held, thresholds_object, 1);
-    if (!scores || !thresholds || !has_sane_shape(scores) || !has_sane_shape(thresholds) ||
-        scores->shape[1] > INT32_MAX / scores->shape[2])
-        return NULL;
-    level->scores = scores->buf, level->height = (int)scores->shape[1], level->width = (int)scores->shape[2];
-    level->classes = (int)thresholds->shape[0];
-    scoring->thresholds = thresholds->buf, scoring->kernels = kernels;
-    return scores;
-}
-
-/* None is for a head that has no extras. */
-static bool hold_extras(held_buffers *held, PyObject *object, int anchors, edge_level *level) {
-    if (object == Py_None) return true;
-    Py_buffer *maps = hold_floats(held, object, 3);
-    if (!maps || !has_sane_shape(maps) || maps->shape[0] % anchors) return false;
-    level->extras = maps->buf, level->extra_count = (int)maps->shape[0] / anchors;
-    return maps->shape[1] == level->height && maps->shape[2] == level->width;
-}
-
-#define EXTRAS_RULE "the extras must be float32 maps of the level's size, as many for each anchor"
-
 static PyObject *hand_over(held_buffers *held, bool ok, void *items, size_t bytes) {
     PyObject *result = ok ? PyBytes_FromStringAndSize(items, (Py_ssize_t)bytes) : PyErr_NoMemory();
     free(items);
     return release(held, result);
 }
 
-static PyObject *decode(held_buffers *held, edge_decoder decoder, const edge_level *level, const edge_scoring *scoring) {
-    edge_candidates found = {0};
-    bool ok;
-    Py_BEGIN_ALLOW_THREADS
-    ok = decoder(level, scoring, &found);
-    Py_END_ALLOW_THREADS
-    return hand_over(held, ok, found.items, found.count * sizeof *found.items);
+/* Calls Python from code that runs without the GIL. */
+typedef struct {
+    PyObject *function;
+    PyThreadState *thread;
+} callback;
+
+static bool call_back(void *context, int tensor) {
+    callback *python = context;
+    PyEval_RestoreThread(python->thread);
+    PyObject *result = PyObject_CallFunction(python->function, "i", tensor);
+    Py_XDECREF(result);
+    python->thread = PyEval_SaveThread();
+    return result != NULL;
 }
 
-static PyObject *decode_anchor_free(PyObject *self, PyObject *args) {
-    PyObject *scores_object, *boxes_object, *thresholds, *extras = Py_None;
-    edge_level level = {0};
-    int multi_label;
-    const char *angle = "";
-    if (!PyArg_ParseTuple(args, "OOfOp|Os", &scores_object, &boxes_object, &level.stride, &thresholds, &multi_label,
-                          &extras, &angle))
-        return NULL;
-    held_buffers held = {0};
-    edge_scoring scoring = {.multi_label = multi_label};
-    Py_buffer *scores = hold_scores(&held, scores_object, thresholds, &level, &scoring);
-    Py_buffer *boxes = hold_floats(&held, boxes_object, 3);
-    if (!scores || !boxes || !has_sane_shape(boxes) || scores->shape[0] != level.classes || boxes->shape[0] % 4 ||
-        boxes->shape[1] != level.height || boxes->shape[2] != level.width)
-        return refuse(&held, "scores, boxes and thresholds must be float32 arrays that agree in shape");
-    level.boxes = boxes->buf, level.bins = (int)boxes->shape[0] / 4;
-    if (!hold_extras(&held, extras, 1, &level)) return refuse(&held, EXTRAS_RULE);
-    level.angle = !angle[0] ? EDGE_UPRIGHT : strcmp(angle, "raw") ? EDGE_SIGMOID_ANGLE : EDGE_RAW_ANGLE;
-    if (angle[0] && level.extra_count != 1) return refuse(&held, "the angles must be one map");
-    return decode(&held, edge_decode_anchor_free, &level, &scoring);
+static bool hold_tensors(held_buffers *held, PyObject *list, edge_tensor *tensors) {
+    Py_ssize_t count = PyList_Size(list);
+    for (Py_ssize_t i = 0; i < count && count <= MAX_TENSORS; i++) {
+        Py_buffer *view = hold_floats(held, PyList_GetItem(list, i), ANY_AXES);
+        if (!view) return false;
+        tensors[i] = (edge_tensor){view->buf, (size_t)view->len / sizeof(float)};
+    }
+    return count <= MAX_TENSORS;
 }
 
-static PyObject *decode_anchor_based(PyObject *self, PyObject *args) {
-    PyObject *scores_object, *anchors_object, *thresholds, *extras = Py_None;
-    edge_level level = {0};
+static PyObject *decode_head(PyObject *self, PyObject *args) {
+    PyObject *levels_object, *list, *thresholds_object;
     int multi_label, objectness_only;
-    if (!PyArg_ParseTuple(args, "OOfOpp|O", &scores_object, &anchors_object, &level.stride, &thresholds, &multi_label,
-                          &objectness_only, &extras))
+    callback python = {Py_None, NULL};
+    if (!PyArg_ParseTuple(args, "OO!Opp|O", &levels_object, &PyList_Type, &list, &thresholds_object, &multi_label,
+                          &objectness_only, &python.function))
         return NULL;
     held_buffers held = {0};
-    edge_scoring scoring = {.multi_label = multi_label, .objectness_only = objectness_only};
-    Py_buffer *scores = hold_scores(&held, scores_object, thresholds, &level, &scoring);
-    Py_buffer *anchors = hold_floats(&held, anchors_object, 2);
-    if (!scores || !anchors || !has_sane_shape(anchors) || anchors->shape[1] != 2 ||
-        scores->shape[0] != anchors->shape[0] * (5 + level.classes))
-        return refuse(&held, "the map, anchors and thresholds must be float32 arrays that agree in shape");
-    level.anchors = anchors->buf, level.anchor_count = (int)anchors->shape[0];
-    if (!hold_extras(&held, extras, level.anchor_count, &level)) return refuse(&held, EXTRAS_RULE);
-    return decode(&held, edge_decode_anchor_based, &level, &scoring);
-}
-
-static PyObject *decode_yolox(PyObject *self, PyObject *args) {
-    PyObject *classes_object, *boxes_object, *thresholds;
-    edge_level level = {0};
-    int multi_label;
-    if (!PyArg_ParseTuple(args, "OOfOp", &classes_object, &boxes_object, &level.stride, &thresholds, &multi_label))
-        return NULL;
-    held_buffers held = {0};
-    edge_scoring scoring = {.multi_label = multi_label};
-    Py_buffer *classes = hold_scores(&held, classes_object, thresholds, &level, &scoring);
-    Py_buffer *boxes = hold_floats(&held, boxes_object, 3);
-    if (!classes || classes->shape[0] != level.classes) return refuse(&held, "each class needs a map and a threshold");
-    if (!boxes || boxes->shape[0] != 5) return refuse(&held, "the boxes must be five maps of float32");
-    if (boxes->shape[1] != level.height || boxes->shape[2] != level.width) return refuse(&held, "the maps differ in size");
-    level.boxes = boxes->buf;
-    return decode(&held, edge_decode_yolox, &level, &scoring);
-}
-
-static PyObject *decode_rows(PyObject *self, PyObject *args) {
-    PyObject *scores_object, *boxes_object, *thresholds_object;
-    int are_logits, multi_label;
-    if (!PyArg_ParseTuple(args, "OOpOp", &scores_object, &boxes_object, &are_logits, &thresholds_object, &multi_label))
-        return NULL;
-    held_buffers held = {0};
-    Py_buffer *scores = hold_floats(&held, scores_object, 2), *boxes = hold_floats(&held, boxes_object, 2);
+    edge_tensor tensors[MAX_TENSORS];
+    const bool is_sparse = python.function != Py_None;
+    edge_head head = {.tensors = tensors, .tensor_count = (size_t)PyList_Size(list), .checks_values = is_sparse,
+                      .compute = is_sparse ? call_back : NULL, .context = &python};
+    head.levels = hold_records(&held, levels_object, sizeof *head.levels, &head.level_count);
     Py_buffer *thresholds = hold_floats(&held, thresholds_object, 1);
-    if (!scores || !has_sane_shape(scores)) return refuse(&held, "the scores must be a float32 matrix");
-    if (!boxes || boxes->shape[0] != scores->shape[0] || boxes->shape[1] != 4) return refuse(&held, "each row needs a box");
-    if (!thresholds || thresholds->shape[0] != scores->shape[1]) return refuse(&held, "each class needs a threshold");
-    edge_level rows = {scores->buf, boxes->buf, .classes = (int)scores->shape[1], .width = 1, .height = 1};
-    rows.anchor_count = (int)scores->shape[0];
-    edge_scoring scoring = {thresholds->buf, .multi_label = multi_label, .are_probabilities = !are_logits};
-    return decode(&held, edge_decode_rows, &rows, &scoring);
-}
-
-static PyObject *select_cells(PyObject *self, PyObject *args) {
-    PyObject *scores_object, *thresholds;
-    if (!PyArg_ParseTuple(args, "OO", &scores_object, &thresholds)) return NULL;
-    held_buffers held = {0};
-    edge_level level = {0};
-    edge_scoring scoring = {0};
-    Py_buffer *scores = hold_scores(&held, scores_object, thresholds, &level, &scoring);
-    if (!scores) return refuse(&held, "scores and thresholds must be float32 arrays");
-    int32_t *cells = malloc((size_t)level.height * (size_t)level.width * sizeof *cells);
-    ptrdiff_t count = -1;
-    Py_BEGIN_ALLOW_THREADS
-    if (cells) count = edge_select_cells(&level, &scoring, (int)scores->shape[0], cells);
-    Py_END_ALLOW_THREADS
-    return hand_over(&held, count >= 0, cells, (size_t)count * sizeof *cells);
+    if (!thresholds || !has_sane_shape(thresholds) || !hold_tensors(&held, list, tensors))
+        return refuse(&held, "the thresholds and at most 96 tensors must be contiguous float32 arrays");
+    head.classes = (int)thresholds->shape[0];
+    const char *rule = edge_head_fault(&head);
+    if (rule) return refuse(&held, rule);
+    const edge_scoring scoring = {thresholds->buf, multi_label, objectness_only, false, kernels};
+    edge_candidates found = {0};
+    edge_fault fault;
+    python.thread = PyEval_SaveThread();
+    bool ok = edge_decode_head(&head, &scoring, &found, &fault);
+    PyEval_RestoreThread(python.thread);
+    if (ok) return hand_over(&held, true, found.items, found.count * sizeof *found.items);
+    free(found.items);
+    return PyErr_Occurred() ? release(&held, NULL) : raise_fault(&held, &fault);
 }
 
 static PyObject *gather_patches(PyObject *self, PyObject *args) {
@@ -253,32 +218,19 @@ static PyObject *gather_patches(PyObject *self, PyObject *args) {
     return release(&held, Py_BuildValue(""));
 }
 
-/* -1 for a name that is not one. */
-static int nms_kind_named(const char *name) {
-    static const char *const names[] = {
-        [EDGE_GREEDY] = "greedy", [EDGE_SOFT_LINEAR] = "soft-linear", [EDGE_SOFT_GAUSSIAN] = "soft-gaussian",
-        [EDGE_FAST] = "fast", [EDGE_MERGE] = "merge", [EDGE_NO_NMS] = "none",
-    };
-    int kind = EDGE_NO_NMS;
-    while (kind >= 0 && strcmp(names[kind], name)) kind--;
-    return kind;
-}
-
 static PyObject *suppress(PyObject *self, PyObject *args) {
     PyObject *candidates_object, *thresholds_object, *angles_object = Py_None;
-    const char *name;
-    int agnostic;
+    int kind, agnostic;
     float iou;
     Py_ssize_t room;
-    if (!PyArg_ParseTuple(args, "OsfOpn|O", &candidates_object, &name, &iou, &thresholds_object, &agnostic, &room,
+    if (!PyArg_ParseTuple(args, "OifOpn|O", &candidates_object, &kind, &iou, &thresholds_object, &agnostic, &room,
                           &angles_object))
         return NULL;
     held_buffers held = {0};
     Py_buffer *rows = hold_floats(&held, candidates_object, 2), *thresholds = hold_floats(&held, thresholds_object, 1);
-    int kind = nms_kind_named(name);
     if (!rows || rows->shape[1] != 6) return refuse(&held, "the candidates must be Nx6, of float32");
     if (!thresholds) return refuse(&held, "the thresholds must be a float32 vector");
-    if (kind < 0) return refuse(&held, "there is no such kind of NMS");
+    if (kind < EDGE_GREEDY || kind > EDGE_NO_NMS) return refuse(&held, "there is no such kind of NMS");
     if (room < 0) return refuse(&held, "the room must not be negative");
     const edge_candidate *candidates = rows->buf;
     Py_ssize_t count = rows->shape[0];
@@ -365,6 +317,145 @@ static PyObject *assemble_mask(PyObject *self, PyObject *args) {
     return release(&held, area < 0 ? PyErr_NoMemory() : PyLong_FromSsize_t(area));
 }
 
+static const char *const resize_names[] = {[EDGE_LETTERBOX] = "letterbox", [EDGE_TOP_LEFT] = "top-left",
+                                           [EDGE_STRETCH] = "stretch"};
+
+/* For "O&". */
+static int read_placement(PyObject *tuple, void *address) {
+    edge_placement *is = address;
+    const char *resize;
+    if (!PyArg_Parse(tuple, "((ii)(ii)dsd)", is->frame, is->frame + 1, is->canvas, is->canvas + 1, &is->scale, &resize,
+                     &is->aspect))
+        return 0;
+    for (is->resize = EDGE_STRETCH; is->resize > EDGE_LETTERBOX && strcmp(resize, resize_names[is->resize]);) is->resize--;
+    return 1;
+}
+
+static PyObject *placement_tuple(const edge_placement *is) {
+    return Py_BuildValue("(ii)(ii)dsd", is->frame[0], is->frame[1], is->canvas[0], is->canvas[1], is->scale,
+                         resize_names[is->resize], is->aspect);
+}
+
+static PyObject *rectangle(PyObject *self, PyObject *args) {
+    edge_placement placement;
+    int sides[4];
+    if (!read_placement(args, &placement)) return NULL;
+    edge_rectangle(&placement, sides);
+    return Py_BuildValue("iiii", sides[0], sides[1], sides[2], sides[3]);
+}
+
+static PyObject *to_frame(PyObject *self, PyObject *args) {
+    PyObject *boxes_object;
+    edge_placement placement;
+    int nominal;
+    if (!PyArg_ParseTuple(args, "O&Op", read_placement, &placement, &boxes_object, &nominal)) return NULL;
+    held_buffers held = {0};
+    Py_buffer *boxes = hold_floats(&held, boxes_object, 2);
+    if (!boxes || boxes->readonly || boxes->shape[1] < 4 || boxes->shape[1] > 5)
+        return refuse(&held, "the boxes must be Nx4 or Nx5, of float32, and writable");
+    const edge_mapping mapping = edge_mapping_of(&placement, nominal);
+    for (Py_ssize_t i = 0, columns = boxes->shape[1]; i < boxes->shape[0]; i++)
+        (columns == 4 ? edge_box_to_frame : edge_turned_box_to_frame)(&mapping, (float *)boxes->buf + i * columns);
+    return release(&held, Py_BuildValue(""));
+}
+
+static PyObject *place(PyObject *self, PyObject *args) {
+    int frame[2], like[2];
+    edge_geometry is;
+    if (!PyArg_ParseTuple(args, "(ii)(ii)(iiii)", frame, frame + 1, like, like + 1, is.canvas, is.canvas + 1, &is.imgsz,
+                          &is.resize))
+        return NULL;
+    held_buffers held = {0};
+    if (is.resize < EDGE_LETTERBOX || is.resize > EDGE_STRETCH) return refuse(&held, "there is no such resize");
+    edge_placement placement;
+    edge_fault fault;
+    return edge_place(frame, like, &is, &placement, &fault) ? placement_tuple(&placement) : raise_fault(&held, &fault);
+}
+
+#define ZONES_RULE "the zones must be whole polygons"
+
+static bool hold_zones(held_buffers *held, PyObject *points, PyObject *sizes, edge_zones *zones) {
+    size_t point_count;
+    zones->points = hold_records(held, points, sizeof *zones->points, &point_count);
+    zones->sizes = hold_records(held, sizes, sizeof *zones->sizes, &zones->count);
+    return !PyErr_Occurred() && edge_zones_fit(zones, point_count);
+}
+
+static PyObject *view_frame(PyObject *self, PyObject *args) {
+    PyObject *framing_object, *points, *sizes;
+    int size[2], is_tiled;
+    if (!PyArg_ParseTuple(args, "O(OO)(ii)p", &framing_object, &points, &sizes, size, size + 1, &is_tiled)) return NULL;
+    held_buffers held = {0};
+    size_t count;
+    const edge_framing *framing = hold_records(&held, framing_object, sizeof *framing, &count);
+    edge_zones zones;
+    if (!hold_zones(&held, points, sizes, &zones)) return refuse(&held, ZONES_RULE);
+    if (count != 1 || !edge_is_framing(framing)) return refuse(&held, "the framing is out of range");
+    edge_frame_view view = {0};
+    edge_fault fault;
+    if (!edge_find_region(framing, &zones, size, &view, &fault) ||
+        !(is_tiled || edge_place_region(framing, size, &view, &fault)))
+        return raise_fault(&held, &fault);
+    const int *region = view.region;
+    return release(&held, Py_BuildValue("(iiii)dN", region[0], region[1], region[2], region[3], view.scale,
+                                        placement_tuple(&view.placement)));
+}
+
+static PyObject *check_zones_meet(PyObject *self, PyObject *args) {
+    PyObject *points, *sizes;
+    int region[4];
+    if (!PyArg_ParseTuple(args, "(OO)(iiii)", &points, &sizes, region, region + 1, region + 2, region + 3)) return NULL;
+    held_buffers held = {0};
+    edge_zones zones;
+    edge_fault fault;
+    if (!hold_zones(&held, points, sizes, &zones)) return refuse(&held, ZONES_RULE);
+    return edge_check_zones_meet(&zones, region, &fault) ? release(&held, Py_BuildValue("")) : raise_fault(&held, &fault);
+}
+
+static PyObject *in_zones(PyObject *self, PyObject *args) {
+    PyObject *points, *sizes, *shares_object;
+    if (!PyArg_ParseTuple(args, "(OO)O", &points, &sizes, &shares_object)) return NULL;
+    held_buffers held = {0};
+    edge_zones zones;
+    size_t count;
+    if (!hold_zones(&held, points, sizes, &zones) || !zones.count) return refuse(&held, ZONES_RULE);
+    const double *shares = hold_records(&held, shares_object, zones.count * sizeof *shares, &count);
+    if (!shares) return release(&held, NULL);
+    bool *answers = malloc(count + 1);
+    for (size_t i = 0; answers && i < count; i++) answers[i] = edge_is_in_zones(&zones, NULL, shares + i * zones.count);
+    return hand_over(&held, answers, answers, count);
+}
+
+static PyObject *large_enough(PyObject *self, PyObject *args) {
+    float sides[3];
+    double pixel_size[2], least;
+    if (!PyArg_ParseTuple(args, "(fff)(dd)d", sides, sides + 1, sides + 2, pixel_size, pixel_size + 1, &least)) return NULL;
+    return PyBool_FromLong(edge_is_large_enough(sides, pixel_size, least));
+}
+
+static PyObject *share_within(PyObject *self, PyObject *args) {
+    PyObject *corners_object, *polygon_object;
+    if (!PyArg_ParseTuple(args, "OO", &corners_object, &polygon_object)) return NULL;
+    held_buffers held = {0};
+    size_t count;
+    const edge_point *polygon = hold_records(&held, polygon_object, sizeof *polygon, &count);
+    Py_buffer *four = hold_floats(&held, corners_object, 2);
+    if (!four || four->shape[0] != 4 || four->shape[1] != 2) return refuse(&held, "the corners must be 4x2, of float32");
+    return release(&held, PyFloat_FromDouble(edge_share_within(four->buf, polygon, count)));
+}
+
+static PyObject *corners(PyObject *self, PyObject *args) {
+    PyObject *boxes_object;
+    if (!PyArg_ParseTuple(args, "O", &boxes_object)) return NULL;
+    held_buffers held = {0};
+    Py_buffer *boxes = hold_floats(&held, boxes_object, 2);
+    if (!boxes || boxes->shape[1] != 5) return refuse(&held, "the boxes must be Nx5, of float32");
+    size_t count = (size_t)boxes->shape[0];
+    float *all = calloc(count + 1, 8 * sizeof *all);
+    for (size_t i = 0; all && i < count; i++) edge_corners((float *)boxes->buf + 5 * i, all + 8 * i);
+    return hand_over(&held, all, all, count * 8 * sizeof *all);
+}
+
 static PyObject *all_finite(PyObject *self, PyObject *values_object) {
     held_buffers held = {0};
     Py_buffer *values = hold_floats(&held, values_object, 1);
@@ -397,11 +488,17 @@ static PyObject *use_instruction_set(PyObject *self, PyObject *args) {
 static PyMethodDef methods[] = {
     {"measure_exposure", measure_exposure, METH_VARARGS, NULL},
     {"letterbox", letterbox, METH_VARARGS, NULL},
-    {"decode_anchor_free", decode_anchor_free, METH_VARARGS, NULL},
-    {"decode_anchor_based", decode_anchor_based, METH_VARARGS, NULL},
-    {"decode_yolox", decode_yolox, METH_VARARGS, NULL},
-    {"decode_rows", decode_rows, METH_VARARGS, NULL},
-    {"select_cells", select_cells, METH_VARARGS, NULL},
+    {"check_picture", check_picture, METH_VARARGS, NULL},
+    {"decode_head", decode_head, METH_VARARGS, NULL},
+    {"place", place, METH_VARARGS, NULL},
+    {"view_frame", view_frame, METH_VARARGS, NULL},
+    {"rectangle", rectangle, METH_VARARGS, NULL},
+    {"to_frame", to_frame, METH_VARARGS, NULL},
+    {"corners", corners, METH_VARARGS, NULL},
+    {"share_within", share_within, METH_VARARGS, NULL},
+    {"large_enough", large_enough, METH_VARARGS, NULL},
+    {"in_zones", in_zones, METH_VARARGS, NULL},
+    {"check_zones_meet", check_zones_meet, METH_VARARGS, NULL},
     {"gather_patches", gather_patches, METH_VARARGS, NULL},
     {"suppress", suppress, METH_VARARGS, NULL},
     {"oriented_overlaps", oriented_overlaps, METH_VARARGS, NULL},
@@ -417,5 +514,8 @@ static struct PyModuleDef module = {PyModuleDef_HEAD_INIT, .m_name = "edgesdk._i
 PyMODINIT_FUNC PyInit__imaging(void) {
     const edge_kernels *isas[EDGE_MAX_ISAS];
     kernels = isas[edge_supported_kernels(isas) - 1];
-    return PyModule_Create(&module);
+    PyObject *created = PyModule_Create(&module), *least = PyFloat_FromDouble(EDGE_LEAST_RELATIVE_SCALE);
+    if (created && PyModule_AddObjectRef(created, "LEAST_RELATIVE_SCALE", least) < 0) Py_CLEAR(created);
+    Py_XDECREF(least);
+    return created;
 }

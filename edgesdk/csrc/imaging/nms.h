@@ -6,6 +6,7 @@
 
 #include "candidate.h"
 
+/* In the order of `NmsKind`. */
 typedef enum { EDGE_GREEDY, EDGE_FAST, EDGE_SOFT_LINEAR, EDGE_SOFT_GAUSSIAN, EDGE_MERGE, EDGE_NO_NMS } edge_nms_kind;
 
 typedef struct {

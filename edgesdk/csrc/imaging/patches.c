@@ -13,8 +13,8 @@ void edge_gather_patches(const edge_features *features, const int32_t *cells, si
                 bool inside = y >= 0 && y < features->height && x >= 0 && x < features->width;
                 *on_map++ = inside;
                 if (inside)
-                    memcpy(patch, features->values + ((size_t)y * features->width + x) * channels,
-                           channels * sizeof *patch);
+                    memmove(patch, features->values + ((size_t)y * features->width + x) * channels,
+                            channels * sizeof *patch);
                 else
                     memset(patch, 0, channels * sizeof *patch);
             }

@@ -61,8 +61,8 @@ def noise(seed):
 
 
 def test_any_number_of_candidates_gives_the_dense_answer(bundle, monkeypatch):
-    windows, honest = [], SparseBranch._run_patches
-    monkeypatch.setattr(SparseBranch, "_run_patches", lambda *given: windows.extend(given[2]) or honest(*given))
+    computed, honest = set(), SparseBranch.compute
+    monkeypatch.setattr(SparseBranch, "compute", lambda *given: computed.add(given[1]) or honest(*given))
     options = {"nms": "none", "max_det": 500}
     whole = read_bundle(bundle)
     whole = whole.with_manifest(graphs=tuple(graph for graph in whole.manifest.graphs if graph.name == "detector"))
@@ -86,14 +86,23 @@ def test_any_number_of_candidates_gives_the_dense_answer(bundle, monkeypatch):
                 assert same.any(axis=0)[found.confidence > conf + 1e-5].all()
 
         check()
-    assert windows, whole.manifest.sparse
+    assert any(name.startswith("patches") for name in computed), whole.manifest.sparse
+
+
+def spoil_the_patches(monkeypatch, value):
+    def compute(branch, name, tensors, honest=SparseBranch.compute):
+        if name == branch.names.values:
+            tensors[branch.names.patches].fill(value)
+        return honest(branch, name, tensors)
+
+    monkeypatch.setattr(SparseBranch, "compute", compute)
 
 
 def test_nan_in_a_branch_is_an_error(tmp_path, monkeypatch):
     edgesdk.convert(anchor_free(), tmp_path / "m.edge", imgsz=384, frame=(384, 288), conf=0.999)
     with Detector(tmp_path / "m.edge") as detector:
         few = float(detector.predict(noise(0), conf=0).confidence[1])
-        monkeypatch.setattr("edgesdk._imaging.gather_patches", lambda *given: given[3].fill(np.nan))
+        spoil_the_patches(monkeypatch, np.nan)
         with pytest.raises(InferenceError, match="NaN"):
             detector.predict(noise(0), conf=few)
 
@@ -111,5 +120,5 @@ def test_verify_fails_on_a_broken_sparse_branch(tmp_path, monkeypatch, conf):
     write_image(tmp_path / "a.png", noise(0))
     arguments = ("verify", tmp_path / "m.edge", tmp_path / "a.png", "--conf", conf)
     run_cli(*arguments)
-    monkeypatch.setattr("edgesdk._imaging.gather_patches", lambda *given: given[3].fill(0))
+    spoil_the_patches(monkeypatch, 0)
     assert "FAILED" in run_cli(*arguments, status=1).stdout
