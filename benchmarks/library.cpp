@@ -1,5 +1,6 @@
-// library MODEL FRAMES WIDTH HEIGHT THREADS: prints a line when it has the first result, and then its peak memory in MB.
-// For each line that it reads, it inspects all the raw BGR frames and prints a line. With WHOLE it uses ONNX Runtime.
+// library MODEL FRAMES WIDTH HEIGHT THREADS: prints a line when it has the first result, and then its peak memory in
+// MB. For each line that it reads, it inspects all the raw BGR frames and prints a line. With WHOLE it uses ONNX
+// Runtime.
 #include <fstream>
 #include <iostream>
 #include <vector>
@@ -14,13 +15,16 @@ int main(int, char **arguments) {
 #ifdef WHOLE
     Ort::Env environment;
     Ort::SessionOptions options;
-    Ort::Session session(environment, arguments[1], options.SetIntraOpNumThreads(threads));
+    options.SetIntraOpNumThreads(threads);
+    Ort::Session session(environment, arguments[1], options);
     const auto memory = Ort::MemoryInfo::CreateCpu(OrtArenaAllocator, OrtMemTypeDefault);
     const auto inspect = [&](std::vector<uint8_t> &pixels) {
         const int64_t shape[] = {height, width, 3};
         const auto frame = Ort::Value::CreateTensor(memory, pixels.data(), pixels.size(), shape, 3);
         const char *inputs[] = {"frame"}, *outputs[] = {"boxes", "scores", "class_ids"};
-        return session.Run(Ort::RunOptions(), inputs, &frame, 1, outputs, 3)[1].GetTensorTypeAndShapeInfo().GetElementCount();
+        return session.Run(Ort::RunOptions(), inputs, &frame, 1, outputs, 3)[1]
+            .GetTensorTypeAndShapeInfo()
+            .GetElementCount();
     };
 #else
     const edgesdk::Detector detector(arguments[1], threads);

@@ -20,8 +20,8 @@ int main(int count, char **arguments) try {
     if (int64_t(pixels.size()) != int64_t(3) * width * height) throw std::runtime_error("the frame has another size");
     const auto defects = detector.predict({pixels.data(), width, height, 3 * width, 3, 8, false});
     for (const edgesdk::Box &box : defects)
-        std::cout << detector.name_of(box) << ' ' << box.confidence << ' ' << box.x1 << ' ' << box.y1 << ' ' << box.x2 << ' '
-                  << box.y2 << '\n';
+        std::cout << detector.name_of(box) << ' ' << box.confidence << ' ' << box.x1 << ' ' << box.y1 << ' ' << box.x2
+                  << ' ' << box.y2 << '\n';
     std::cout << (defects.empty() ? "pass\n" : "REJECT\n");
     return !defects.empty();
 } catch (const std::exception &error) {

@@ -35,7 +35,9 @@ def run(*command: str | Path) -> None:
 def compiler(platform: Platform) -> list[str]:
     baseline = "-mcpu=baseline"  # the kernels pick their instructions when they load
     zig = [sys.executable, "-m", "ziglang", "cc"]
-    return [*zig, "-target", platform.target, baseline, *FLAGS, "-DNDEBUG", "-fPIC", "-fvisibility=hidden", "-s"]
+    speed = ["-Xclang", "-O3", "-fomit-frame-pointer"]  # Zig makes -O2 of -O3
+    shared = ["-DNDEBUG", "-fPIC", "-fvisibility=hidden", "-s"]
+    return [*zig, "-target", platform.target, baseline, *FLAGS, *speed, *shared]
 
 
 def objects(platform: Platform, folder: str) -> list[Path]:

@@ -132,7 +132,7 @@ def _tables(bundle: Bundle, precision: Precision, check_exposure: bool) -> list[
 
 def _programs(bundle: Bundle, graphs: Sequence[_NamedGraph], names: list[str], isa: InstructionSet) -> list[bytes]:
     """The table of the tensors, that of the graphs, and then the steps and the constants of each graph."""
-    tensors, arenas, parts = {}, [], []
+    tensors, arenas, parts = {}, [], list[bytes]()
     for number, (graph, source, outputs) in enumerate(graphs):
         program = compile_program(graph, bundle.files[graph.model_file], isa)
         size = math.prod(graph.input.shape) * np.dtype(graph.input_type).itemsize

@@ -79,7 +79,7 @@ class GridHead(Head, frozen=True):
     def decode_levels(
         self, levels: Iterable[Level], outputs: Mapping[str, Floats], rules: Rules, thresholds: Floats
     ) -> Floats:
-        layouts = tuple(self.layout_of(level, outputs[level.scores].shape[:1:-1]) for level in levels)  # type: ignore[arg-type]
+        layouts = tuple(self.layout_of(level, outputs[level.scores].shape[:1:-1]) for level in levels)
         return packed_layout(layouts, self.extras).candidates(outputs, rules, thresholds)
 
     def cell_counts(self, size: Size) -> list[int]:

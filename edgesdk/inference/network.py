@@ -1,7 +1,8 @@
 """The detector's network on a back end: from a placed frame to its detections."""
 
 import contextlib
-from collections.abc import Iterator
+import functools
+import weakref
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +20,7 @@ from edgesdk.inference.letterbox import Placement, write_frame
 from edgesdk.inference.nms import to_detections
 from edgesdk.inference.sparse_head import SparseBranch, layout_with
 from edgesdk.inference.top_cells import TopCells, load_graph
-from edgesdk.runtimes import Executable, Outputs, Runtime
+from edgesdk.runtimes import Executable, Outputs, Runtime, Slot
 from edgesdk.runtimes.base import LazyOutputs, check_finite
 from edgesdk.system.arrays import Floats, Size
 from edgesdk.system.stopwatch import Stopwatch
@@ -55,7 +56,8 @@ class Network:
         is_sparse = (main := runtime.main_graph(bundle, precision)) is not None and main.name == TRUNK
         self._branches: dict[str, SparseBranch] = {}
         """By their outputs."""
-        self._spare_buffers: list[dict[str, Floats]] = []
+        self._tensors: weakref.WeakKeyDictionary[Slot, dict[str, Floats]] = weakref.WeakKeyDictionary()
+        """They are used again, since Windows would map new pages for each frame."""
 
         def load(name: str, precision: Precision = "fp32") -> Executable:
             return opened.enter_context(contextlib.closing(load_graph(runtime, bundle, name, precision)))
@@ -68,26 +70,23 @@ class Network:
         self._main = load(TRUNK if is_sparse else DETECTOR, precision)
 
     def find(self, frame: Frame, placement: Placement, call: Call) -> Detections:
-        with self._run(frame, placement, call.stopwatch) as outputs:
-
-            def prototypes_for(windows: NDArray[np.int64]) -> Floats:
-                if PROTOTYPES not in self._branches:
-                    check_finite({PROTOTYPES: outputs[PROTOTYPES]})
-                    return np.asarray(outputs[PROTOTYPES][0])
-                call.stopwatch.lap("postprocess")
-                prototypes = self._branches[PROTOTYPES].for_windows(outputs, windows)
-                call.stopwatch.lap("inference")
-                return np.asarray(prototypes[0])
-
+        with self._main.slot() as slot:
+            outputs = self._run(slot, frame, placement, call.stopwatch)
+            head, prototypes_for = self._manifest.head, functools.partial(self._prototypes, outputs, call.stopwatch)
             candidates = self._decode(outputs, call)
-            return to_detections(
-                candidates, self._manifest.head, placement, self._names, call.rules, call.thresholds, prototypes_for
-            )
+            return to_detections(candidates, head, placement, self._names, call.rules, call.thresholds, prototypes_for)
 
     def candidates(self, frame: Frame, placement: Placement, call: Call) -> Floats:
         """What `find` hands to NMS."""
-        with self._run(frame, placement, call.stopwatch) as outputs:
-            return self._decode(outputs, call)
+        with self._main.slot() as slot:
+            return self._decode(self._run(slot, frame, placement, call.stopwatch), call)
+
+    def raw_outputs(self, frame: Frame, placement: Placement) -> dict[str, Floats]:
+        with self._main.slot() as slot:
+            outputs = self._run(slot, frame, placement, Stopwatch())
+            for branch in self._branches.values():
+                branch.for_every_cell(outputs)
+            return {name: np.array(outputs[name]) for name in self._manifest.head.outputs(self._manifest.geometry.size)}
 
     def _decode(self, outputs: Outputs, call: Call) -> Floats:
         if not self._branches:
@@ -101,34 +100,29 @@ class Network:
 
         return self._layout.candidates(outputs, call.rules, call.thresholds, compute)
 
-    def raw_outputs(self, frame: Frame, placement: Placement) -> dict[str, Floats]:
-        with self._run(frame, placement, Stopwatch()) as outputs:
-            for branch in self._branches.values():
-                branch.for_every_cell(outputs)
-            return {name: np.array(outputs[name]) for name in self._manifest.head.outputs(self._manifest.geometry.size)}
+    def _prototypes(self, outputs: Outputs, stopwatch: Stopwatch, windows: NDArray[np.int64]) -> Floats:
+        if PROTOTYPES not in self._branches:
+            check_finite({PROTOTYPES: outputs[PROTOTYPES]})
+            return np.asarray(outputs[PROTOTYPES][0])
+        stopwatch.lap("postprocess")
+        prototypes = self._branches[PROTOTYPES].for_windows(outputs, windows)
+        stopwatch.lap("inference")
+        return np.asarray(prototypes[0])
 
-    @contextlib.contextmanager
-    def _run(self, frame: Frame, placement: Placement, stopwatch: Stopwatch) -> Iterator[Outputs]:
-        """The outputs. Those of a trunk come with room for the tensors of its branches."""
-        with self._main.slot() as slot:
-            geometry = self._manifest.geometry
-            write_frame(frame, slot.input[0], placement.rectangle, geometry.pad_value, geometry.antialias)
-            stopwatch.lap("preprocess")
-            outputs = slot.run()
-            stopwatch.lap("inference")
-            if not self._branches:
-                yield outputs
-                return
-            buffers = self._take_buffers()
-            tensors = {**buffers, **outputs}
-            for branch in self._branches.values():
-                tensors[branch.names.dense_input] = outputs[branch.sparse.features]
-            yield tensors
-            self._spare_buffers.append(buffers)
-
-    def _take_buffers(self) -> dict[str, Floats]:
-        """They are used again, since Windows would map new pages for each frame."""
-        try:
-            return self._spare_buffers.pop()
-        except IndexError:
-            return {name: room for branch in self._branches.values() for name, room in branch.new_buffers().items()}
+    def _run(self, slot: Slot, frame: Frame, placement: Placement, stopwatch: Stopwatch) -> Outputs:
+        """The outputs of a trunk come with room for the tensors of its branches."""
+        geometry, branches = self._manifest.geometry, self._branches.values()
+        write_frame(frame, slot.input[0], placement.rectangle, geometry.pad_value, geometry.antialias)
+        stopwatch.lap("preprocess")
+        outputs = slot.run()
+        stopwatch.lap("inference")
+        if not branches:
+            return outputs
+        if (tensors := self._tensors.get(slot)) is None:
+            tensors = self._tensors[slot] = {
+                name: room for each in branches for name, room in each.new_buffers().items()
+            }
+        tensors.update(outputs)
+        for branch in branches:
+            tensors[branch.names.dense_input] = outputs[branch.sparse.features]
+        return tensors

@@ -22,8 +22,10 @@ static size_t read_file(const char *path, void *to, size_t room) {
 
 /* Mostly to a value that is nearly right, since a wild one is easily refused. */
 static void damage(uint32_t *word) {
-    static const uint32_t odd[] = {0, 1, 2, 3, 255, 1 << 16, 1 << 24, INT32_MAX, 1u << 31, UINT32_MAX, 0x7FC00000, 0x7FF00000};
-    const uint32_t choices[] = {odd[below(12)], *word + 1, *word - 1, *word * 2, *word / 2, below(64), *word ^ 1u << below(32)};
+    static const uint32_t odd[] = {0,       1,         2,        3,          255,        1 << 16,
+                                   1 << 24, INT32_MAX, 1u << 31, UINT32_MAX, 0x7FC00000, 0x7FF00000};
+    const uint32_t choices[] = {odd[below(12)],         *word + 1, *word - 1, *word * 2, *word / 2, below(64),
+                                *word ^ 1u << below(32)};
     *word = choices[below(7)];
 }
 

@@ -23,8 +23,8 @@ static void call(void *channels) {
     for (int turn = 0; turn < 3; turn++) {
         edgesdk_box boxes[ROOM];
         int count;
-        faults += edgesdk_predict(detector, &frame, boxes, ROOM, &count) || *edgesdk_last_error() || count != expected_count ||
-                  memcmp(boxes, expected, (size_t)count * sizeof *boxes);
+        faults += edgesdk_predict(detector, &frame, boxes, ROOM, &count) || *edgesdk_last_error() ||
+                  count != expected_count || memcmp(boxes, expected, (size_t)count * sizeof *boxes);
         faults += edgesdk_predict(detector, &bad, boxes, ROOM, &count) != EDGESDK_BAD_FRAME || count != -1;
         thread_yield();
         faults += !strstr(edgesdk_last_error(), words);
@@ -35,7 +35,8 @@ int main(int count, char **arguments) {
     static char pixels[1 << 22];
     FILE *file = count == 5 ? fopen(arguments[2], "rb") : NULL;
     if (!file || !fread(pixels, 1, sizeof pixels, file) || fclose(file)) return 100;
-    frame.pixels = pixels, frame.width = atoi(arguments[3]), frame.height = atoi(arguments[4]), frame.stride = 3 * frame.width;
+    frame.pixels = pixels, frame.width = atoi(arguments[3]), frame.height = atoi(arguments[4]),
+    frame.stride = 3 * frame.width;
     int status = edgesdk_open(arguments[1], 2, &detector);
     if (status || (status = edgesdk_predict(detector, &frame, expected, ROOM, &expected_count))) {
         puts(edgesdk_last_error());

@@ -9,7 +9,8 @@
 
 bool edge_zones_fit(const edge_zones *zones, size_t points) {
     for (size_t i = 0; i < zones->count; i++) {
-        if (zones->sizes[i] == INT32_MIN || abs(zones->sizes[i]) < 3 || (size_t)abs(zones->sizes[i]) > points) return false;
+        if (zones->sizes[i] == INT32_MIN || abs(zones->sizes[i]) < 3 || (size_t)abs(zones->sizes[i]) > points)
+            return false;
         points -= (size_t)abs(zones->sizes[i]);
     }
     return points == 0;
@@ -109,7 +110,8 @@ bool edge_check_zones_meet(const edge_zones *zones, const int region[4], edge_fa
                          listed + 1, region[0], region[1], region[2], region[3]);
     }
     return edge_is_in_zones(zones, corners, NULL) ||
-           edge_fail(fault, EDGESDK_BAD_FRAME,
-                     "An ignored zone covers all of the inspected region, (%d, %d, %d, %d). Correct it (--ignore-zone).",
-                     region[0], region[1], region[2], region[3]);
+           edge_fail(
+               fault, EDGESDK_BAD_FRAME,
+               "An ignored zone covers all of the inspected region, (%d, %d, %d, %d). Correct it (--ignore-zone).",
+               region[0], region[1], region[2], region[3]);
 }

@@ -113,9 +113,11 @@ edge_exposure edge_measure_exposure(const edge_frame *frame, double scale) {
     };
 }
 
-bool edge_check_picture(const edge_frame *frame, double scale, const edge_limit *limits, size_t count, edge_fault *fault) {
+bool edge_check_picture(const edge_frame *frame, double scale, const edge_limit *limits, size_t count,
+                        edge_fault *fault) {
     size_t first = 0;
-    while (first < count && (frame->width * scale < limits[first].least[0] || frame->height * scale < limits[first].least[1]))
+    while (first < count &&
+           (frame->width * scale < limits[first].least[0] || frame->height * scale < limits[first].least[1]))
         first++;
     if (first == count) return true;
     const edge_exposure is = edge_measure_exposure(frame, scale);

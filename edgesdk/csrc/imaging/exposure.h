@@ -25,6 +25,7 @@ typedef struct {
     char fault[32], cause[64];
 } edge_limit;
 
-bool edge_check_picture(const edge_frame *frame, double scale, const edge_limit *limits, size_t count, edge_fault *fault);
+bool edge_check_picture(const edge_frame *frame, double scale, const edge_limit *limits, size_t count,
+                        edge_fault *fault);
 
 #endif

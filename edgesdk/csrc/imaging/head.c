@@ -45,7 +45,8 @@ static const char *level_fault(const edge_head *head, const edge_level_layout *l
     REQUIRE(level->kind >= EDGE_ANCHOR_FREE && level->kind <= EDGE_ROWS, "a level is of an unknown kind");
     REQUIRE(is_count(level->width) && is_count(level->height) && is_count(level->bins), "a level is out of range");
     const int32_t most_anchors[] = {1, EDGE_MOST_ANCHORS, 1, MOST_COUNT};
-    REQUIRE(level->anchor_count >= 1 && level->anchor_count <= most_anchors[level->kind], "a level has too many anchors");
+    REQUIRE(level->anchor_count >= 1 && level->anchor_count <= most_anchors[level->kind],
+            "a level has too many anchors");
     REQUIRE(level->kind != EDGE_ROWS || cells_of(level) == 1, "rows do not lie on a grid");
     const size_t classes = (size_t)head->classes, places = cells_of(level) * (size_t)level->anchor_count;
     const size_t scores[] = {classes, FIRST_CLASS + classes, classes, classes};
@@ -158,6 +159,7 @@ bool edge_decode_head(const edge_head *head, const edge_scoring *scoring, edge_c
     for (size_t i = 0; i < head->level_count; i++) {
         edge_scoring own = *scoring;
         own.are_probabilities = head->levels[i].are_probabilities;
+        own.objectness_only &= head->levels[i].kind == EDGE_ANCHOR_BASED;
         if (!decode_level(&(decoding){head, &head->levels[i], &own, fault}, found)) return false;
     }
     return true;

@@ -327,8 +327,10 @@ static int read_placement(PyObject *tuple, void *address) {
     if (!PyArg_Parse(tuple, "((ii)(ii)dsd)", is->frame, is->frame + 1, is->canvas, is->canvas + 1, &is->scale, &resize,
                      &is->aspect))
         return 0;
-    for (is->resize = EDGE_STRETCH; is->resize > EDGE_LETTERBOX && strcmp(resize, resize_names[is->resize]);) is->resize--;
-    return 1;
+    for (is->resize = EDGE_LETTERBOX; is->resize <= EDGE_STRETCH; is->resize++)
+        if (!strcmp(resize, resize_names[is->resize])) return 1;
+    PyErr_SetString(PyExc_ValueError, "there is no such resize");
+    return 0;
 }
 
 static PyObject *placement_tuple(const edge_placement *is) {
@@ -409,7 +411,8 @@ static PyObject *check_zones_meet(PyObject *self, PyObject *args) {
     edge_zones zones;
     edge_fault fault;
     if (!hold_zones(&held, points, sizes, &zones)) return refuse(&held, ZONES_RULE);
-    return edge_check_zones_meet(&zones, region, &fault) ? release(&held, Py_BuildValue("")) : raise_fault(&held, &fault);
+    return edge_check_zones_meet(&zones, region, &fault) ? release(&held, Py_BuildValue(""))
+                                                         : raise_fault(&held, &fault);
 }
 
 static PyObject *in_zones(PyObject *self, PyObject *args) {
@@ -429,7 +432,8 @@ static PyObject *in_zones(PyObject *self, PyObject *args) {
 static PyObject *large_enough(PyObject *self, PyObject *args) {
     float sides[3];
     double pixel_size[2], least;
-    if (!PyArg_ParseTuple(args, "(fff)(dd)d", sides, sides + 1, sides + 2, pixel_size, pixel_size + 1, &least)) return NULL;
+    if (!PyArg_ParseTuple(args, "(fff)(dd)d", sides, sides + 1, sides + 2, pixel_size, pixel_size + 1, &least))
+        return NULL;
     return PyBool_FromLong(edge_is_large_enough(sides, pixel_size, least));
 }
 
@@ -440,7 +444,8 @@ static PyObject *share_within(PyObject *self, PyObject *args) {
     size_t count;
     const edge_point *polygon = hold_records(&held, polygon_object, sizeof *polygon, &count);
     Py_buffer *four = hold_floats(&held, corners_object, 2);
-    if (!four || four->shape[0] != 4 || four->shape[1] != 2) return refuse(&held, "the corners must be 4x2, of float32");
+    if (!four || four->shape[0] != 4 || four->shape[1] != 2)
+        return refuse(&held, "the corners must be 4x2, of float32");
     return release(&held, PyFloat_FromDouble(edge_share_within(four->buf, polygon, count)));
 }
 

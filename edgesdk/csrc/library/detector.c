@@ -65,14 +65,16 @@ static bool load(edgesdk_detector *detector, edge_source source, int threads) {
     if (!edge_read_model(source, model, &last_fault)) return false;
     const edge_settings *settings = model->settings;
     detector->info = (edgesdk_info){
-        model->texts[0], model->texts[1], model->contents.isa->name, model->texts + 2, (int32_t)model->classes,
-        settings->max_det, thread_count(threads), model->is_oriented, {settings->pixel_size[0], settings->pixel_size[1]}};
+        model->texts[0],       model->texts[1],         model->contents.isa->name,
+        model->texts + 2,      (int32_t)model->classes, settings->max_det,
+        thread_count(threads), model->is_oriented,      {settings->pixel_size[0], settings->pixel_size[1]}};
     const edge_kernels *kernels[EDGE_MAX_ISAS];
     detector->kernels = kernels[edge_supported_kernels(kernels) - 1];
     if (!(detector->pool = edge_new_pool(detector->info.threads))) return edge_no_memory(&last_fault);
     edge_workspace *work = detector->idle[0] = borrow(detector);
     if (!work || !edge_check_probes(work, &last_fault)) return false;
-    for (size_t i = 0; i < 2 * model->probe_count; i++) edge_free(model->probe_data[i].data), model->probe_data[i].data = NULL;
+    for (size_t i = 0; i < 2 * model->probe_count; i++)
+        edge_free(model->probe_data[i].data), model->probe_data[i].data = NULL;
     return true;
 }
 
@@ -107,10 +109,12 @@ int edgesdk_open_memory(const void *bytes, size_t size, int threads, edgesdk_det
     return open_source((edge_source){NULL, bytes, size}, threads, detector);
 }
 
-int edgesdk_predict(edgesdk_detector *detector, const edgesdk_frame *frame, edgesdk_box *boxes, int capacity, int *count) {
+int edgesdk_predict(edgesdk_detector *detector, const edgesdk_frame *frame, edgesdk_box *boxes, int capacity,
+                    int *count) {
     if (count) *count = -1;
     if (!detector || !frame || !count || capacity < 0 || (capacity && !boxes))
-        return refuse("edgesdk_predict needs an open detector, a frame, an array with its capacity, and a place for the count.");
+        return refuse(
+            "edgesdk_predict needs an open detector, a frame, an array with its capacity, and a place for the count.");
     const uint64_t mode = begin_call();
     edge_workspace *work = borrow(detector);
     if (work) *count = edge_inspect(work, detector->kernels, frame, boxes, capacity, &last_fault);

@@ -70,7 +70,8 @@ static uint64_t choose_isa(edge_file_header *header, const edge_isa **isa, edge_
                          "The model's file is for %s, and this processor is " ARCHITECTURE ". Export the bundle with "
                          "--arch " ARCHITECTURE ".", header->architecture);
     if (!(*isa = edge_isa_named(wanted)))
-        return edge_fail(fault, EDGESDK_WRONG_PROCESSOR, ISA_VARIABLE " is %.32s, which this processor does not run.", wanted);
+        return edge_fail(fault, EDGESDK_WRONG_PROCESSOR, ISA_VARIABLE " is %.32s, which this processor does not run.",
+                         wanted);
     for (int i = 0; i < EDGE_FILE_ISAS; i++)
         if (!strncmp(header->isas[i], (*isa)->name, sizeof header->isas[i])) return 1u << i;
     if (*isa == &edge_isa_reference)
@@ -90,7 +91,8 @@ static bool read_all(reader *state, edge_contents *contents, edge_fault *fault) 
                          " (format %d). Export the bundle again with the library's version.",
                          printable(header.version, sizeof header.version), (unsigned)header.format, EDGE_FILE_FORMAT);
     state->sums[0] = state->sums[1] = 0;
-    if (!take(state, (char *)&header + unsummed, sizeof header - unsummed)) return edge_damaged(fault, "it ends too early");
+    if (!take(state, (char *)&header + unsummed, sizeof header - unsummed))
+        return edge_damaged(fault, "it ends too early");
     /* Damage is told first, since it may be what makes the file seem to be for another processor. */
     const uint64_t ours = choose_isa(&header, &contents->isa, fault);
     for (edge_section_header next; state->source.bytes;) {

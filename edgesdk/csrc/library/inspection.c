@@ -15,8 +15,9 @@ static bool read_frame(const edgesdk_frame *given, edge_frame *frame, edge_fault
     const int width = given->width, height = given->height, channels = given->channels, depth = given->bit_depth;
     if (!given->pixels) return edge_fail(fault, EDGESDK_BAD_FRAME, "The frame has no pixels: its pointer is null.");
     if (width < 1 || height < 1 || width > MOST_SIDE || height > MOST_SIDE || (int64_t)width * height > MOST_PIXELS)
-        return edge_fail(fault, EDGESDK_BAD_FRAME, "A frame of %dx%d is empty, or beyond the limit of %d pixels and %d a side.",
-                         width, height, MOST_PIXELS, MOST_SIDE);
+        return edge_fail(fault, EDGESDK_BAD_FRAME,
+                         "A frame of %dx%d is empty, or beyond the limit of %d pixels and %d a side.", width, height,
+                         MOST_PIXELS, MOST_SIDE);
     if (channels != 1 && channels != 3 && channels != 4)
         return edge_fail(fault, EDGESDK_BAD_FRAME, "The frame has %d channels. It must have 1, 3 or 4.", channels);
     if (depth < 8 || depth > 16)
@@ -24,9 +25,10 @@ static bool read_frame(const edgesdk_frame *given, edge_frame *frame, edge_fault
     const int sample_bytes = depth > 8 ? 2 : 1, row_bytes = width * channels * sample_bytes;
     const ptrdiff_t stride = given->stride;
     if ((stride < row_bytes && stride > -row_bytes) || stride > INT32_MAX || stride < -INT32_MAX)
-        return edge_fail(fault, EDGESDK_BAD_FRAME,
-                         "The frame's stride is %lld, but its rows hold %d bytes. Give the bytes from one row to the next.",
-                         (long long)stride, row_bytes);
+        return edge_fail(
+            fault, EDGESDK_BAD_FRAME,
+            "The frame's stride is %lld, but its rows hold %d bytes. Give the bytes from one row to the next.",
+            (long long)stride, row_bytes);
     *frame = (edge_frame){given->pixels, width,        height,    channels,      stride, channels * sample_bytes,
                           sample_bytes,  sample_bytes, depth - 8, !given->is_rgb};
     return true;
@@ -47,14 +49,17 @@ static bool admit(edge_workspace *work, const edge_kernels *kernels, edge_frame 
 
     int at[4];
     edge_rectangle(&view->placement, at);
-    const edge_canvas canvas = {(uint8_t *)edge_input_of(work, 0).data, view->placement.canvas[0], view->placement.canvas[1],
-                                at[0], at[1], at[2], at[3], (uint8_t)settings->pad, settings->antialias};
+    const int *sides = view->placement.canvas;
+    const edge_canvas canvas = {(uint8_t *)edge_input_of(work, 0).data, sides[0], sides[1], at[0], at[1], at[2], at[3],
+                                (uint8_t)settings->pad, settings->antialias};
     if (!edge_fits_canvas(&canvas)) return edge_damaged(fault, "the frame does not fit its input");
     const edge_status status = edge_letterbox(kernels, &frame, &canvas);
     if (status == EDGE_SAMPLE_TOO_LARGE)
-        return edge_fail(fault, EDGESDK_BAD_FRAME,
-                         "The frame holds values beyond its bit_depth of %d. Give the camera's real depth; for data aligned "
-                         "to the top bit, that is 16.", 8 + frame.shift);
+        return edge_fail(
+            fault, EDGESDK_BAD_FRAME,
+            "The frame holds values beyond its bit_depth of %d. Give the camera's real depth; for data aligned "
+            "to the top bit, that is 16.",
+            8 + frame.shift);
     return status == EDGE_OK || edge_no_memory(fault);
 }
 
@@ -84,14 +89,15 @@ static bool to_box(const edge_model *model, const edge_frame_view *view, edge_ca
     if (angle)
         edge_corners(turned, corners);
     else
-        memcpy(corners, (float[]){box->x1, box->y1, box->x2, box->y1, box->x2, box->y2, box->x1, box->y2}, sizeof corners);
+        memcpy(corners, (float[]){box->x1, box->y1, box->x2, box->y1, box->x2, box->y2, box->x1, box->y2},
+               sizeof corners);
     return edge_is_large_enough(turned + 2, model->settings->pixel_size, model->least_sizes[box->class_id]) &&
            edge_is_in_zones(&model->zones, corners, NULL);
 }
 
 /* NMS, the rules and max_det, in this order. Returns how many boxes there are, even beyond the capacity. */
-static ptrdiff_t keep_best(const edge_model *model, const edge_frame_view *view, edge_candidates found, edgesdk_box *boxes,
-                           size_t capacity) {
+static ptrdiff_t keep_best(const edge_model *model, const edge_frame_view *view, edge_candidates found,
+                           edgesdk_box *boxes, size_t capacity) {
     const edge_settings *settings = model->settings;
     const size_t columns = CANDIDATE_FLOATS + model->is_oriented, count = found.count / columns;
     const size_t most = (size_t)settings->max_det, room = model->has_rules || count <= most ? count : most + 1;
@@ -105,7 +111,8 @@ static ptrdiff_t keep_best(const edge_model *model, const edge_frame_view *view,
         memcpy(&candidates[i], found.items + i * columns, sizeof *candidates);
         if (angles) angles[i] = found.items[i * columns + CANDIDATE_FLOATS];
     }
-    const edge_nms nms = {(edge_nms_kind)settings->nms, (float)settings->iou, model->thresholds, settings->agnostic, angles};
+    const edge_nms nms = {(edge_nms_kind)settings->nms, (float)settings->iou, model->thresholds, settings->agnostic,
+                          angles};
     const ptrdiff_t survivors = edge_suppress(candidates, count, &nms, kept, places, room);
     size_t counted = 0;
     for (ptrdiff_t i = 0; i < survivors && counted <= most; i++) {
@@ -126,8 +133,8 @@ int edge_inspect(edge_workspace *work, const edge_kernels *kernels, const edgesd
     edge_frame_view view;
     if (!read_frame(given, &frame, fault) || !admit(work, kernels, frame, &view, fault)) return -1;
     edge_run_graph(work, 0);
-    const edge_scoring scoring = {model->thresholds, model->settings->multi_label, model->settings->objectness_only, false,
-                                  kernels};
+    const edge_scoring scoring = {model->thresholds, model->settings->multi_label, model->settings->objectness_only,
+                                  false, kernels};
     edge_candidates found = {0};
     ptrdiff_t count = -1;
     if (edge_decode_head(&work->head, &scoring, &found, fault) &&
@@ -135,8 +142,9 @@ int edge_inspect(edge_workspace *work, const edge_kernels *kernels, const edgesd
         edge_no_memory(fault);
     free(found.items);
     if (count <= capacity) return (int)count;
-    edge_fail(fault, EDGESDK_TOO_MANY_BOXES,
-              "The frame has %d defects, and the array has room for %d. An array of %d holds every result of this model.",
-              (int)count, capacity, (int)model->settings->max_det);
+    edge_fail(
+        fault, EDGESDK_TOO_MANY_BOXES,
+        "The frame has %d defects, and the array has room for %d. An array of %d holds every result of this model.",
+        (int)count, capacity, (int)model->settings->max_det);
     return -1;
 }

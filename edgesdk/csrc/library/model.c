@@ -28,7 +28,8 @@ static const char *find_tables(edge_model *model) {
     model->limit_count = TABLE(model->limits, LIMITS), model->level_count = TABLE(model->levels, LEVELS);
     model->tensor_count = TABLE(model->tensors, TENSORS), model->graph_count = TABLE(model->graphs, GRAPHS);
     model->probe_count = TABLE(model->probes, PROBES);
-    REQUIRE(model->level_count && model->graph_count && model->probe_count >= model->graph_count, "a table is too short");
+    REQUIRE(model->level_count && model->graph_count && model->probe_count >= model->graph_count,
+            "a table is too short");
     REQUIRE(model->contents.count == TABLES + 2 * (model->graph_count + model->probe_count), "a section is missing");
     model->programs = sections + TABLES, model->probe_data = model->programs + 2 * model->graph_count;
     return NULL;
@@ -36,7 +37,8 @@ static const char *find_tables(edge_model *model) {
 
 static const char *check_tensors(const edge_model *model) {
     for (const edge_place_of_tensor *is = model->tensors; is < model->tensors + model->tensor_count; is++)
-        REQUIRE(is->graph < model->graph_count && (uint64_t)is->offset + is->floats <= model->graphs[is->graph].arena_floats,
+        REQUIRE(is->graph < model->graph_count &&
+                    (uint64_t)is->offset + is->floats <= model->graphs[is->graph].arena_floats,
                 "a tensor lies outside its arena");
     for (size_t i = 0; i < model->graph_count; i++) {
         REQUIRE(model->graphs[i].input < model->tensor_count, "a graph has no input");
@@ -59,11 +61,13 @@ static const char *check_tensors(const edge_model *model) {
 static const char *check_settings(edge_model *model) {
     const edge_settings *is = model->settings;
     const int32_t *canvas = is->framing.geometry.canvas;
-    REQUIRE(edge_is_framing(&is->framing) && canvas[0] <= MOST_SIDE && canvas[1] <= MOST_SIDE, "its sizes are out of range");
+    REQUIRE(edge_is_framing(&is->framing) && canvas[0] <= MOST_SIDE && canvas[1] <= MOST_SIDE,
+            "its sizes are out of range");
     REQUIRE(3 * (size_t)canvas[0] * (size_t)canvas[1] <= sizeof(float) * model->tensors[model->graphs[0].input].floats,
             "its input has another size");
     REQUIRE(is->nms >= EDGE_GREEDY && is->nms <= EDGE_NO_NMS && is->iou >= 0 && is->iou <= 1 && is->max_det >= 1,
             "its NMS is out of range");
+    REQUIRE(is->pad >= 0 && is->pad <= UINT8_MAX, "its padding is not a grey value");
     model->is_oriented = model->levels[0].angle != EDGE_UPRIGHT;
     REQUIRE(model->levels[0].extra_count == model->is_oriented, "its head has masks");
     model->has_rules = model->zones.count;
@@ -76,9 +80,11 @@ static const char *check_settings(edge_model *model) {
 
 static bool find_texts(edge_model *model, edge_fault *fault) {
     const char *text = model->contents.sections[TEXTS].data, *end = text + model->contents.sections[TEXTS].bytes;
-    if (!(model->texts = calloc(TEXTS_BEFORE_NAMES + model->classes, sizeof *model->texts))) return edge_no_memory(fault);
+    if (!(model->texts = calloc(TEXTS_BEFORE_NAMES + model->classes, sizeof *model->texts)))
+        return edge_no_memory(fault);
     for (size_t i = 0; i < TEXTS_BEFORE_NAMES + model->classes; i++, text++)
-        if (!(text = memchr(model->texts[i] = text, 0, (size_t)(end - text)))) return edge_damaged(fault, "a name is missing");
+        if (!(text = memchr(model->texts[i] = text, 0, (size_t)(end - text))))
+            return edge_damaged(fault, "a name is missing");
     return true;
 }
 

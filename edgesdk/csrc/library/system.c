@@ -13,6 +13,7 @@ FILE *edge_open_file(const char *path, uint64_t *bytes) {
     const UINT page = MultiByteToWideChar(CP_UTF8, MB_ERR_INVALID_CHARS, path, -1, NULL, 0) ? CP_UTF8 : CP_ACP;
     const int length = MultiByteToWideChar(page, 0, path, -1, NULL, 0);
     wchar_t *wide = calloc((size_t)length + 1, sizeof *wide);
+    errno = ENOENT;
     FILE *file = wide && *path && MultiByteToWideChar(page, 0, path, -1, wide, length) ? _wfopen(wide, L"rbN") : NULL;
     free(wide);
     if (file) *bytes = (uint64_t)_filelengthi64(_fileno(file));
@@ -84,7 +85,8 @@ edge_cores edge_count_cores(void) {
         quota = number_in("/sys/fs/cgroup/cpu/cpu.cfs_quota_us", 0);
         period = number_in("/sys/fs/cgroup/cpu/cpu.cfs_period_us", 0);
     }
-    if (quota > 0 && period > 0 && quota / period < cores.usable) cores.usable = quota < period ? 1 : (int)(quota / period);
+    if (quota > 0 && period > 0 && quota / period < cores.usable)
+        cores.usable = quota < period ? 1 : (int)(quota / period);
     return cores;
 }
 #endif

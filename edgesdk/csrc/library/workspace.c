@@ -24,8 +24,8 @@ static bool load_graph(edge_workspace *work, size_t graph, int threads, edge_fau
                                   [EDGE_CONSTANTS] = {constants.data, (int64_t)(constants.bytes / sizeof(float))}};
     size_t step;
     const char *reason;
-    work->graphs[graph].job =
-        edge_load_job(steps.data, steps.bytes / sizeof(edge_record), spaces, model->contents.isa, threads, &step, &reason);
+    work->graphs[graph].job = edge_load_job(steps.data, steps.bytes / sizeof(edge_record), spaces, model->contents.isa,
+                                            threads, &step, &reason);
     return work->graphs[graph].job || (reason ? edge_damaged(fault, reason) : edge_no_memory(fault));
 }
 
@@ -66,7 +66,8 @@ static void sort_columns(edge_tensor tensor, size_t columns) {
     for (size_t next = columns; next < tensor.floats; next++) {
         const float value = tensor.data[next];
         size_t at = next;
-        for (; at >= columns && tensor.data[at - columns] > value; at -= columns) tensor.data[at] = tensor.data[at - columns];
+        for (; at >= columns && tensor.data[at - columns] > value; at -= columns)
+            tensor.data[at] = tensor.data[at - columns];
         tensor.data[at] = value;
     }
 }
@@ -90,13 +91,15 @@ bool edge_check_probes(edge_workspace *work, edge_fault *fault) {
         const edge_section input = model->probe_data[2 * i], recorded = model->probe_data[2 * i + 1];
         memcpy(edge_input_of(work, probe.graph).data, input.data, input.bytes);
         edge_run_graph(work, probe.graph);
-        for (const edge_sample *samples = recorded.data, *end = samples + recorded.bytes / sizeof *end; samples < end;) {
+        for (const edge_sample *samples = recorded.data, *end = samples + recorded.bytes / sizeof *end;
+             samples < end;) {
             const double error = error_of(work, &samples, end);
             if (!(error <= probe.tolerance))
-                return edge_fail(fault, EDGESDK_SELF_CHECK_FAILED,
-                                 "Self-check failed with the %s kernels: an output is off by %.2f%% on the probe (%.1f%% is "
-                                 "allowed). Do not inspect with this set-up: export the bundle again, or in another precision.",
-                                 model->contents.isa->name, 100 * error, 100.0 * probe.tolerance);
+                return edge_fail(
+                    fault, EDGESDK_SELF_CHECK_FAILED,
+                    "Self-check failed with the %s kernels: an output is off by %.2f%% on the probe (%.1f%% is "
+                    "allowed). Do not inspect with this set-up: export the bundle again, or in another precision.",
+                    model->contents.isa->name, 100 * error, 100.0 * probe.tolerance);
         }
     }
     return true;

@@ -1,7 +1,6 @@
 """`edgesdk export`: the files, run by the plain runtimes as docs/export.md describes, against `Detector`."""
 
 import json
-import re
 import shutil
 import subprocess
 import sys
@@ -91,8 +90,8 @@ def test_a_trained_checkpoint_exports(tmp_path):
         assert_same_cells(open_model(model)[0], tmp_path / "steel.edge", frame)
 
 
-def test_the_manuals_program_finds_the_detectors_boxes_without_edgesdk(tmp_path):
-    (program,) = re.findall(r"```python\n(import json.*?)```", (ROOT / "docs/export.md").read_text(), re.DOTALL)
+def test_the_example_finds_the_detectors_boxes_without_edgesdk(tmp_path):
+    program = (ROOT / "examples" / "exported_model.py").read_text()
     frame = patch_frame(2, size=(256, 160))
     write_image(tmp_path / "part.png", frame)
     exporters.export(COLOURS, tmp_path / "steel.onnx", to="onnx")
