@@ -199,6 +199,27 @@ def test_wrong_weights_fail_the_probe_also_those_for_grey_frames(monkeypatch):
         assert "off by" in refusal("SELF_CHECK_FAILED", CDetector, built(), exported(bundle, "fp32"))
 
 
+def test_nan_in_the_network_is_a_status():
+    onnx, bundle = pytest.importorskip("onnx"), read_bundle(COLOURS)
+    graph, scores = bundle.graph("detector", "fp32", "native"), bundle.manifest.head.levels[0].scores
+    model = onnx.load_from_string(bytes(bundle.files[graph.model_file]))
+    (last,) = (node for node in model.graph.node if scores in node.output)
+    last.output[0] = "s"
+    # The root of a logit's negative is NaN where there is a defect, and the probe has none.
+    steps = (
+        ("Sub", "s s", "zero"),
+        ("Sub", "zero s", "t"),
+        ("Sqrt", "t", "u"),
+        ("Mul", "u zero", "v"),
+        ("Add", "v s", scores),
+    )
+    model.graph.node.extend(onnx.helper.make_node(kind, inputs.split(), [output]) for kind, inputs, output in steps)
+    bundle = bundle.with_files({graph.model_file: model.SerializeToString()})
+    with CDetector(built(), exported(bundle)) as detector:
+        assert "NaN" in refusal("INFERENCE_FAILED", detector.predict, patch_frame())
+        assert not len(detector.predict(plain_frame()))
+
+
 def test_the_command_writes_it_and_can_leave_out_the_exposure_check(tmp_path):
     pytest.importorskip("onnx")
     run_cli("export", COLOURS, "--to", "native", "-o", tmp_path / "größe")

@@ -121,7 +121,7 @@ def test_threads_share_a_detector_with_no_race(tmp_path):
 
 def test_no_damaged_file_leaves_its_buffers(tmp_path):
     """EDGESDK_FUZZ_FILES asks for a longer run."""
-    command, count = sanitized("fuzz.c", SANITIZE, tmp_path), int(os.environ.get("EDGESDK_FUZZ_FILES", "300"))
+    command, count = sanitized("fuzz.c", SANITIZE, tmp_path), int(os.environ.get("EDGESDK_FUZZ_FILES", "1500"))
     environment = os.environ | {"ASAN_OPTIONS": "allocator_may_return_null=1:max_allocation_size_mb=256"}
     for turn, (oriented, precision) in enumerate([(False, "int8"), (True, "fp32")]):
         given = arguments_for(tmp_path, sparse_bundle(oriented).with_settings(**RULES), precision)
