@@ -90,7 +90,7 @@ def test_the_thread_pool_has_no_race(tmp_path):
             [
                 "csrc/test_fuzz.py",
                 "heads/test_decoding.py",
-                *(f"inference/test_{name}.py" for name in ("counting", "letterbox", "masks", "nms")),
+                *(f"inference/test_{name}.py" for name in ("letterbox", "masks", "nms")),
             ],
         ),
         (

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from edgesdk import InferenceError, _imaging
+from edgesdk import FrameError, InferenceError, _imaging
 from edgesdk.heads.layout import BranchLayout, Decoder, LevelLayout, packed_layout
 from edgesdk.heads.rules import Rules
 
@@ -105,3 +105,20 @@ def test_masks(outcomes, data, channels, height, width, flag):
     with outcomes.of_call("ProbIoU"):
         first, second = data.draw(odd("f4", height, 5)), data.draw(odd("f4", width, 5))
         assert len(_imaging.oriented_overlaps(first, second)) == 4 * len(first) * len(second)
+
+
+@fuzz
+@given(st.data(), st.integers(0, 9), ints, st.integers(0, 3), sides, st.booleans())
+def test_placement_and_zones(outcomes, data, place, number, resize, count, is_whole):
+    sizes = [number if at == place else side for at, side in enumerate((9, 6, 9, 6, 12, 8, 12))]
+    with outcomes.of_call("placement"):
+        placement = _imaging.place(tuple(sizes[:2]), tuple(sizes[2:4]), (*sizes[4:], resize))
+        assert min(_imaging.rectangle(*placement)[2:]) >= 1
+        _imaging.to_frame(placement, data.draw(arrays("f4", (count, 4 + count % 2))), is_whole)
+    points = data.draw(arrays("f8", (3 + count, 2))).tobytes()
+    zones = points, np.int32([3 + count if is_whole else number]).tobytes()
+    with outcomes.of_call("zones"):
+        assert len(_imaging.in_zones(zones, points)) == 2 * (3 + count)
+        assert not _imaging.share_within(data.draw(arrays("f4", (4, 2))), points) < 0
+        with contextlib.suppress(FrameError):
+            _imaging.check_zones_meet(zones, (0, 0, *sizes[:2]))
