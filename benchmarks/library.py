@@ -27,7 +27,7 @@ from edgesdk.evaluation import first_result
 from edgesdk.images import list_images
 from edgesdk.images.frame import as_frame
 
-THREADS, FRAMES, ROUNDS = 2, 20, 7
+THREADS, FRAMES, ROUNDS = 2, 10, 15
 PIPES = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
 
 
