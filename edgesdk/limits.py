@@ -10,9 +10,6 @@ MAX_INPUT_SIDE = 8192
 MAX_BUNDLE_BYTES = 1 << 31
 MAX_MANIFEST_BYTES = 1 << 24
 
-# A bundle refuses a frame that it would show at less than this share of the source model's scale.
-MIN_RELATIVE_SCALE = 0.8
-
 
 def check_frame_size(width: int, height: int) -> None:
     if width * height > MAX_FRAME_PIXELS or max(width, height) > MAX_FRAME_SIDE:

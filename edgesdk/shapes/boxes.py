@@ -6,7 +6,6 @@ from numpy.typing import ArrayLike
 from edgesdk import _imaging
 from edgesdk.system.arrays import Floats
 
-_CORNER_SIGNS = np.array([[1, 1], [1, -1], [-1, -1], [-1, 1]], np.float32) / 2
 BOX_CORNERS = [[0, 1], [2, 1], [2, 3], [0, 3]]
 """Indexes an upright box to its four corners."""
 
@@ -30,9 +29,7 @@ def oriented(upright: Floats, angles: Floats) -> Floats:
 
 def corners_of(boxes: Floats) -> Floats:
     """N x 4 x 2, in Ultralytics' order."""
-    cos, sin = np.cos(boxes[:, 4]), np.sin(boxes[:, 4])
-    sides = np.stack([cos, sin, -sin, cos], axis=1).reshape(-1, 2, 2) * boxes[:, 2:4, None]
-    return np.asarray(boxes[:, None, :2] + _CORNER_SIGNS @ sides, np.float32)
+    return np.frombuffer(_imaging.corners(np.ascontiguousarray(boxes, np.float32)), np.float32).reshape(-1, 4, 2).copy()
 
 
 def hulls_of(boxes: Floats) -> Floats:

@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 
+from edgesdk import _imaging
 from edgesdk.system.arrays import Array
 
 
@@ -12,15 +13,8 @@ def polygon_area(points: Array) -> float:
 
 
 def share_within(convex: Array, polygon: Array) -> float:
-    """How much of a convex polygon lies in another, which may have any shape that does not cross itself."""
-    # Around its own corner, so that a place far along a strip loses no digits.
-    corners, points = ((each.astype(np.float64) - convex[0]).tolist() for each in (convex, polygon))
-    if not (area := _signed_area(corners)):
-        return 0.5  # it has no area to tell by, so it is neither outside nor wholly inside
-    for (x1, y1), (x2, y2) in itertools.pairwise([*corners, corners[0]]):
-        depths = [((x2 - x1) * (y - y1) - (y2 - y1) * (x - x1)) * area for x, y in points]
-        points = _clipped(points, depths)
-    return abs(_signed_area(points) / area)
+    """How much of a convex quadrilateral lies in a polygon, which may have any shape that does not cross itself."""
+    return _imaging.share_within(np.ascontiguousarray(convex, np.float32), polygon.astype(np.float64).tobytes())
 
 
 def holds(polygon: Array, x: Array, y: Array) -> Array:
@@ -42,19 +36,6 @@ def crosses_itself(points: Array) -> bool:
 
     straddles = sides(starts) * sides(starts + along) < 0
     return bool((straddles & straddles.T).any())
-
-
-def _clipped(points: list[list[float]], depths: list[float]) -> list[list[float]]:
-    """The part of a polygon on the side of a line where the depths are not negative."""
-    kept = []
-    for at, ((x, y), depth) in enumerate(zip(points, depths, strict=True)):
-        (last_x, last_y), last_depth = points[at - 1], depths[at - 1]
-        if depth * last_depth < 0:
-            way = last_depth / (last_depth - depth)
-            kept.append([last_x + way * (x - last_x), last_y + way * (y - last_y)])
-        if depth >= 0:
-            kept.append([x, y])
-    return kept
 
 
 def _signed_area(points: list[list[float]]) -> float:
