@@ -1,6 +1,6 @@
 """Whole and pruned models in INT8, beside the fastest peer, which runs the whole model.
 
-    python -m benchmarks.pruning [WORKLOAD...] [--whole FOLDER] [--pruned FOLDER] [--no-pruning]
+    python -m benchmarks.pruning [WORKLOAD...] [--whole FOLDER] [--pruned FOLDER] [--no-pruning] [--no-bf16]
 
 mAP50 is on `val`. Those frames pass or fail a conversion's result, but `train` chooses it. Bundles and exports are kept
 in build/benchmarks. A FOLDER holds bundles that exist already, each named after its checkpoint: yolov8n-deeppcb.edge.
@@ -78,13 +78,15 @@ def main() -> None:
     parser.add_argument("names", nargs="*", metavar="WORKLOAD", help=f"default: {', '.join(BUDGETS)}")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--whole", type=Path, metavar="FOLDER", help="of whole bundles in INT8")
+    parser.add_argument("--no-bf16", action="store_true", help="hold OpenVINO to FP32 where it would take BF16")
     only = parser.add_mutually_exclusive_group()
     only.add_argument("--pruned", type=Path, metavar="FOLDER", help="of pruned bundles in INT8")
     only.add_argument("--no-pruning", action="store_true", help="only the whole models")
     arguments = parser.parse_args()
     contenders.keep_ultralytics_offline()
     rows = []
-    with contextlib.redirect_stdout(sys.stderr):  # the peers print
+    precision = contenders.openvino_in_fp32() if arguments.no_bf16 else contextlib.nullcontext()
+    with precision, contextlib.redirect_stdout(sys.stderr):  # the peers print
         for workload in (WORKLOADS[name] for name in arguments.names or BUDGETS):
             whole, pruned = workload.bundle_in(arguments.whole) or contenders.bundle_of(workload), None
             if workload.name in BUDGETS and not arguments.no_pruning:

@@ -45,6 +45,8 @@ _CHANGED_FOR_CHOOSING, _CHANGED_FOR_GATE = 30, 100
 _HEADROOM = 0.7
 # The share of the time that is kept for a second attempt at the gate.
 _RESERVE = 0.15
+# After a pass, the second network is tried only if it could be this much faster.
+_WORTH_ANOTHER = 1.15
 
 
 class NotPruned(Exception):
@@ -96,21 +98,27 @@ class _Search:
                 "Raise --time-limit or --max-drop, give more frames, or use a GPU."
             )
         seconds_left = self._deadline - time.monotonic()
-        try:
-            return self._attempt(held[-1], 1, findings, finish)
-        except VerificationError as error:
-            failure = f"With {held[-1].gain:.1f} times less work, it fails the gate: {error}"
-            logger.info("%s", failure)
-        # Clearly wider, and better trained, so that a pass is no luck.
-        second = ([each for each in held if each.gain <= held[-1].gain ** 0.8] or held[:1])[-1]
-        if seconds_left >= 1:
-            second = trained(self._pruner, second, seconds_left)
-        elif second is held[-1]:
+        # Clearly wider, so that a pass is no luck.
+        first, second = held[-1], ([each for each in held if each.gain <= held[-1].gain ** 0.8] or held[:1])[-1]
+        passed: list[tuple[float, Bundle]] = []
+        for attempt, candidate in enumerate((first, second), 1):
+            if attempt > 1 and seconds_left >= 1:
+                candidate = trained(self._pruner, candidate, seconds_left)
+            elif attempt > 1 and second is first:
+                break
+            try:
+                bundle = self._attempt(candidate, attempt, findings, finish)
+            except VerificationError as error:
+                failure = f"With {candidate.gain:.1f} times less work, it fails the gate: {error}"
+                logger.info("%s", failure)
+                continue
+            passed.append((_time_against_int8(bundle) / candidate.gain, bundle))
+            # A network that needs many float layers is slower than a wider one that needs none.
+            if second is first or not bundle.manifest.report.int8 or passed[0][0] * second.gain < _WORTH_ANOTHER:
+                break
+        if not passed:
             raise NotPruned(failure)
-        try:
-            return self._attempt(second, 2, findings, finish)
-        except VerificationError as error:
-            raise NotPruned(f"With {second.gain:.1f} times less work, it fails the gate: {error}") from error
+        return min(passed, key=lambda each: each[0])[1]
 
     def _holds(self, candidate: Candidate) -> bool:
         try:
@@ -157,6 +165,11 @@ class _Search:
         """The bundle with this detector in place of its own, and with no sparse head."""
         bundle = self._whole.without_graphs(lambda graph: graph.name == DETECTOR or bool(graph.backends))
         return add_graph(bundle.with_manifest(sparse=(), cost=count_cost(model)), DETECTOR, "fp32", model)
+
+
+def _time_against_int8(bundle: Bundle) -> float:
+    """On a CPU, against the same network with every layer in INT8. A float layer takes twice as long."""
+    return 2 - sum(gate.int8_share for gate in bundle.manifest.report.int8 if gate.target == CPUS.name)
 
 
 def _run_on_cpus(bundle: Bundle) -> ir.Model:

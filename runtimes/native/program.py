@@ -37,8 +37,8 @@ ARCHITECTURES = {
         InstructionSet("avx2", *_AVX2, 0, 0, 1),
         InstructionSet("avx2-vnni", *_AVX2, 0, 1, 0),
         InstructionSet("avx512", *_AVX512, 0, 0, 0),
-        InstructionSet("avx512-vnni", *_AVX512, 0, 1, 0),
-        InstructionSet("zen4", *_AVX512, 1, 1, 0),
+        InstructionSet("avx512-vnni", *_AVX512, 0, 1, 1),
+        InstructionSet("zen4", *_AVX512, 1, 1, 1),
     ),
     "aarch64": (InstructionSet("neon", *_NEON, 0, 0, 0), InstructionSet("neon-dot", *_NEON, 0, 1, 0)),
 }

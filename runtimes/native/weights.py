@@ -18,6 +18,8 @@ _POINTS = (0.625, -0.625, 1.5, -1.5)
 _WHOLE_POINTS = (1.0, -1.0, 2.0, -2.0)
 _WHOLE_SUM_LIMIT = 2**25
 _LEAST_WHOLE_CHANNELS_AT_STRIDE_2 = 48
+# A dot product of bytes is twice as fast as one of halves, so less is left to pay for the transforms.
+_LEAST_WHOLE_CHANNELS_WITH_DOT_PRODUCT = 64
 
 
 def panel_width(channels: int, isa: InstructionSet, may_be_narrow: bool = True) -> int:
@@ -66,6 +68,8 @@ def suits_whole_winograd(integers: Array, window: SlidingWindow, out_shape: Shap
     if not isa.multiplies_halves or not suits_winograd(integers, window, out_shape):
         return False
     if window.stride[0] == 2 and min(integers.shape[:2]) < _LEAST_WHOLE_CHANNELS_AT_STRIDE_2:
+        return False
+    if isa.has_dot_product and (window.stride[0] == 2 or integers.shape[1] < _LEAST_WHOLE_CHANNELS_WITH_DOT_PRODUCT):
         return False
     of_one_sign = max(np.maximum(each, 0).sum(axis=(1, 2, 3)).max() for each in (integers, -integers))
     return bool(255 * of_one_sign < _WHOLE_SUM_LIMIT)

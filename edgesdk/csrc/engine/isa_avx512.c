@@ -10,6 +10,8 @@
 #define ROWS_AT_ONCE {0, 8, 8, 8, 6, 5}
 #define SIGN_OFFSET 0
 #define PAIRS_PRODUCTS
+#define MULTIPLIES_HALVES 1
+#define HALVES_BY_DOT_PRODUCT 1
 
 typedef float vec __attribute__((vector_size(64)));
 
@@ -49,6 +51,14 @@ INLINE vec add_byte_products(vec sum, vec inputs, vec weights, bool by_dot_produ
     return (vec)_mm512_add_epi32((__m512i)sum, _mm512_madd_epi16(pairs, _mm512_set1_epi16(1)));
 }
 INLINE vec larger_bytes(vec a, vec b) { return (vec)_mm512_max_epu8((__m512i)a, (__m512i)b); }
+INLINE vec load_as_halves(const float *from, int64_t count) {
+    __m256 words = count >= LANES / 2 ? _mm256_loadu_ps(from) : _mm256_maskz_loadu_ps(first_lanes(count), from);
+    return (vec)_mm512_cvtepu8_epi16((__m256i)words);
+}
+INLINE vec add_half_products(vec sum, vec inputs, vec weights) {
+    __asm__("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(inputs), "v"(weights));
+    return sum;
+}
 INLINE vec from_integers(vec bits) { return _mm512_cvtepi32_ps((__m512i)bits); }
 INLINE float sum_of_lanes(vec value) { return _mm512_reduce_add_ps(value); }
 INLINE float square_root_of_one(float value) { return _mm_cvtss_f32(_mm_sqrt_ss(_mm_set_ss(value))); }

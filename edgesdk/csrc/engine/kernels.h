@@ -8,6 +8,9 @@
 #ifndef MULTIPLIES_HALVES
 #define MULTIPLIES_HALVES 0
 #endif
+#ifndef HALVES_BY_DOT_PRODUCT
+#define HALVES_BY_DOT_PRODUCT 0
+#endif
 
 /* `count` is how many floats are left, so that only the last vector of a row is cut short. */
 INLINE vec load_up_to(const float *from, int64_t count) { return count >= LANES ? load(from) : load_few(from, count); }
@@ -58,6 +61,6 @@ typedef struct {
 #include "winograd.h"
 
 #define DESCRIBE_ISA(name, has_dot_product, pairs_products, narrow) \
-    {name, has_dot_product, pairs_products, MULTIPLIES_HALVES && !has_dot_product, narrow, \
+    {name, has_dot_product, pairs_products, MULTIPLIES_HALVES && has_dot_product == HALVES_BY_DOT_PRODUCT, narrow, \
      LANES, MOST_VECTORS, SIGN_OFFSET, ROWS_AT_ONCE, \
      {widen, map, reduce, softmax, top, gather, sample, depthwise, convolve, winograd, convolve_pixels}}

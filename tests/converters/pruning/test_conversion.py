@@ -19,7 +19,7 @@ from edgesdk.converters.pruning import bundling, descent, pruner
 from edgesdk.converters.pruning.judging import Judge
 from edgesdk.converters.pruning.layers import set_constant
 from edgesdk.datasets import load_labelled_set
-from edgesdk.errors import DatasetError, MissingExtraError, OptionError
+from edgesdk.errors import DatasetError, MissingExtraError, OptionError, VerificationError
 from edgesdk.synthetic import write_yolo_set
 from tests.support import run_cli
 
@@ -134,6 +134,23 @@ def test_if_the_gate_fails_twice_the_whole_model_is_written(data, tmp_path, monk
     assert "it fails the gate" in text
     assert "before pruning" not in text
     assert read_bundle(output).manifest.report.pruning is None
+
+
+@pytest.mark.parametrize(
+    ("int8_shares", "asked", "chosen"),
+    [([1.0], 1, 0), ([0.7], 1, 0), ([0.2, 1.0], 2, 1), ([0.2, 0.3], 2, 0), ([0.2, None], 2, 0), ([None, 0.1], 2, 1)],
+)
+def test_a_wider_network_wins_if_the_narrow_one_needs_many_float_layers(int8_shares, asked, chosen, monkeypatch):
+    """None stands for a network that fails the gate."""
+    bundles = [mock.Mock() for _ in int8_shares]
+    for bundle, share in zip(bundles, int8_shares, strict=True):
+        bundle.manifest.report.int8 = [mock.Mock(target=search.CPUS.name, int8_share=share)]
+    results = [each if share else VerificationError("no") for each, share in zip(bundles, int8_shares, strict=True)]
+    held = [pruner.Candidate(None, None, {}, gain) for gain in (2, 2.5)]
+    monkeypatch.setattr(bundling, "Descent", lambda *_: mock.Mock(run=lambda: held))
+    own = mock.Mock(_deadline=0, _budget=search.Budget(0.01, 1), _attempt=mock.Mock(side_effect=results))
+    assert bundling._Search.run(own, None, None) is bundles[chosen]
+    assert own._attempt.call_count == asked
 
 
 def test_it_says_what_it_needs(tmp_path, monkeypatch):

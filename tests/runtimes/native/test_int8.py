@@ -107,7 +107,7 @@ def test_without_a_dot_product_wide_3x3_layers_go_by_winograd():
 @given(
     st.integers(1, 2),
     pairs(16, 23),
-    st.sampled_from([(1, 8), (1, 12), (1, 24), (1, 36), (2, 64), (2, 72)]),
+    st.sampled_from([(1, 8), (1, 12), (1, 24), (1, 36), (1, 64), (1, 68), (1, 72), (2, 64), (2, 72)]),
     widths,
     st.lists(st.integers(0, 2), min_size=4, max_size=4),
     st.sampled_from([0, 9, 255]),
@@ -121,7 +121,11 @@ def test_winograd_in_integers_gives_the_plain_sums(batch, size, stride_and_input
     source = quantised(graph, graph.input, zero)
     model = graph.model(conv(graph, source, outputs, (3, 3), strides=[stride] * 2, pads=pads))
     assert winograd_steps(model, graph.tensor, "avx2") == ["integers"]
-    np.testing.assert_equal(run_native(model, graph.tensor, "avx2", threads), run_native(model, graph.tensor, ISAS[0]))
+    plain = run_native(model, graph.tensor, ISAS[0])
+    np.testing.assert_equal(run_native(model, graph.tensor, "avx2", threads), plain)
+    if "avx512-vnni" in ISAS:
+        assert winograd_steps(model, graph.tensor, "avx512-vnni") == ["integers"] * (stride == 1 and inputs >= 64)
+        np.testing.assert_equal(run_native(model, graph.tensor, "avx512-vnni", threads), plain)
 
 
 @needs_avx2
