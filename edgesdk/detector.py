@@ -6,7 +6,7 @@ import logging
 import os
 import threading
 import weakref
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,7 @@ from edgesdk.heads.rules import NmsKind
 from edgesdk.images.frame import Color, Frame, FrameLike, as_frame
 from edgesdk.inference.inspector import Inspector
 from edgesdk.inference.strip.parts import StripPart
-from edgesdk.inference.strip.reading import Chunk, inspect_strip
+from edgesdk.inference.strip.reading import Chunk, Strip
 from edgesdk.inference.takeover import Form, RecentFrames, check_takes_over
 from edgesdk.inference.views import Views
 from edgesdk.options import Count, Pixel, checked, checked_size
@@ -80,7 +80,7 @@ class Detector:
         """The keyword arguments as they were given, with which to open a detector like this one."""
         self.color: Color = checked("color", color, Color)
         self._reloading, self._recent = threading.Lock(), RecentFrames()
-        self._streams: weakref.WeakKeyDictionary[Generator[Any, None, None], _Stream] = weakref.WeakKeyDictionary()
+        self._streams: weakref.WeakKeyDictionary[Results | Strip, _Stream] = weakref.WeakKeyDictionary()
         self._inspectors = Handover(self._load(bundle, None), Inspector.close)
         self._describe(bundle)
 
@@ -131,6 +131,7 @@ class Detector:
         allow_still: bool = False,
         harmless: str | None = None,
         camera_size: Size | str | None = None,
+        on_withheld: Callable[[str], None] = lambda reason: None,
     ) -> Results:
         """Inspect a camera index, URL, GStreamer pipeline, video, folder, or iterable of frames or `Tagged` frames.
 
@@ -143,6 +144,7 @@ class Detector:
         runs at `camera_size`; by default at the size of the bundle's frames if it has that mode, or else its largest.
 
         With `on_error="yield"`, a frame that cannot be inspected gives a result with an `error` and the stream goes on.
+        A camera's blank, frozen or damaged frame gives none. The reading thread calls `on_withheld` with the reason.
         """
         from edgesdk.streams.stream import open_stream  # callers with single frames need not wait for it
 
@@ -157,6 +159,7 @@ class Detector:
             StreamOptions(
                 live, on_drop, on_error, backlog, timeout, deadline, allow_still, harmless, *sizes
             ).validated(),
+            on_withheld=on_withheld,
             read=self.read,
             predict=lambda frame, bulk: self.predict(frame, bulk=bulk, **overrides),
             workers=self.workers,
@@ -181,12 +184,18 @@ class Detector:
         """
         if is_one_frame(chunks) or isinstance(chunks, os.PathLike):
             raise FrameError("strip takes a list or other iterable of chunks. For one frame, call predict.")
+        return self.open_strip(conf=conf, iou=iou, first_row=first_row, max_length=max_length).parts_of(chunks)
+
+    def open_strip(
+        self, *, conf: Conf | None = None, iou: float | None = None, first_row: int = 0, max_length: int | None = None
+    ) -> Strip:
+        """As `strip`, for a caller who adds each chunk, and may ask what is still open while the line stands."""
         overrides = self._checked_overrides(conf, iou)
         bounds = checked("first_row", first_row, Pixel), checked("max_length", max_length, Count | None)
         recent = RecentFrames(is_strip=True)
-        parts = inspect_strip(chunks, self._inspectors, lambda chunk: recent.note(self.read(chunk)), overrides, *bounds)
-        self._streams[parts] = overrides, recent
-        return parts
+        strip = Strip(self._inspectors, lambda chunk: recent.note(self.read(chunk)), overrides, *bounds)
+        self._streams[strip] = overrides, recent
+        return strip
 
     def reload(self, bundle: BundleSource | Bundle) -> None:
         """Switch to another bundle between two frames, under the same options. If that raises, the old one stays.
@@ -294,12 +303,16 @@ class Detector:
 
     def _running_streams(self) -> list[_Stream]:
         streams = (reference() for reference in self._streams.keyrefs())
-        return [self._streams[stream] for stream in streams if stream and getattr(stream, "gi_frame", None)]
+        return [self._streams[stream] for stream in streams if stream and _is_running(stream)]
 
     def _checked_overrides(self, conf: Conf | None, iou: float | None) -> dict[str, Any]:
         overrides = {"conf": conf, "iou": iou}
         self.settings.merged(overrides, self.names)
         return overrides
+
+
+def _is_running(stream: Results | Strip) -> bool:
+    return not stream.has_ended if isinstance(stream, Strip) else bool(getattr(stream, "gi_frame", None))
 
 
 def _reopen(reference: Path | Bundle, bundle_id: str, options: dict[str, Any]) -> Detector:

@@ -1,1 +1,1 @@
-"""`edgesdk serve`: a `Detector` behind HTTP. `docs/server.md` describes the interface."""
+"""`edgesdk serve`: the detectors of a line behind HTTP. `docs/server.md` describes the interface."""

@@ -1,122 +1,82 @@
-"""What the server has done: metrics for Prometheus, and the last frames for its page."""
+"""Where every verdict goes: to the metrics, the page, the kept frames and the server's health."""
 
-import itertools
-import math
-import statistics
-import threading
+import logging
 import time
-from collections import Counter as Tally
-from collections import deque
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
-import numpy as np
-from prometheus_client import CollectorRegistry, Counter, Histogram, Info, ProcessCollector, generate_latest
+from edgesdk.errors import EdgeSDKError
+from edgesdk.server.health import Misses, Problem, problems_of, status_of
+from edgesdk.server.metrics import Metrics
+from edgesdk.server.models import Models
+from edgesdk.server.tiles import Tiles
+from edgesdk.server.verdicts import Verdict
+from edgesdk.writers import Keeper
 
-from edgesdk.detections import Detections
-from edgesdk.detector import Detector
-from edgesdk.images.frame import Frame
-from edgesdk.server.refusals import STATUS, Reason
-
-_SHOWN_FRAMES, _SHOWN_BOXES, _TIMED_FRAMES = 6, 300, 200
-_PICTURE_SIDE = 1280
-# A larger frame is thinned out at once. A smaller one costs nothing until somebody looks at the page.
-_KEPT_BYTES = 1 << 23
-_BUCKETS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10)
-
-
-class _Shown(NamedTuple):
-    number: int
-    time: float
-    frame: Frame | None
-    outcome: Detections | str
-
-    def to_dict(self) -> dict[str, Any]:
-        outcome = {"error": self.outcome} if isinstance(self.outcome, str) else self.outcome[:_SHOWN_BOXES].to_dict()
-        when = {"number": self.number, "time": self.time, "age": time.time() - self.time}
-        return {**when, "has_picture": self.frame is not None, **outcome}
+logger = logging.getLogger(__name__)
 
 
 class Activity:
-    def __init__(self, detector: Detector) -> None:
-        self._detector, self._lock, self._numbers = detector, threading.Lock(), itertools.count(1)
-        self._shown: deque[_Shown] = deque(maxlen=_SHOWN_FRAMES)
-        self._seconds: deque[float] = deque(maxlen=_TIMED_FRAMES)
-        self.problems: dict[str, str] = {}
-        """A message for a failed `reload`, and one for a failing `source`."""
-        self._registry = registry = CollectorRegistry()
-        ProcessCollector(registry=registry)
-        self._latency = Histogram(
-            "edgesdk_latency_seconds", "From a request's start to its result.", buckets=_BUCKETS, registry=registry
-        )
-        self._frames = Counter("edgesdk_frames", "Inspected frames.", ["result"], registry=registry)
-        self._defects = Counter("edgesdk_defects", "Detections.", ["class"], registry=registry)
-        self._refusals = Counter("edgesdk_refusals", "Requests that were not inspected.", ["reason"], registry=registry)
-        self.dropped = Counter("edgesdk_dropped_frames", "Frames of --source that were dropped.", registry=registry)
-        self.reloads = Counter("edgesdk_reloads", "Changes of the bundle's file.", ["result"], registry=registry)
-        self._bundle = Info("edgesdk_bundle", "What is running.", registry=registry)
-        # A series that starts at 0 lets Prometheus see its first event.
-        for counter, values in (
-            (self._frames, ("clean", "defective")),
-            (self._defects, detector.names),
-            (self._refusals, STATUS),
-            (self.reloads, ("done", "failed")),
-        ):
-            for value in values:
-                counter.labels(value)
+    """The empty name stands for the server as a whole, and for requests that name none of its models."""
 
-    def inspected(self, frame: Frame, found: Detections, seconds: float) -> None:
-        self._frames.labels("defective" if len(found) else "clean").inc()
-        for name, count in Tally(found.class_name.tolist()).items():
-            self._defects.labels(name).inc(count)
-        self._latency.observe(seconds)
-        with self._lock:
-            self._seconds.append(seconds)
-        self._show(frame, found)
-
-    def refused(self, reason: Reason, message: str, frame: Frame | None = None) -> None:
-        self._refusals.labels(reason).inc()
-        if reason in ("bad_frame", "exposure", "failure"):
-            self._show(frame, message)
-
-    def running(self) -> dict[str, str]:
-        return {name: getattr(self._detector, name) for name in ("bundle_id", "backend", "device", "precision")}
-
-    def metrics(self) -> bytes:
-        self._bundle.info(self.running())
-        return generate_latest(self._registry)
-
-    def summary(self) -> dict[str, Any]:
-        with self._lock:
-            shown, seconds = list(self._shown), list(self._seconds)
-        return {
-            "frames": _counts(self._frames),
-            "defects": _counts(self._defects),
-            "refusals": _counts(self._refusals),
-            "dropped": sum(_counts(self.dropped).values()),
-            "latency_ms": seconds and {"median": 1000 * statistics.median(seconds), "maximum": 1000 * max(seconds)},
-            "last": [each.to_dict() for each in reversed(shown)],
+    def __init__(self, models: Models, keeper: Keeper | None) -> None:
+        self.models, self.metrics, self.tiles = models, Metrics(models, keeper), Tiles(len(models))
+        self._keeper, self._started = keeper, time.time()
+        self._misses = {name: Misses() for name in (*models, "")}
+        self._last_inspected: dict[str, float] = {}
+        self.checks: dict[str, dict[str, Callable[[], Problem | None]]] = {
+            name: {"frames": misses.problem} for name, misses in self._misses.items()
         }
+        """By model and topic."""
+        for name, model in models.items():
+            self.checks[name]["reload"] = model.problem
+        if keeper:
+            self.checks[""]["keep"] = lambda: Problem(message) if (message := keeper.problem) else None
 
-    def picture(self, number: int) -> bytes | None:
-        """A JPEG of one of the last frames."""
-        import simplejpeg
+    def record(self, verdict: Verdict) -> None:
+        name, outcome = verdict.model_name, verdict.outcome
+        if isinstance(outcome, Exception):
+            if not isinstance(outcome, EdgeSDKError):
+                logger.error("A frame was not inspected.", exc_info=outcome)
+            self._misses[name].add(str(outcome))
+        else:
+            self._last_inspected[name] = time.monotonic()
+            self._misses[name].end_run()
+            self._misses[""].end_run()
+        self.metrics.count(verdict)
+        self.tiles.add(verdict)
+        if self._keeper:
+            self._keeper.add(
+                verdict.frame, outcome, verdict.part, name, first_row=verdict.rows and verdict.rows.first_row
+            )
 
-        with self._lock:
-            frame = next((each.frame for each in self._shown if each.number == number), None)
-        return None if frame is None else simplejpeg.encode_jpeg(_thinned(frame).to_bgr(), colorspace="BGR")
+    def record_dropped(self, model: str, count: int, is_start: bool) -> None:
+        self.metrics.dropped.labels(model).inc(count)
+        if not is_start:  # what a camera sent while it was being connected is only counted
+            self._misses[model].add("They were dropped: the camera was away, or it is faster than the model.", count)
 
-    def _show(self, frame: Frame | None, outcome: Detections | str) -> None:
-        if frame is not None and frame.pixels.nbytes > _KEPT_BYTES:
-            frame = _thinned(frame)
-        with self._lock:
-            self._shown.append(_Shown(next(self._numbers), time.time(), frame, outcome))
+    def health(self, more: dict[str, dict[str, Any]] | None = None) -> dict[str, Any]:
+        """`more` has further facts for each model. Those of a server's only model also stand at the top."""
+        problems = {name: problems_of(checks) for name, checks in self.checks.items()}
+        models = {}
+        for name, model in self.models.items():
+            last = self._last_inspected.get(name)
+            idle = None if last is None else round(time.monotonic() - last, 1)
+            status = status_of(problems[name].values())
+            models[name] = {"status": status, **model.facts(), "idle_seconds": idle, **(more[name] if more else {})}
+        only = next(iter(models.values())) if len(models) == 1 else {}
+        named = {
+            f"{name}/{topic}" if name and not only else topic: problem
+            for name, topics in problems.items()
+            for topic, problem in topics.items()
+        }
+        messages = {topic: problem.message for topic, problem in named.items()}
+        return {**only, "status": status_of(named.values()), "problems": messages, "models": models}
 
-
-def _thinned(frame: Frame) -> Frame:
-    step = math.ceil(max(frame.size) / _PICTURE_SIDE)
-    return frame._replace(pixels=np.array(frame.pixels[::step, ::step]))
-
-
-def _counts(counter: Counter) -> dict[str, int]:
-    samples = (sample for family in counter.collect() for sample in family.samples if sample.name.endswith("_total"))
-    return {"".join(sample.labels.values()): int(sample.value) for sample in samples}
+    def for_page(self, pictures_after: int | None) -> dict[str, Any]:
+        tiles = self.tiles.newest_first()
+        if pictures_after is not None:
+            last = [tile.whole() if tile.number > pictures_after else tile.summary() for tile in tiles]
+            return {"started": self._started, "last": last}
+        counts = self.metrics.for_page()
+        return {**self.health(counts), "strays": counts[""]["refusals"], "last": [tile.summary() for tile in tiles]}

@@ -1,12 +1,12 @@
 """From a request's query and body to a frame."""
 
 import asyncio
-from collections.abc import Mapping
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
 from msgspec import Meta, Struct
+from starlette.datastructures import QueryParams
 from starlette.requests import ClientDisconnect, Request
 
 from edgesdk.images.files import decode_image
@@ -17,6 +17,9 @@ from edgesdk.server.refusals import Refusal, TooLargeError
 
 # A body gets this long, and more for each byte, so that a slow caller cannot keep its place in the queue.
 BODY_SECONDS, _SLOWEST_BYTES_A_SECOND = 5.0, 5e6
+MOST_PART_CHARACTERS = 255
+
+_Kind = TypeVar("_Kind", bound="Named")
 
 
 class Limits(NamedTuple):
@@ -33,7 +36,23 @@ class Limits(NamedTuple):
         check_frame_size(width, height)
 
 
-class Query(Struct, frozen=True, forbid_unknown_fields=True):
+class Named(Struct, frozen=True, forbid_unknown_fields=True):
+    model: Annotated[str, Meta(max_length=200, description="Needed if the server has several.")] | None = None
+    part: Annotated[str, Meta(max_length=MOST_PART_CHARACTERS, description="Your name for it.")] | None = None
+
+    @classmethod
+    def of(cls: type[_Kind], parameters: QueryParams) -> _Kind:
+        try:
+            if len(parameters) < len(parameters.multi_items()):
+                raise msgspec.ValidationError("A parameter is given twice")
+            return msgspec.convert(dict(parameters), cls, strict=False)
+        except msgspec.ValidationError as error:
+            known = ", ".join(cls.__struct_fields__)
+            raise Refusal("bad_request", f"{error!s:.200}. The parameters are {known}.") from None
+
+
+class Query(Named, frozen=True):
+    bundle_id: Annotated[str, Meta(max_length=200, description="No other bundle may judge it.")] | None = None
     width: Annotated[FrameSide, Meta(description="Of raw pixels. Leave it out for an image file.")] | None = None
     height: FrameSide | None = None
     channels: Literal[1, 3, 4] = 1
@@ -42,15 +61,9 @@ class Query(Struct, frozen=True, forbid_unknown_fields=True):
         Annotated[BitDepth, Meta(description="The bits that 16-bit samples hold. Default: the bundle's.")] | None
     ) = None
 
-    @classmethod
-    def of(cls, parameters: Mapping[str, str]) -> "Query":
-        try:
-            query = msgspec.convert(dict(parameters), cls, strict=False)
-        except msgspec.ValidationError as error:
-            raise Refusal("bad_request", f"{error}. The parameters are {', '.join(cls.__struct_fields__)}.") from None
-        if (query.width is None) != (query.height is None):
-            raise Refusal("bad_request", "Raw pixels need both width and height.")
-        return query
+    def __post_init__(self) -> None:
+        if (self.width is None) != (self.height is None):
+            raise ValueError("Raw pixels need both width and height")
 
     def frame(self, body: bytes, limits: Limits, usual_bit_depth: int | None) -> Frame:
         bit_depth = self.bit_depth or usual_bit_depth
@@ -71,6 +84,10 @@ class Query(Struct, frozen=True, forbid_unknown_fields=True):
             )
         pixels = np.frombuffer(body, "u1" if len(body) == samples else "<u2")
         return as_frame(pixels.reshape(self.height, self.width, self.channels), self.color, bit_depth)
+
+
+class ChunkQuery(Query, frozen=True, kw_only=True):
+    first_row: Annotated[int, Meta(ge=0, le=2**53, description="Of this chunk. A strip starts at 0.")]
 
 
 async def read_body(request: Request, limits: Limits) -> bytes:

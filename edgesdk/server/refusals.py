@@ -3,16 +3,22 @@
 from typing import Literal
 
 from edgesdk.errors import EdgeSDKError, ExposureError, FrameError, OptionError
+from edgesdk.inference.strip.parts import LostRowsError
 
 Reason = Literal[
     "bad_request",
     "no_token",
     "other_site",
+    "not_found",
     "timeout",
+    "other_bundle",
+    "lost_rows",
+    "repeated_rows",
     "disconnected",
     "too_large",
     "bad_frame",
     "exposure",
+    "camera",
     "failure",
     "busy",
 ]
@@ -21,10 +27,15 @@ STATUS: dict[Reason, int] = {
     "disconnected": 400,
     "no_token": 401,
     "other_site": 403,
+    "not_found": 404,
     "timeout": 408,
+    "other_bundle": 409,
+    "lost_rows": 409,
+    "repeated_rows": 409,
     "too_large": 413,
     "bad_frame": 422,
     "exposure": 422,
+    "camera": 422,
     "failure": 500,
     "busy": 503,
 }
@@ -46,7 +57,12 @@ def reason_for(error: Exception) -> Reason:
     kinds: dict[type[Exception], Reason] = {
         TooLargeError: "too_large",
         ExposureError: "exposure",
+        LostRowsError: "lost_rows",
         FrameError: "bad_frame",
         OptionError: "bad_request",
     }
     return next((reason for kind, reason in kinds.items() if isinstance(error, kind)), "failure")
+
+
+def reply_for(error: Exception) -> dict[str, str]:
+    return {"error": str(error), "reason": reason_for(error)}

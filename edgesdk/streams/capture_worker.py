@@ -94,11 +94,12 @@ def _relay(
     fps = rate if 0 < rate < 10_000 else None  # with no rate to go by, FFmpeg gives that of the 90 kHz clock
     at_opening, pace = _complaint(log.take(), request), fps or _USUAL_FPS
     is_rtsp = request.live and str(request.target).lower().startswith("rtsp")
-    count, seconds, damage, is_piled_up, start = 0, 0.0, Damage(), True, time.monotonic()
+    # Before Python 3.13, Windows' monotonic clock ticks every 16 ms, which is as long as a frame.
+    count, seconds, damage, is_piled_up, start = 0, 0.0, Damage(), True, time.perf_counter()
     while not stop.is_set():
-        asked = time.monotonic()
+        asked = time.perf_counter()
         good = capture.grab()
-        is_piled_up = is_piled_up and time.monotonic() - asked < 0.5 / pace
+        is_piled_up = is_piled_up and time.perf_counter() - asked < 0.5 / pace
         said = log.take()
         if good:
             good, pixels = capture.retrieve()
@@ -159,7 +160,7 @@ def main() -> None:
     if request.kind == "pipeline" and not cv2.videoio_registry.hasBackend(cv2.CAP_GSTREAMER):
         send(pipe, Ended("this OpenCV was built without GStreamer, unlike that of JetPack, Debian and Ubuntu"))
         return
-    start = time.monotonic()
+    start = time.perf_counter()
     capture = _open(request)
     try:
         if not capture.isOpened():
@@ -167,7 +168,7 @@ def main() -> None:
         elif request.kind == "camera" and (failure := set_camera_size(capture, request)):
             send(pipe, Ended(failure))
         else:
-            send(pipe, _relay(capture, request, log, pipe, stop, time.monotonic() - start))
+            send(pipe, _relay(capture, request, log, pipe, stop, time.perf_counter() - start))
     finally:
         capture.release()
 

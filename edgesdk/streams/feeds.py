@@ -88,7 +88,9 @@ def from_recording(address: Address, options: StreamOptions, stopped: Callable[[
             raise SourceError(f"Cannot read {address}{place}: {reason}.")
 
 
-def from_camera(address: Address, options: StreamOptions, stopped: Callable[[], bool]) -> Feed:
+def from_camera(
+    address: Address, options: StreamOptions, stopped: Callable[[], bool], on_withheld: Callable[[str], None]
+) -> Feed:
     """Reconnects, and passes on no frame that is damaged, blank or a repeat. Ends only by an error or when stopped."""
     name, deadline = str(address), options.deadline or math.inf
     previous: Frame | None = None
@@ -102,6 +104,7 @@ def from_camera(address: Address, options: StreamOptions, stopped: Callable[[], 
                 if flaw := _flaw(frame, previous, options.allow_still):
                     # A camera's first frames are often blank, and nothing is lost.
                     withheld += previous is not None or isinstance(frame, Withheld)
+                    on_withheld(flaw)
                     continue
                 assert isinstance(frame, Frame)
                 now = time.monotonic()
@@ -136,7 +139,7 @@ def _flaw(frame: Frame | Withheld, previous: Frame | None, allow_still: bool) ->
     if _same(frame.pixels, np.broadcast_to(frame.pixels[0, 0], frame.pixels.shape)):
         return "its frames are blank"
     if previous is not None and not allow_still and _same(frame.pixels, previous.pixels):
-        return "its picture is frozen (if the scene may be that still, set allow_still)"
+        return "its picture is frozen (if the scene may be that still, set allow_still or --allow-still)"
     return None
 
 

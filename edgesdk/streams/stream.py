@@ -24,6 +24,7 @@ def open_stream(
     source: Source,
     options: StreamOptions,
     *,
+    on_withheld: Callable[[str], None],
     read: Callable[[FrameLike], Frame],
     predict: Callable[[Frame, bool], Detections],
     workers: int,
@@ -52,8 +53,10 @@ def open_stream(
         return StreamResult(*facts, frame, outcome, seconds=time.perf_counter() - start)
 
     pipeline = Pipeline(inspect, workers, options.backlog if live else None, owner)
-    if isinstance(origin, Address):
-        results = pipeline.run((feeds.from_camera if live else feeds.from_recording)(origin, options, pipeline.stopped))
+    if isinstance(origin, Address) and live:
+        results = pipeline.run(feeds.from_camera(origin, options, pipeline.stopped, on_withheld))
+    elif isinstance(origin, Address):
+        results = pipeline.run(feeds.from_recording(origin, options, pipeline.stopped))
     else:
         results = pipeline.run(feeds.from_iterable(origin, read), options.deadline if live else None)
     return _without_drops(results) if options.on_drop == "raise" else results

@@ -50,18 +50,19 @@ def replacing(path: Path) -> Iterator[Path]:
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from None  # which names no hidden file
     finally:
-        partial.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):  # what held up the rename may hold it still
+            partial.unlink()
 
 
 def _replace(source: Path, target: Path) -> None:
-    """Windows refuses while another process has the target open. A reader or a virus scanner soon lets go."""
+    """Windows refuses while another process has either file open. A reader or a virus scanner soon lets go."""
     deadline = time.monotonic() + _HELD_SECONDS
     while True:
         try:
             source.replace(target)
             return
         except PermissionError as error:
-            if sys.platform != "win32" or not target.is_file():
+            if sys.platform != "win32" or target.is_dir():
                 raise
             if time.monotonic() > deadline:
                 raise OSError(error.errno, "another program has it open, or it is read-only") from None
@@ -75,6 +76,11 @@ def write_atomically(path: Path, *parts: bytes, durable: bool = True) -> None:
         file.flush()
         if durable:
             os.fsync(file.fileno())
+
+
+def plain_name(text: str) -> str:
+    """For a file that is named after some text, which must not become a path."""
+    return re.sub(r"[^\w-]+", "_", text)[:40]
 
 
 def has_content(path: Path) -> bool:

@@ -3,7 +3,6 @@
 import contextlib
 import errno
 import os
-import re
 import shutil
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -14,7 +13,7 @@ from edgesdk.images import write_image
 from edgesdk.judged import Judged
 from edgesdk.streams.results import StreamResult
 from edgesdk.system.arrays import Array
-from edgesdk.system.files import partial_beside
+from edgesdk.system.files import partial_beside, plain_name
 from edgesdk.writers.destinations import Entry, Input, Places, Writer
 
 _USUAL_FPS = 25
@@ -58,8 +57,7 @@ def crop_writer(places: Places) -> Iterator[Writer]:
 
 
 def write_crops(folder: Path, number: int, result: Judged) -> list[Path]:
-    # A class name must not become a path.
-    plain = (re.sub(r"[^\w-]+", "_", name)[:40] for name in result.detections.class_name.tolist())
+    plain = map(plain_name, result.detections.class_name.tolist())
     files = [folder / f"{number:06d}-{place}-{name}.png" for place, name in enumerate(plain)]
     for file, crop in zip(files, result.crops(), strict=True):
         write_image(file, crop)

@@ -26,8 +26,11 @@ _CSV_COLUMNS = (
 
 def stamp(bundle_id: str, seconds: float) -> Row:
     """Which bundle judged a frame, and when."""
-    time = datetime.datetime.fromtimestamp(seconds).astimezone()
-    return {"bundle_id": bundle_id, "time": time.isoformat("T", "milliseconds")}
+    return {"bundle_id": bundle_id, "time": local_time(seconds)}
+
+
+def local_time(seconds: float) -> str:
+    return datetime.datetime.fromtimestamp(seconds).astimezone().isoformat("T", "milliseconds")
 
 
 @contextlib.contextmanager

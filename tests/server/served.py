@@ -6,8 +6,10 @@ import json
 import re
 import subprocess
 import sys
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
+from urllib.parse import urlencode
 
 
 class Served(NamedTuple):
@@ -23,8 +25,15 @@ class Served(NamedTuple):
             return call(connection, path, body, **headers)
 
 
-def raw_path(frame: Any) -> str:
-    return f"/predict?width={frame.shape[1]}&height={frame.shape[0]}&channels={frame[0, 0].size}"
+def raw_path(frame: Any, route: str = "/predict", **more: object) -> str:
+    return f"{route}?{urlencode(dict(width=frame.shape[1], height=frame.shape[0], channels=frame[0, 0].size, **more))}"
+
+
+def soon(condition: Callable[[], object], seconds: float = 30) -> None:
+    give_up = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < give_up
+        time.sleep(0.05)
 
 
 def call(connection: http.client.HTTPConnection, path: str, body: Any = None, **headers: str) -> tuple[int, Any]:

@@ -15,11 +15,9 @@ import pytest
 
 pytest.importorskip("fastapi")
 
-from edgesdk import Detector, configure, demo
-from edgesdk.bundle import read_bundle, write_bundle
+from edgesdk import Detector, configure
 from edgesdk.server.schema import Error, Result
-from edgesdk.synthetic import steel_strip
-from tests.server.served import served
+from tests.server.served import served, soon
 from tests.server.soak import soak
 from tests.streams.sources import write_video
 from tests.support import COLOURS, MAGENTA, patch_frame, plain_frame, run_cli
@@ -29,13 +27,6 @@ FRAME, RAW, TOKEN = patch_frame(), "/predict?width=256&height=192&channels=3", "
 
 def encoded(frame, suffix=".png"):
     return cv2.imencode(suffix, frame)[1].tobytes()
-
-
-def soon(condition):
-    give_up = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < give_up
-        time.sleep(0.05)
 
 
 @contextlib.contextmanager
@@ -87,6 +78,10 @@ def test_each_form_of_a_frame_gets_the_answer_of_predict(server, expected, path,
         ("/predict", bytes(1_000_001), 413),
         ("/predict", [bytes(500_001)] * 2, 413),
         ("/predict?conf=0.5", encoded(FRAME), 400),
+        ("/predict?part=1&part=2", encoded(FRAME), 400),
+        ("/predict?part=" + "x" * 256, encoded(FRAME), 400),
+        ("/predict?model=other", encoded(FRAME), 404),
+        ("/predict?bundle_id=other", encoded(FRAME), 409),
         ("/predict?width=256", FRAME.tobytes(), 400),
         ("/predict?width=-1&height=x", FRAME.tobytes(), 400),
         (RAW, FRAME.tobytes()[:-1], 400),
@@ -94,7 +89,7 @@ def test_each_form_of_a_frame_gets_the_answer_of_predict(server, expected, path,
         (RAW + "&bit_depth=9", (FRAME.astype("<u2") << 2).tobytes(), 422),
         (RAW, plain_frame(colour=MAGENTA).tobytes(), 500),
     ],
-    ids=lambda value: value if isinstance(value, str | int) else len(value),
+    ids=lambda value: str(value)[:60] if isinstance(value, str | int) else len(value),
 )
 def test_a_frame_that_was_not_inspected_is_never_a_200(server, path, body, status):
     given, reply = server.call(path, body)
@@ -136,7 +131,7 @@ def test_a_caller_that_stalls_loses_its_place(server):
 )
 def test_another_site_is_refused(server, headers):
     assert [
-        server.call(*request, **headers)[0] for request in ((RAW, FRAME.tobytes()), ("/recent",), ("/recent/1",))
+        server.call(*request, **headers)[0] for request in ((RAW, FRAME.tobytes()), ("/recent",), ("/strip/open",))
     ] == [403] * 3
 
 
@@ -146,8 +141,8 @@ def test_metrics_and_openapi(server, expected):
         return float(line.split()[-1])
 
     names = [
-        'edgesdk_defects_total{class="red"}',
-        'edgesdk_refusals_total{reason="bad_frame"}',
+        'edgesdk_defects_total{class="red",model="colours"}',
+        'edgesdk_refusals_total{model="colours",reason="bad_frame"}',
         "edgesdk_latency_seconds_count",
     ]
     before = np.array(list(map(count, names)))
@@ -156,9 +151,9 @@ def test_metrics_and_openapi(server, expected):
     reds = sum(box["class_name"] == "red" for box in expected["detections"])
     assert (list(map(count, names)) - before).tolist() == [reds, 1, 1]
     document = server.call("/openapi.json")[1]
-    assert list(document["paths"]) == ["/predict", "/health", "/metrics"]
+    assert list(document["paths"]) == ["/predict", "/strip", "/strip/open", "/strip/end", "/health", "/metrics"]
     assert {"200", "413", "422", "503"} < document["paths"]["/predict"]["post"]["responses"].keys()
-    assert {"Result", "Detection", "Error"} == document["components"]["schemas"].keys()
+    assert {"Result", "Detection", "Error", "Strip", "Rows"} == document["components"]["schemas"].keys()
 
 
 def test_any_other_address_needs_a_token_and_a_token_guards_every_route(server):
@@ -168,7 +163,10 @@ def test_any_other_address_needs_a_token_and_a_token_guards_every_route(server):
     with served(COLOURS, "--token", TOKEN) as guarded:
         for request in (
             (RAW, FRAME.tobytes()),
-            *((path,) for path in ("/health", "/metrics", "/recent", "/recent/1", "/openapi.json")),
+            *((path,) for path in ("/health", "/metrics", "/recent", "/openapi.json")),
+            (RAW.replace("predict?", "strip?first_row=0&"), FRAME.tobytes()),
+            ("/strip/open",),
+            ("/strip/end", b""),
         ):
             tries = (
                 {},
@@ -207,8 +205,8 @@ def test_a_bundle_that_did_not_suit_one_small_frame_is_tried_again(tmp_path):
 
 def test_it_inspects_a_source_of_its_own(tmp_path):
     with served(COLOURS, "--source", write_video(tmp_path / "line.avi", 9)) as running:
-        soon(lambda: running.call("/recent")[1]["frames"]["defective"] == 9)
-        assert running.call("/recent/9")[1].startswith(b"\xff\xd8")
+        soon(lambda: running.call("/recent")[1]["frames"].get("defective") == 9)
+        assert running.call("/recent?pictures_after=8")[1]["last"][0]["picture"].startswith("/9j/")  # a JPEG
 
 
 @pytest.mark.slow
@@ -216,36 +214,3 @@ def test_abuse_gives_no_wrong_answer(tmp_path):
     counts, _ = soak(10, tmp_path)
     assert (counts["wrong"], counts["no reply"]) == (0, 0)
     assert min(counts[kind] for kind in ("inspected", "busy", "refused", "cut")) > 0
-
-
-@pytest.mark.slow
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")
-def test_the_page_in_a_browser(tmp_path):
-    playwright = pytest.importorskip("playwright.sync_api")
-    name = "<img src=x onerror=alert(1)>"
-    bundle = read_bundle(demo.BUNDLE).with_manifest(names=(name, "pit", "inclusion"))
-    write_bundle(bundle, tmp_path / "m.edge")
-    frames = [steel_strip(640, 320, seed=seed, defects=6 * bool(seed)).image for seed in range(3)]
-    with served(tmp_path / "m.edge", "--token", TOKEN) as running, playwright.sync_playwright() as driver:
-        page = driver.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-        page.goto(f"http://127.0.0.1:{running.port}/")
-        page.fill("#token", TOKEN)
-        for count, frame in enumerate([*frames, frames[0] * 0], 1):
-            drop = page.evaluate_handle(
-                "bytes => { const drop = new DataTransfer();"
-                "drop.items.add(new File([new Uint8Array(bytes)], 'a.jpg')); return drop }",
-                list(encoded(frame, ".jpg")),
-            )
-            page.dispatch_event("#drop", "drop", {"dataTransfer": drop})
-            playwright.expect(page.locator("canvas")).to_have_count(count)
-        page.screenshot(path=tmp_path / "page.png", full_page=True)
-        assert page.locator("figure").evaluate_all("all => all.map(each => each.className)") == [
-            "refused",
-            "defective",
-            "defective",
-            "clean",
-        ]
-        assert (name in page.inner_text("#defects"), page.locator("img").count()) == (True, 0)
-        assert (page.inner_text("#counts"), page.inner_text("#latency")[:6]) == ("1 clean, 2 defective", "median")
-        running.process.kill()
-        playwright.expect(page.locator("#problem")).to_contain_text("does not answer")

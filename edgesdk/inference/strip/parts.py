@@ -5,7 +5,7 @@ import time
 from typing import NamedTuple
 
 from edgesdk.detections import Detections
-from edgesdk.errors import EdgeSDKError
+from edgesdk.errors import EdgeSDKError, FrameError
 from edgesdk.images.frame import Frame
 from edgesdk.judged import Judged
 
@@ -14,6 +14,10 @@ class LostRows(NamedTuple):
     """Stands for rows of a strip that the camera did not deliver."""
 
     rows: int
+
+
+class LostRowsError(FrameError):
+    """Some rows of a strip never came."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -25,6 +29,8 @@ class StripPart(Judged):
     bundle_id: str
     _frame: Frame | None = dataclasses.field(repr=False)
     _outcome: Detections | EdgeSDKError
+    has_open_defects: bool = False
+    """Something was seen in these rows that is not complete yet, so they are not known to be clean."""
     time: float = dataclasses.field(default_factory=time.time)
     """When it was judged, in seconds since 1970."""
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from edgesdk.errors import FrameError, InferenceError
+from edgesdk.errors import EdgeSDKError, FrameError, InferenceError, OptionError
 from edgesdk.images.frame import Frame, FrameLike
 from edgesdk.inference.inspector import Inspector
-from edgesdk.inference.strip.parts import LostRows, StripPart
+from edgesdk.inference.strip.parts import LostRows, LostRowsError, StripPart
 from edgesdk.inference.strip.stretch import Stretch
 from edgesdk.options import Count, checked
 from edgesdk.system.handover import Handover
@@ -17,81 +17,130 @@ from edgesdk.system.handover import Handover
 Chunk = FrameLike | LostRows | None
 
 
-def inspect_strip(
-    chunks: Iterable[Chunk],
-    inspectors: Handover[Inspector],
-    read: Callable[[FrameLike], Frame],
-    overrides: Mapping[str, Any],
-    first_row: int,
-    max_length: int | None,
-) -> Generator[StripPart, None, None]:
-    row, usual_rows = first_row, 0
-    stretch: Stretch | None = None
-    with contextlib.ExitStack() as kept:
+class Strip:
+    """One strip that is being inspected, for one thread at a time. `Detector.open_strip` makes it."""
 
-        def end_stretch(goes_on: bool) -> Iterator[StripPart]:
-            nonlocal stretch
-            ended, stretch = stretch, None
-            if ended:
-                yield from _computed(inspectors, ended, ended.finish(goes_on))
-            kept.close()
+    def __init__(
+        self,
+        inspectors: Handover[Inspector],
+        read: Callable[[FrameLike], Frame],
+        overrides: Mapping[str, Any],
+        first_row: int,
+        max_length: int | None,
+    ) -> None:
+        self._inspectors, self._read, self._overrides, self._max_length = inspectors, read, overrides, max_length
+        self.next_row, self.has_ended = first_row, False
+        self._usual_rows = 0
+        self._stretch: Stretch | None = None
+        self._kept = contextlib.ExitStack()
 
-        source = iter(chunks)
+    @property
+    def settled_row(self) -> int:
+        """Every defect that begins before this row has been given."""
+        return self._stretch.first_held_row if self._stretch else self.next_row
+
+    def add(self, chunk: Chunk) -> list[StripPart]:
+        """The parts that this chunk completes. If the network fails, one of them has the `error`."""
+        return list(self._add(chunk))
+
+    def still_open(self) -> StripPart | None:
+        """The defects after `settled_row`, as if the strip broke off here. None if all rows are settled.
+
+        The strip is left as it is, so each of them comes again when it is complete.
+        """
+        with self._inspectors.lend():
+            return self._stretch.preview() if self._stretch else None
+
+    def end(self, goes_on: bool = False) -> list[StripPart]:
+        """The last parts. With `goes_on` the material does not end here, so what touches the last row is continuing."""
+        self.has_ended = True
+        return list(self._end_stretch(goes_on))
+
+    def parts_of(self, chunks: Iterable[Chunk]) -> Generator[StripPart, None, None]:
+        """The whole strip. A failure of the network ends it."""
+        try:
+            for part in self._all_parts(iter(chunks)):
+                if isinstance(part.error, InferenceError):
+                    raise part.error
+                yield part
+        finally:
+            self.has_ended = True
+            self._forget_stretch()
+
+    def _all_parts(self, chunks: Iterator[Chunk]) -> Iterator[StripPart]:
         while True:
             try:
-                chunk = next(source)
+                chunk = next(chunks)
             except StopIteration:
                 break
             except Exception:  # the defects that were seen before the camera failed must not be lost
-                yield from end_stretch(goes_on=True)
+                yield from self.end(goes_on=True)
                 raise
-            if isinstance(chunk, np.ndarray) and chunk.ndim > 1 and not len(chunk):
-                continue  # the line stood still
-            frame, rows, error = _read(chunk, read, inspectors.current, usual_rows)
-            if stretch and (frame is None or stretch.inspector is not inspectors.current or not stretch.takes(frame)):
-                yield from end_stretch(goes_on=True)
-            if frame is None:
-                length = rows or "an unknown number of"
-                reason = type(error)(f"From row {row} on, {length} rows were not inspected. {error}")
-                yield StripPart(row, rows, inspectors.current.bundle.id, None, reason)
-            else:
-                if stretch is None:
-                    inspector = kept.enter_context(inspectors.keep())
-                    stretch = Stretch(inspector, inspector.call(overrides), row, frame.size, max_length)
-                yield from _computed(inspectors, stretch, stretch.add(frame))
-                usual_rows = rows
-            row += rows
-        yield from end_stretch(goes_on=False)
+            yield from self._add(chunk)
+        yield from self.end()
 
+    def _add(self, chunk: Chunk) -> Iterator[StripPart]:
+        if self.has_ended:
+            raise OptionError("This strip has ended. Open a new one.")
+        if isinstance(chunk, np.ndarray) and chunk.ndim > 1 and not len(chunk):
+            return  # the line stood still
+        row, (frame, rows, error) = self.next_row, self._admitted(chunk)
+        if error or frame is None:
+            yield from self._end_stretch(goes_on=True)
+            self.next_row += rows
+            yield self._gap(row, rows, error or LostRowsError("The chunk was lost."), frame and frame.copy())
+            return
+        if self._stretch and (
+            self._stretch.inspector is not self._inspectors.current or not self._stretch.takes(frame)
+        ):
+            yield from self._end_stretch(goes_on=True)
+        if self._stretch is None:
+            inspector = self._kept.enter_context(self._inspectors.keep())
+            self._stretch = Stretch(inspector, inspector.call(self._overrides), row, frame.size, self._max_length)
+        self.next_row, self._usual_rows = row + rows, rows
+        yield from self._computed(self._stretch, self._stretch.add(frame))
 
-def _computed(inspectors: Handover[Inspector], stretch: Stretch, parts: Iterator[StripPart]) -> Iterator[StripPart]:
-    """`close` waits while a part is computed, but not while the caller has it. If the network fails, none is lost."""
-    try:
-        while True:
-            with inspectors.lend():
-                part = next(parts, None)
-            if part is None:
-                return
-            yield part
-    except InferenceError:
-        with inspectors.lend():
-            seen = list(stretch.give_up())
-        yield from seen
-        raise
-
-
-def _read(
-    chunk: Chunk, read: Callable[[FrameLike], Frame], inspector: Inspector, usual_rows: int
-) -> tuple[Frame | None, int, FrameError]:
-    """The frame, its height, and why there is no frame. One that cannot be read is taken to be as high as the last."""
-    rows = checked("LostRows", chunk.rows, Count) if isinstance(chunk, LostRows) else usual_rows
-    error = FrameError("The chunk was lost.")
-    if chunk is not None and not isinstance(chunk, LostRows):
+    def _admitted(self, chunk: Chunk) -> tuple[Frame | None, int, FrameError | None]:
+        """The frame, its height, and why it is refused. One that cannot be read is taken to be as high as the last."""
+        if isinstance(chunk, LostRows):
+            return None, checked("LostRows", chunk.rows, Count), None
+        frame, error = None, None
         try:
-            frame = read(chunk)
-            rows = frame.size[1]
-            inspector.views.admit(frame, is_chunk=True)
-            return frame, rows, error
+            if chunk is not None:
+                frame = self._read(chunk)
+                self._inspectors.current.views.admit(frame, is_chunk=True)
         except FrameError as refusal:
-            error = refusal
-    return None, rows, error
+            error = refusal.with_traceback(None)
+        return frame, frame.size[1] if frame else self._usual_rows, error
+
+    def _gap(self, row: int, rows: int, error: EdgeSDKError, frame: Frame | None) -> StripPart:
+        reason = type(error)(f"From row {row} on, {rows or 'an unknown number of'} rows were not inspected. {error}")
+        return StripPart(row, rows, self._inspectors.current.bundle.id, frame, reason)
+
+    def _end_stretch(self, goes_on: bool) -> Iterator[StripPart]:
+        if self._stretch:
+            yield from self._computed(self._stretch, self._stretch.finish(goes_on))
+        self._forget_stretch()
+
+    def _forget_stretch(self) -> None:
+        self._stretch = None
+        self._kept.close()
+
+    def _computed(self, stretch: Stretch, parts: Iterator[StripPart]) -> Iterator[StripPart]:
+        """`close` waits while a part is computed, not while the caller has it. If the network fails, none is lost."""
+        try:
+            while True:
+                with self._inspectors.lend():
+                    part = next(parts, None)
+                if part is None:
+                    return
+                yield part
+        except InferenceError as error:
+            row, frame = stretch.unseen_rows()
+            try:
+                with self._inspectors.lend():
+                    seen = list(stretch.give_up())
+            finally:
+                self._forget_stretch()
+            yield from seen
+            yield self._gap(row, self.next_row - row, error, frame)

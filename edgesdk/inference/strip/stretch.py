@@ -3,6 +3,7 @@
 Places along the strip are Python integers. Boxes count from the first row that is still held, so they stay exact.
 """
 
+import copy
 import dataclasses
 from collections.abc import Iterator
 
@@ -38,10 +39,16 @@ class Stretch:
         self._max_length = max_length or _USUAL_LENGTH_IN_TILES * self._height
         self._origin = self._next_top = self._end = first_row
         """The first row that is held, that of the next tiles, and the row after the last."""
+        self._seen_to = first_row
+        """The row after that of the last part."""
         self._chunks: list[Frame] = []
         self._tile_rows: list[Span] = []
         """Those of the open pieces, and the one before them, which tells that their upper edge is a seam."""
         self._open: Pieces | None = None
+
+    @property
+    def first_held_row(self) -> int:
+        return self._origin
 
     def takes(self, chunk: Frame) -> bool:
         held = self._chunks[0]
@@ -62,14 +69,29 @@ class Stretch:
     def finish(self, goes_on: bool) -> Iterator[StripPart]:
         """With `goes_on`, the material does not end here, so what touches the last row is marked as continuing."""
         self._gather()
-        is_covered = bool(self._tile_rows) and self._tile_rows[-1][1] == self._end
-        if not is_covered or (self._open is not None and len(self._open.found)):
-            yield self._advance([] if is_covered else [(self._next_top, self._end)], is_last=True, goes_on=goes_on)
+        if self._seen_to < self._end or (self._open is not None and len(self._open.found)):
+            yield self._last_part(goes_on)
+
+    def preview(self) -> StripPart:
+        """What `finish` would give now."""
+        self._gather()
+        twin = copy.copy(self)
+        twin._tile_rows = self._tile_rows.copy()
+        return twin._last_part(goes_on=True)
+
+    def unseen_rows(self) -> tuple[int, Frame]:
+        """The first of the rows that are in no part yet, and their pixels."""
+        held = self._chunks[0]
+        return self._seen_to, held.crop(0, self._seen_to - self._origin, *held.size)
 
     def give_up(self) -> Iterator[StripPart]:
         """The open defects, as far as they were seen, for when the network has failed on the rows after them."""
         if self._open is not None and len(self._open.found):
             yield self._advance([], is_last=True, goes_on=True)
+
+    def _last_part(self, goes_on: bool) -> StripPart:
+        new_rows = [(self._next_top, self._end)] if self._seen_to < self._end else []
+        return self._advance(new_rows, is_last=True, goes_on=goes_on)
 
     def _gather(self) -> None:
         pixels = np.concatenate([chunk.pixels for chunk in self._chunks])
@@ -103,7 +125,8 @@ class Stretch:
         found = self.inspector.finished(frame, found[np.argsort(-found.confidence, kind="stable")], self._call)
         if self._settings.has_rules:
             found = counted(found, self._settings)
-        part = StripPart(self._origin, height, found.bundle_id, frame, found)
+        part = StripPart(self._origin, height, found.bundle_id, frame, found, has_open_defects=bool(len(rest.found)))
+        self._seen_to = self._origin + height
         self._keep_only(rest)
         return part
 

@@ -1,0 +1,108 @@
+"""`/health` and the page's data say when parts are not being inspected."""
+
+import itertools
+import shutil
+import threading
+import time
+
+import numpy as np
+import pytest
+
+pytest.importorskip("fastapi")
+
+from tests.server.served import raw_path, served, soon
+from tests.streams.sources import encode_video, http_camera, jpeg, numbered_jpegs, write_video
+from tests.support import COLOURS, patch_frame
+
+FRAME = patch_frame()
+BLACK = np.zeros_like(FRAME)
+FEW_SECONDS = 8
+
+
+def status_of(server):
+    code, health = server.call("/health")
+    return code, health["status"]
+
+
+@pytest.mark.slow
+def test_posted_frames_that_are_all_refused():
+    with served(COLOURS) as server:
+        soon(
+            lambda: server.call(raw_path(BLACK), BLACK.tobytes()) and status_of(server) == (503, "failing"), FEW_SECONDS
+        )
+        assert server.call(raw_path(FRAME), FRAME.tobytes())[0] == server.call("/health")[0] == 200
+
+
+@pytest.mark.slow
+def test_a_camera_whose_frames_are_all_refused():
+    with (
+        http_camera(numbered_jpegs(range(4000))) as url,
+        served(COLOURS, "--source", url, "--roi", "0,0,999,99") as server,
+    ):
+        soon(lambda: server.call("/recent")[1]["refusals"].get("bad_frame"))
+        soon(lambda: status_of(server) == (503, "failing"), FEW_SECONDS)
+        assert "reaches beyond" in server.call("/health")[1]["problems"]["frames"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", ["lost", "black"])
+def test_a_camera_that_fails_and_comes_back(fault):
+    failed, mended, numbers = threading.Event(), threading.Event(), itertools.count()
+
+    def pictures():
+        while True:
+            if fault == "lost" and failed.is_set():
+                mended.wait(60)
+            is_black = failed.is_set() and not mended.is_set()
+            yield from [jpeg(BLACK)] if is_black else numbered_jpegs([next(numbers)])
+
+    with http_camera(*(pictures() for _ in range(9))) as url, served(COLOURS, "--source", url) as server:
+        try:
+            soon(lambda: server.call("/recent")[1]["frames"].get("defective"))
+            failed.set()
+            soon(lambda: status_of(server) == (503, "failing"), FEW_SECONDS)
+            recent = server.call("/recent")[1]
+            assert "hunter2" not in str(recent)
+            if fault == "black":
+                assert (recent["refusals"]["camera"] > 20, "blank" in recent["last"][0]["error"]) == (True, True)
+        finally:
+            mended.set()
+        soon(lambda: server.call("/health")[0] == 200)
+
+
+def test_a_failed_swap_is_not_ok(tmp_path):
+    with served(bundle := shutil.copy(COLOURS, tmp_path / "m.edge")) as server:
+        bundle.write_bytes(b"half a bundle")
+        soon(lambda: "reload" in server.call("/health")[1]["problems"])
+        assert status_of(server) == (200, "degraded")
+
+
+@pytest.mark.slow
+def test_a_video_that_is_cut_is_inspected_once(tmp_path):
+    video = write_video(tmp_path / "line.avi", 20)
+    video.write_bytes(video.read_bytes()[: video.stat().st_size * 2 // 3])
+    with served(COLOURS, "--source", video) as server:
+        soon(lambda: "truncated" in server.call("/health")[1]["problems"].get("source", ""))
+        counts = server.call("/recent")[1]["frames"]
+        time.sleep(4)
+        assert (server.call("/recent")[1]["frames"], status_of(server)) == (counts, (503, "failing"))
+        assert 0 < counts["defective"] < 20
+
+
+@pytest.mark.slow
+def test_the_advice_on_a_damaged_video_can_be_followed(tmp_path):
+    video = encode_video(tmp_path / "line.ts", "libx264")
+    whole = video.read_bytes()
+    video.write_bytes(whole[: 188 * 60] + whole[188 * 62 :])
+    with served(COLOURS, "--source", video) as server:
+        soon(lambda: "--harmless" in server.call("/health")[1]["problems"].get("source", ""))
+    with served(COLOURS, "--source", video, "--harmless", ".") as server:
+        soon(lambda: sum(server.call("/recent")[1]["frames"].values()) > 50)
+
+
+def test_every_refused_frame_gets_a_tile():
+    with served(COLOURS, "--max-mb", 0.2) as server:
+        for path, body in (("/predict", bytes(200_001)), (raw_path(FRAME), b"short"), ("/predict?width=x", b"1")):
+            server.call(raw_path(FRAME), FRAME.tobytes())
+            error = server.call(path, body)[1]["error"]
+            assert server.call("/recent")[1]["last"][0].get("error") == error
