@@ -15,6 +15,7 @@ reject, and so is a late verdict. Replace `grab` with your camera's SDK.
 
 import argparse
 import time
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -42,23 +43,27 @@ def verdict_for(detector: Detector, part: int) -> int:
         return NOT_INSPECTED
 
 
+def accepted(reply: Any) -> Any:
+    if reply.isError():
+        raise ModbusException(str(reply))
+    return reply
+
+
 def run(detector: Detector, plc: ModbusTcpClient) -> None:
     last = None
     while True:
         try:
-            reply = plc.read_holding_registers(TRIGGER)
-            if reply.isError():
-                raise ModbusException(str(reply))
-            (part,) = reply.registers
+            (part,) = accepted(plc.read_holding_registers(TRIGGER)).registers
             if last is None:  # a part that was triggered while the station was away has moved on
                 print("Ready.", flush=True)
             elif part != last:
                 # In one request, so that the PLC never sees this number with the last part's verdict.
-                plc.write_registers(ANSWER, [part, verdict_for(detector, part)])
+                accepted(plc.write_registers(ANSWER, [part, verdict_for(detector, part)]))
             last = part
             time.sleep(0.005)
         except (ModbusException, OSError) as error:
-            print(f"The PLC does not answer: {error}", flush=True)
+            print(f"The PLC refuses or does not answer: {error}", flush=True)
+            plc.close()  # some releases of pymodbus would go on using a connection that was reset
             last = None
             time.sleep(1)
 

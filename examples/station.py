@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from edgesdk import Detector, StreamResult, Tagged, demo
-from edgesdk.images import write_image
 from edgesdk.synthetic import steel_strip
+from edgesdk.writers import Keeper
 
 
 def camera(parts: int) -> Iterator[Tagged]:
@@ -34,17 +34,16 @@ def fault_of(result: StreamResult) -> str | None:
     return ", ".join(sorted(set(result.detections.class_name))) if len(result.detections) else None
 
 
-def run(detector: Detector, parts: int, rejects: Path) -> None:
+def run(detector: Detector, parts: int, keeper: Keeper) -> None:
     following = 0
     try:
         for result in detector.stream(camera(parts), live=True, backlog=4, on_error="yield"):
             # The trigger count shows the frames that the camera lost as well as those that the stream dropped.
             for part in range(following, result.tag):
                 actuate(part, "not inspected: its frame was dropped")
-            actuate(result.tag, fault := fault_of(result))
+            actuate(result.tag, fault_of(result))
             following = result.tag + 1
-            if fault and result.frame is not None:
-                write_image(rejects / f"{result.tag:06d}.png", result.frame if result.error else result.draw())
+            keeper.add(result.frame, result.error or result.detections, part=result.tag)
     finally:
         for part in range(following, parts):
             actuate(part, "not inspected: the station stopped")
@@ -53,8 +52,12 @@ def run(detector: Detector, parts: int, rejects: Path) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--bundle", default=demo.BUNDLE, help="converted with --data, so that it knows the exposure")
-    parser.add_argument("--rejects", type=Path, default="rejects", help="each run gets a folder in this one")
+    parser.add_argument("--rejects", type=Path, default="rejects", help="gets their raw frames, with labels")
+    parser.add_argument("--keep-mb", type=float, default=1000, help="beyond this, the oldest of those go")
     parser.add_argument("--parts", type=int, default=10)
     arguments = parser.parse_args()
-    with Detector(arguments.bundle, check_exposure=True) as detector:
-        run(detector, arguments.parts, arguments.rejects / time.strftime("%Y%m%d-%H%M%S"))
+    with (
+        Detector(arguments.bundle, check_exposure=True) as detector,
+        Keeper(arguments.rejects, arguments.keep_mb) as keeper,
+    ):
+        run(detector, arguments.parts, keeper)

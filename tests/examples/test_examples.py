@@ -1,9 +1,11 @@
 """Each example, run as its docstring says."""
 
+import contextlib
 import importlib.util
 import json
 import re
 import shutil
+import socket
 import subprocess
 import sys
 
@@ -11,8 +13,9 @@ import cv2
 import pytest
 
 from edgesdk import Detector, demo
-from edgesdk.images import list_images, write_image
+from edgesdk.images import list_images, read_image, write_image
 from edgesdk.synthetic import NAMES, steel_strip
+from tests.server.served import soon
 from tests.support import ROOT
 
 
@@ -54,7 +57,10 @@ def test_the_station_passes_only_what_it_inspected_and_found_clean(tmp_path):
     assert list(verdicts) == [str(part) for part in range(10)]
     assert [part for part, verdict in verdicts.items() if verdict == "pass"] == ["0", "1", "3", "6", "9"]
     assert ("brightness" in verdicts["4"], "dropped" in verdicts["7"]) == (True, True)
-    assert [int(path.stem) for path in list_images(tmp_path / "rejects")] == [2, 4, 5, 8]
+    kept = list_images(tmp_path / "rejects/model/rejected")
+    assert [json.loads(path.with_suffix(".json").read_text())["part"] for path in kept] == ["2", "5", "8"]
+    assert (read_image(kept[0]).squeeze() == steel_strip(*demo.FRAME_SIZE, seed=2, defects=2).image).all()
+    assert len(list_images(tmp_path / "rejects/model/uninspected")) == 1
 
 
 def test_the_line_scan_script_is_short_and_keeps_evidence(tmp_path):
@@ -70,9 +76,65 @@ def test_a_basler_camera_on_its_emulator():
     )
 
 
-def test_many_cameras():
-    reports = re.findall(r"camera (\d): 5 frames inspected, \d+ dropped, [1-9]", run("many_cameras", "--frames", 5))
-    assert sorted(reports) == ["0", "1", "2"]
+BASLER = """
+import pathlib, sys
+sys.path.insert(0, sys.argv[1])
+import basler_camera as example
+from edgesdk import Detector, Tagged, demo
+
+camera = example.open_camera(None, pathlib.Path.cwd())
+camera.TriggerMode.Value = "On"
+camera.Close()
+camera.Open()
+print(camera.TriggerMode.Value)
+example.frames = lambda *_: (Tagged(None, tag) for tag in (65533, 65535, 1, example.NO_ID, 3, 65534, 2))
+example.run(Detector(demo.BUNDLE), camera, 7)
+"""
+
+
+@pytest.mark.slow
+def test_a_basler_camera_keeps_its_trigger_and_its_losses_are_counted():
+    needs("pypylon")
+    script = [*with_no_network(), sys.executable, "-c", BASLER, ROOT / "examples"]
+    said = subprocess.run(script, stdout=subprocess.PIPE, text=True, check=True).stdout
+    assert (said.split()[0], re.findall(r"(\d+) frames: not", said)) == ("On", ["1", "65530", "2"])
+
+
+@pytest.mark.slow
+def test_verdicts_and_the_stations_death_reach_a_subscriber_through_mosquitto(tmp_path):
+    needs("paho")
+    from paho.mqtt.client import CallbackAPIVersion, Client
+
+    mosquitto = shutil.which("mosquitto") or shutil.which("/usr/sbin/mosquitto") or pytest.skip("needs mosquitto")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    clean, bad = (steel_strip(640, 320, seed=2, defects=count).image for count in (0, 3))
+    for number, frame in enumerate((clean, bad, bad // 20)):
+        write_image(tmp_path / f"frames/{number}.png", frame)
+    subscriber, heard, subscribed = Client(CallbackAPIVersion.VERSION2), {"verdict": [], "status": []}, []
+    subscriber.on_message = lambda _client, _data, message: heard[message.topic.split("/")[-1]].append(message.payload)
+    subscriber.on_connect = lambda *_: subscriber.subscribe("line/#", qos=1)
+    subscriber.on_subscribe = lambda *_: subscribed.append(True)
+    with contextlib.ExitStack() as running:
+
+        def start(program):
+            running.callback((process := running.enter_context(subprocess.Popen(program))).kill)
+            return process
+
+        start([mosquitto, "-p", str(port)])  # with no configuration, it listens on loopback only
+        subscriber.connect_async("127.0.0.1", port)
+        subscriber.loop_start()
+        running.callback(subscriber.loop_stop)
+        running.callback(subscriber.disconnect)
+        soon(lambda: subscribed)
+        run("mqtt_station", "frames", "--port", port)
+        soon(lambda: heard["status"] == [b"running", b"stopped"])
+        verdicts = [(each["frame"], each["verdict"]) for each in map(json.loads, heard["verdict"])]
+        assert verdicts == [(0, "pass"), (1, "reject"), (2, "not inspected")]
+        station = start(command("mqtt_station", "--port", port))
+        soon(lambda: len(heard["verdict"]) > 3)
+        station.kill()
+        soon(lambda: heard["status"][2:] == [b"running", b"stopped"])
 
 
 @pytest.mark.slow

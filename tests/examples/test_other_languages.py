@@ -4,6 +4,7 @@ import asyncio
 import os
 import shutil
 import socket
+import struct
 import subprocess
 import sys
 import threading
@@ -134,6 +135,27 @@ def test_the_modbus_station_answers_each_trigger_and_silence_is_a_reject(plc):
         finally:
             station.kill()
     assert verdict(7, seconds=0.3) == "silence"
+
+
+@pytest.mark.slow
+def test_the_modbus_station_reports_a_refused_verdict_and_connects_again_after_a_reset():
+    pytest.importorskip("pymodbus")
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.settimeout(30)
+        command = [sys.executable, ROOT / "examples" / "modbus_station.py", "--port", str(listener.getsockname()[1])]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as station:
+            try:
+                for replies in ([b"\3\2\0\1", b"\3\2\0\2", b"\x90\2"], [b"\3\2\0\2"], [b"\3\2\0\2"]):
+                    with listener.accept()[0] as plc:
+                        plc.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+                        for reply in replies:
+                            request = plc.recv(99)
+                            plc.sendall(request[:4] + (len(reply) + 1).to_bytes(2, "big") + request[6:7] + reply)
+                        plc.recv(99)
+            finally:
+                station.kill()
+            said = station.stdout.read().splitlines()
+    assert (said[0:5:2], "ExceptionResponse" in said[1]) == (["Ready."] * 3, True)
 
 
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd")

@@ -19,6 +19,7 @@ from edgesdk import (
     FrameError,
     InferenceError,
     LostRows,
+    OptionError,
     configure,
     demo,
 )
@@ -221,3 +222,25 @@ def test_the_command_orders_by_number_and_reports_a_missing_file(perfect, tmp_pa
     ]
     assert (read_image(rows[2]["crop"]) == 200).sum() == 6500
     assert all(json.loads(line)["bundle_id"] == perfect.bundle_id for line in result.stdout.splitlines())
+
+
+def test_what_is_still_open_is_what_a_break_would_give_and_asking_changes_nothing(perfect):
+    @settings(max_examples=15)
+    @given(spans, st.integers(20, 300))
+    def check(places, height):
+        coil = np.zeros((900, 300), np.uint8)
+        for number, (top, length) in enumerate(places):
+            coil[top : top + length, 50 * number + 5 : 50 * number + 35] = 200 + number
+        chunks, strip, parts = [chunk.copy() for chunk in cut(coil, [height])], perfect.open_strip(), []
+        for count, chunk in enumerate(chunks, 1):
+            parts += strip.add(chunk)
+            still_open = defects(filter(None, [strip.still_open()]))
+            assert all(top >= strip.settled_row for _, top, *_ in still_open)
+            if count in (1, len(chunks) // 2):
+                broken_off = [part for part in perfect.strip([*chunks[:count], None]) if not part.error]
+                assert defects(parts) + still_open == defects(broken_off)
+        assert defects(parts + strip.end()) == defects(perfect.strip(chunks))
+        with pytest.raises(OptionError, match="has ended"):
+            strip.add(chunks[0])
+
+    check()

@@ -1,5 +1,7 @@
 """`/health` and the page's data say when parts are not being inspected."""
 
+import asyncio
+import contextlib
 import itertools
 import shutil
 import threading
@@ -10,6 +12,9 @@ import pytest
 
 pytest.importorskip("fastapi")
 
+from edgesdk.server import workers
+from edgesdk.server.health import Misses
+from edgesdk.server.health import status_of as rating
 from tests.server.served import raw_path, served, soon
 from tests.streams.sources import encode_video, http_camera, jpeg, numbered_jpegs, write_video
 from tests.support import COLOURS, patch_frame
@@ -106,3 +111,33 @@ def test_every_refused_frame_gets_a_tile():
             server.call(raw_path(FRAME), FRAME.tobytes())
             error = server.call(path, body)[1]["error"]
             assert server.call("/recent")[1]["last"][0].get("error") == error
+
+
+def test_a_few_misses_degrade_and_a_run_of_them_fails_until_a_good_frame_or_a_long_pause():
+    now = [0.0]
+    misses = Misses(lambda: now[0])
+
+    def after(seconds, missed=0, then_good=False):
+        for _ in range(missed):
+            misses.add("Dark.")
+        if then_good:
+            misses.end_run()
+        now[0] += seconds
+        return rating(filter(None, [misses.problem()]))
+
+    assert [after(3, 1, then_good=True), after(1, 1), after(9)] == ["ok", "ok", "degraded"]
+    assert [after(1, 2), after(60), after(1, then_good=True)] == ["failing", "degraded", "ok"]
+    # Of two cameras on one model, one is dark.
+    assert [after(1, 1, then_good=True) for _ in range(4)] == ["ok", "ok", "degraded", "degraded"]
+
+
+def test_a_back_end_that_hangs_is_failing(monkeypatch):
+    monkeypatch.setattr(workers, "_STUCK_SECONDS", 0.05)
+    released, pool = threading.Event(), workers.Workers(1, 1)
+    with contextlib.closing(asyncio.new_event_loop()) as loop, contextlib.closing(pool):
+        caller = threading.Thread(target=loop.run_until_complete, args=(pool.run(lambda: released.wait(30)),))
+        caller.start()
+        soon(lambda: pool.problem() and pool.problem().is_failing)
+        released.set()
+        caller.join()
+    assert pool.problem() is None

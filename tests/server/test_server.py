@@ -213,4 +213,4 @@ def test_it_inspects_a_source_of_its_own(tmp_path):
 def test_abuse_gives_no_wrong_answer(tmp_path):
     counts, _ = soak(10, tmp_path)
     assert (counts["wrong"], counts["no reply"]) == (0, 0)
-    assert min(counts[kind] for kind in ("inspected", "busy", "refused", "cut")) > 0
+    assert min(counts[kind] for kind in ("inspected", "busy", "refused", "cut", "chunks")) > 0
