@@ -46,9 +46,8 @@ class Activity:
         self.metrics.count(verdict)
         self.tiles.add(verdict)
         if self._keeper:
-            self._keeper.add(
-                verdict.frame, outcome, verdict.part, name, first_row=verdict.rows and verdict.rows.first_row
-            )
+            first_row = verdict.rows.first_row if verdict.rows else None
+            self._keeper.add(verdict.frame, outcome, verdict.part, name, first_row=first_row)
 
     def record_dropped(self, model: str, count: int, is_start: bool) -> None:
         self.metrics.dropped.labels(model).inc(count)

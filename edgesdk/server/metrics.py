@@ -76,7 +76,7 @@ class Metrics:
         for topic, counter in (*counters, ("refusals", self.dropped)):
             for sample in (sample for family in counter.collect() for sample in family.samples):
                 if sample.value and sample.name.endswith("_total"):
-                    model, kind, *_ = *sample.labels.values(), "dropped"
+                    model, kind = [*sample.labels.values(), "dropped"][:2]
                     summary[model][topic][kind] = int(sample.value)
         for name, recent in self._seconds.items():
             if times := [1000 * seconds for seconds in recent.copy()]:

@@ -155,7 +155,7 @@ def test_the_modbus_station_reports_a_refused_verdict_and_connects_again_after_a
             finally:
                 station.kill()
             said = station.stdout.read().splitlines()
-    assert (said[0:5:2], "ExceptionResponse" in said[1]) == (["Ready."] * 3, True)
+    assert (said[0:5:2], "refuses" in said[1] and "No response" not in said[1]) == (["Ready."] * 3, True)
 
 
 @pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd")

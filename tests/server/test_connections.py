@@ -74,7 +74,7 @@ def test_connections_that_are_aborted_do_not_stop_the_server(server):
     assert server.call(RAW, BODY)[0] == 200
 
 
-# In the server's own process, since Wine cannot send these. The first accept fails as it does for an aborted caller.
+# In the server's own process, since Wine cannot send these. One accept fails as it does for an aborted caller.
 STOPPED = """
 import asyncio, signal, socket, sys, threading, urllib.request
 from edgesdk.cli import main
@@ -84,18 +84,19 @@ def fail_once(owner, name):
     def failing(*_):
         setattr(owner, name, accept)
         raise OSError(22, "The specified network name is no longer available")
-    if sys.platform == "win32":
-        setattr(owner, name, failing)
+    setattr(owner, name, failing)
 
 def call_and_stop(address):
+    def status():
+        return urllib.request.build_opener(urllib.request.ProxyHandler({})).open(address + "health", timeout=20).status
     try:
-        fail_once(socket.socket, "accept")
-        print(urllib.request.build_opener(urllib.request.ProxyHandler({})).open(address + "health", timeout=20).status)
+        status()
+        if sys.platform == "win32":
+            fail_once(socket.socket, "accept"), fail_once(asyncio.IocpProactor, "accept")
+        print(status(), status(), status())
     finally:
         signal.raise_signal(int(sys.argv[2]))
 
-if sys.platform == "win32":
-    fail_once(asyncio.IocpProactor, "accept")
 import click
 click.echo = lambda line: threading.Thread(target=call_and_stop, args=(line.split()[-1],)).start()
 main(["--quiet", "serve", sys.argv[1], "--port", "0"], standalone_mode=False)
@@ -108,4 +109,4 @@ def test_it_outlasts_a_failed_accept_and_cleans_up_on_ctrl_break():
     number = getattr(signal, "SIGBREAK", signal.SIGINT)
     command = [sys.executable, "-u", "-c", STOPPED, COLOURS, str(int(number))]
     done = subprocess.run(command, capture_output=True, text=True, timeout=120)
-    assert (done.returncode, done.stdout) == (0, "200\ncleaned up\n"), done.stderr
+    assert (done.returncode, done.stdout) == (0, "200 200 200\ncleaned up\n"), done.stderr

@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import socket
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -35,6 +36,7 @@ def half_sent(server):
     body = FRAME.tobytes()
     with contextlib.closing(server.connect()) as connection:
         connection.request("POST", RAW, body[:1000], {"Content-Length": str(len(body))})
+        server.call("/health")  # by its answer, the server has seen the request before it
         yield lambda: connection.send(body[1000:]) or connection.getresponse()
 
 
@@ -186,8 +188,9 @@ def test_it_follows_its_file_keeps_the_old_bundle_if_that_is_bad_and_finishes_on
         soon(lambda: not running.call("/health")[1]["problems"])
         second = running.call(RAW, FRAME.tobytes())[1]
         assert (second["detections"], second["bundle_id"] != first[1]["bundle_id"]) == ([], True)
+        if sys.platform == "win32":  # where SIGTERM kills. Ctrl-Break is in test_connections.py
+            return
         with half_sent(running) as complete:
-            running.call("/health")
             running.process.send_signal(signal.SIGTERM)
             time.sleep(0.5)
             assert complete().status == 200
