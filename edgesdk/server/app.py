@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import json
 import re
 from collections.abc import Mapping
 from importlib import resources
@@ -93,4 +94,8 @@ def _answer(reply: Mapping[str, Any]) -> Response:
 
 
 def _json(content: object, status: int = 200, headers: Mapping[str, str] = {}) -> Response:
-    return Response(msgspec.json.encode(content), status, {**_PRIVATE, **headers}, "application/json")
+    try:
+        body = msgspec.json.encode(content)
+    except UnicodeEncodeError:  # a file's name in another encoding
+        body = json.dumps(content, default=msgspec.to_builtins).encode()
+    return Response(body, status, {**_PRIVATE, **headers}, "application/json")

@@ -38,7 +38,9 @@ class Connection(HttpToolsProtocol):
         self._join(self._callers, _MOST_CALLERS)
         super().on_headers_complete()
         # To close while a refused body still comes would reset the connection, and the caller would miss the refusal.
-        self._closes_after_body, self.cycle.keep_alive = not self.cycle.keep_alive, True
+        self._closes_after_body = not (self.cycle.keep_alive and self.parser.should_keep_alive())
+        self.cycle.keep_alive = True
+        self.headers[:] = [header for header in self.headers if header[0] != b"connection"]  # old uvicorn looks here
 
     def on_message_complete(self) -> None:
         super().on_message_complete()

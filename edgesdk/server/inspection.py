@@ -32,7 +32,7 @@ class Inspection:
         def inspect(model: Model, query: Query, frame: Frame) -> Reply:
             # Alone, a frame gets all cores. Among others, of whatever model, each gets its share.
             found = model.detector.predict(frame, bulk=self._workers.jobs > 1)
-            model.demand(query.bundle_id, found.bundle_id)
+            model.demand(query.bundle_id, found.bundle_id)  # it may have been swapped meanwhile
             reply = found.to_dict()
             self._activity.record(Verdict(model, query.part, found, frame, time.perf_counter() - start))
             return reply
@@ -68,6 +68,7 @@ class Inspection:
             frame = None
             try:
                 frame = query.frame(body, self._limits, model.detector.settings.bit_depth)
+                model.demand(query.bundle_id)
                 return use(model, query, frame)
             except Exception as error:
                 return refused(error, frame or body or None)

@@ -29,8 +29,8 @@ class Model:
         return {name: getattr(self.detector, name) for name in ("bundle_id", "backend", "device", "precision")}
 
     def facts(self) -> dict[str, Any]:
-        file = str(self._path).encode(errors="replace").decode()
-        return {**self.running(), "names": self.detector.names, "file": file, "loaded": local_time(self._loaded_at)}
+        origin = {"file": str(self._path), "loaded": local_time(self._loaded_at)}
+        return {**self.running(), "names": self.detector.names, **origin}
 
     def problem(self) -> Problem | None:
         return self._failed_reload

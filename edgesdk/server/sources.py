@@ -65,7 +65,6 @@ class Source:
             if (dropped := result.dropped - withheld) > 0:
                 self._activity.record_dropped(self._model.name, dropped, is_start=not number)
             part = result.source if result.fps is None and not self._is_live else f"{result.source} #{result.index}"
-            part = part.encode(errors="replace").decode()  # a file's name may be no text
             self._activity.record(verdict_of(result, self._model, part, result.seconds))
 
     def _record_withheld(self, reason: str) -> None:

@@ -37,7 +37,6 @@ class Strips:
 
     def add(self, key: _Key, first_row: int, chunk: Frame, bundle_id: str | None) -> Reply:
         start, model = time.perf_counter(), key[0]
-        model.demand(bundle_id)
         self._begin_if_new(key)
         with self._using(key) as strip:
             if first_row < strip.next_row:

@@ -13,6 +13,7 @@ from edgesdk import BundleError, Detector
 from edgesdk.bundle import read_bundle, write_bundle
 from edgesdk.images import write_image
 from edgesdk.runtimes.cache import cached_files, clear_cache
+from edgesdk.system.files import replacing
 from tests.streams.sources import http_camera, numbered_jpegs, write_video
 from tests.support import COLOURS, patch_frame, run_cli
 
@@ -62,6 +63,14 @@ def test_a_bundle_that_is_held_open_is_replaced_soon_after_or_kept_whole(station
         write_bundle(other, path)
     assert read_bundle(path).manifest.names == other.manifest.names
     assert not list(station.glob(".*"))
+
+
+@on_windows
+def test_a_new_file_that_a_virus_scanner_holds_is_written_soon_after(tmp_path):
+    with replacing(tmp_path / "first.json") as partial:
+        partial.write_text("{}")
+        threading.Timer(0.3, partial.open("rb").close).start()
+    assert [file.name for file in tmp_path.iterdir()] == ["first.json"]
 
 
 @on_windows

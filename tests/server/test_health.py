@@ -3,7 +3,9 @@
 import asyncio
 import contextlib
 import itertools
+import os
 import shutil
+import sys
 import threading
 import time
 
@@ -141,3 +143,13 @@ def test_a_back_end_that_hangs_is_failing(monkeypatch):
         released.set()
         caller.join()
     assert pool.problem() is None
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems have only names that are text")
+def test_a_folder_is_inspected_once_whatever_its_files_are_called(tmp_path):
+    (tmp_path / os.fsdecode(b"\xff1.jpg")).write_bytes(jpeg(FRAME))
+    (tmp_path / os.fsdecode(b"\xff2.jpg")).touch()
+    with served(COLOURS, "--source", tmp_path) as server:
+        soon(lambda: "has ended" in server.call("/health")[1]["problems"].get("source", ""))
+        tiles = server.call("/recent?pictures_after=0")[1]["last"]
+    assert [(tile["part"][-5:], "picture" in tile) for tile in tiles] == [("2.jpg", False), ("1.jpg", True)]
