@@ -99,17 +99,20 @@ async def read_body(request: Request, limits: Limits) -> bytes:
             "bad_request", "Send the image itself as the body, and not in a form. With curl: --data-binary @FILE"
         )
 
-    async def collect() -> bytes:
-        chunks, size = [], 0
+    # asyncio.wait_for would start a task for each frame.
+    loop, task = asyncio.get_running_loop(), asyncio.current_task()
+    assert task is not None
+    timer = loop.call_later(BODY_SECONDS + (stated or limits.body_bytes) / _SLOWEST_BYTES_A_SECOND, task.cancel)
+    chunks, size = [], 0
+    try:
         async for chunk in request.stream():
             if (size := size + len(chunk)) > limits.body_bytes:
                 raise Refusal("too_large", too_large)
-            chunks.append(chunk)
-        return b"".join(chunks)
-
-    try:
-        return await asyncio.wait_for(collect(), BODY_SECONDS + (stated or limits.body_bytes) / _SLOWEST_BYTES_A_SECOND)
-    except asyncio.TimeoutError:
+            chunks += [chunk] if chunk else []  # joining just one copies nothing
+    except asyncio.CancelledError:  # nothing else cancels a request
         raise Refusal("timeout", "The body did not arrive in time.") from None
     except ClientDisconnect:
         raise Refusal("disconnected", "The connection ended before the body did.") from None
+    finally:
+        timer.cancel()
+    return b"".join(chunks)

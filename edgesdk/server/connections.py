@@ -16,6 +16,7 @@ from edgesdk.errors import OptionError
 _MOST_SILENT, _MOST_CALLERS = 200, 300
 # The loop accepts this many before it reads from any. It is below _MOST_SILENT, so each gets its turn to speak.
 _ACCEPTED_AT_ONCE, _BACKLOG = 50, 1024
+_BODY_BYTES_AT_ONCE = 1 << 20
 _IDLE_SECONDS = 600  # a station may wait long for its next part, on one connection
 
 
@@ -41,6 +42,13 @@ class Connection(HttpToolsProtocol):
         self._closes_after_body = not (self.cycle.keep_alive and self.parser.should_keep_alive())
         self.cycle.keep_alive = True
         self.headers[:] = [header for header in self.headers if header[0] != b"connection"]  # old uvicorn looks here
+
+    def on_body(self, body: bytes) -> None:
+        """Uvicorn would stop reading, and wake the route, after each 64 kB."""
+        if self._is_owed_answer() and len(self.cycle.body) + len(body) < _BODY_BYTES_AT_ONCE:
+            self.cycle.body += body
+        else:
+            super().on_body(body)
 
     def on_message_complete(self) -> None:
         super().on_message_complete()
