@@ -45,8 +45,8 @@ def call(connection: http.client.HTTPConnection, path: str, body: Any = None, **
 
 
 @contextlib.contextmanager
-def served(*arguments: object) -> Iterator[Served]:
-    command = [sys.executable, "-m", "edgesdk", "--quiet", "serve", *map(str, arguments), "--port", "0"]
+def served(*arguments: object, port: int = 0) -> Iterator[Served]:
+    command = [sys.executable, "-m", "edgesdk", "--quiet", "serve", *map(str, arguments), "--port", str(port)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             assert process.stdout is not None

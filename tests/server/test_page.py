@@ -20,6 +20,7 @@ from edgesdk import configure, demo
 from edgesdk.bundle import read_bundle, write_bundle
 from edgesdk.synthetic import steel_strip
 from tests.server.served import raw_path, served
+from tests.streams.sources import http_camera, jpeg
 from tests.support import COLOURS, patch_frame
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium")]
@@ -101,6 +102,24 @@ def test_a_line_as_its_operator_sees_it(browser, screen, tmp_path):
         page.clock.fast_forward(180_000)
         expect(tiles.first).to_contain_text("3 min ago")
         page.screenshot(path=tmp_path / "hung.png")
+
+
+def test_a_lost_camera_ends_a_green_verdict_and_a_restarted_server_is_found_again(browser):
+    with served(demo.BUNDLE) as server, opened(browser, server, PHONE) as page:
+        post(server, CLEAN, part="before")
+        expect(page.locator("#verdicts b")).to_have_text("PASS")
+        expect(page.locator("figure")).to_contain_text("before")
+        server.process.kill()
+        server.process.wait()
+        with (
+            http_camera([jpeg(CLEAN)], stall=True) as url,
+            served(demo.BUNDLE, "--source", url, port=server.port) as again,
+        ):
+            post(again, CLEAN, part="after")
+            expect(page.locator("figure", has_text="after")).to_have_count(1)
+            expect(page.locator("figure", has_text="before")).to_have_count(0)
+            expect(page.locator("#verdicts b")).to_have_text("NOT INSPECTED")
+            expect(page.locator("#problem")).to_contain_text("127.0.0.1")
 
 
 def test_tokens_and_uploads(browser):
