@@ -1,8 +1,10 @@
 """Choosing the network's input for a model and its frames."""
 
+import logging
 from collections.abc import Sequence
 
 from edgesdk.bundle.manifest import Geometry
+from edgesdk.converters.heads.maps import ends_in_map
 from edgesdk.converters.heads.recognise import recognise_head
 from edgesdk.converters.importers.families import DEFAULTS
 from edgesdk.converters.importers.sizing import fit_geometry
@@ -13,7 +15,10 @@ from edgesdk.heads.grid import GridHead
 from edgesdk.inference.letterbox import place
 from edgesdk.inference.scale import seen_like
 from edgesdk.inference.views import size_of
+from edgesdk.limits import MAX_INPUT_SIDE
 from edgesdk.system.arrays import Size, Window
+
+logger = logging.getLogger(__name__)
 
 # Every head of up to five levels runs at this size.
 _TRIAL_SIZE = 256
@@ -32,16 +37,26 @@ def pictures_seen(sizes: FrameSizes, roi: Window | None, is_tiled: bool) -> list
 
 
 def choose_geometry(
-    trained: SourceModel, given: Given, imgsz: int, seen: Sequence[tuple[Size, Size]], notes: list[str]
+    trained: SourceModel, given: Given, imgsz: int, seen: Sequence[tuple[Size, Size]], is_tiled: bool, notes: list[str]
 ) -> Geometry:
     facts = trained.facts
+    if facts.resizes_in_float and not (is_tiled or given.inputs.keys() & {"resize", "antialias"}):
+        frames = {like for _, like in seen}
+        if len(frames) == 1 and max(frame := frames.pop()) <= MAX_INPUT_SIDE:
+            return Geometry(*frame, max(frame))
+        notes.append(
+            "The size of the camera's frames is not known, so they are resized in 8 bits. Scores may then differ from "
+            "anomalib's by about 0.02. For its own scores, pass --frame WxH, or frames of one size as --data."
+        )
+        logger.warning("%s", notes[-1])
     defaults = DEFAULTS[given.family or facts.family or "generic"]
     if given.inputs.get("resize", defaults.resize) == "stretch":
         return Geometry(*facts.fixed_size or (imgsz, imgsz), imgsz)
     if facts.fixed_size is None:
         stride = facts.stride
         if not (stride or given.layout or defaults.layout):
-            trial = recognise_head(static_graph(trained, _TRIAL_SIZE, _TRIAL_SIZE), defaults.pixels).head
+            graph = static_graph(trained, _TRIAL_SIZE, _TRIAL_SIZE)
+            trial = None if ends_in_map(graph, facts.task) else recognise_head(graph, defaults.pixels).head
             stride = max(level.stride for level in trial.levels) if isinstance(trial, GridHead) else None
         return fit_geometry(imgsz, stride or 0, seen)
 

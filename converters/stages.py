@@ -13,6 +13,7 @@ from edgesdk.bundle import Bundle
 from edgesdk.bundle.findings import Findings, some_of
 from edgesdk.bundle.manifest import DETECTOR, Family, Geometry, Manifest, PixelFormat
 from edgesdk.bundle.settings import Settings
+from edgesdk.bundle.sign_off import SignOff
 from edgesdk.converters.classifier import (
     cut_at_logits,
     describe_classifier,
@@ -22,6 +23,7 @@ from edgesdk.converters.classifier import (
 from edgesdk.converters.graph.cost import count_cost
 from edgesdk.converters.graph.models import simplify
 from edgesdk.converters.heads.distributions import read_distributions
+from edgesdk.converters.heads.maps import MapReader, check_stated_scores, ends_in_map, read_map, without_background
 from edgesdk.converters.heads.recognise import recognise_head
 from edgesdk.converters.heads.rows import Layout, check_stated, read_rows
 from edgesdk.converters.heads.sampling import add_gather_form
@@ -77,11 +79,15 @@ def convert_detector(
     check_pixel_options(facts.channels, given.inputs)
     stated, inputs = given.family or facts.family, checked_inputs(facts.inputs) | dict(given.inputs)
     defaults, names = DEFAULTS[stated or "generic"], known_names(given.names, facts.names)
+    layout = given.layout or (Layout.parse(defaults.layout) if defaults.layout else None)
+    findings.notes += facts.notes
     if stated in RAW_HEADS:
         if given.layout:
             raise OptionError(f"--layout has no effect with --family {stated}, whose outputs are known. Leave it out.")
         found = read_distributions(whole, stated)
-    elif layout := given.layout or (defaults.layout and Layout.parse(defaults.layout)):
+    elif layout.box == "map" if layout else ends_in_map(whole, facts.task):
+        found = read_map(whole, layout.scores if layout else None)
+    elif layout:
         found = read_rows(whole, layout, stated or "generic")
     else:
         found = recognise_head(whole, with_inputs(geometry, defaults.pixels, inputs)[1])
@@ -103,6 +109,7 @@ def convert_detector(
         head=found.head,
         model_rules=rules,
         settings=Settings.of(rules),
+        sign_off=SignOff(threshold_frames=facts.learnt_frames),
         graphs=(),
         source_cost=source_cost,
         cost=source_cost,
@@ -110,8 +117,10 @@ def convert_detector(
     )
     manifest = msgspec.structs.replace(manifest, settings=manifest.settings_with(settings))
     trial = SourceTrial(whole, found.reader, manifest)
-    if given.layout:
+    if given.layout and given.layout.box != "map":
         check_stated(given.layout, found, trial.probe_outputs())
+    elif given.layout and given.layout.scores == "scores":
+        check_stated_scores(trial.probe_outputs())
     classes = _classes_by_column(names, facts, given, trial, labelled, findings)
     found = keep_columns(found, list(classes))
     manifest = msgspec.structs.replace(manifest, names=tuple(classes.values()), head=found.head)
@@ -143,7 +152,7 @@ def _classes_by_column(
     findings: Findings,
 ) -> dict[int, str]:
     """The name of each column of scores that is a class."""
-    is_softmax = given.layout is not None and given.layout.scores == "softmax"
+    is_softmax = given.layout is not None and given.layout.scores == "softmax" and given.layout.box != "map"
     columns = stated_columns(names, trial.manifest, facts.class_slots, is_softmax)
     assert names is not None
     is_stated = columns is not None
@@ -153,6 +162,8 @@ def _classes_by_column(
         findings.notes.append(f"Your labels show which columns are the classes. To convert without them: {option}")
     # A recorded name is a class, however it is spelled.
     classes = {at: name for at, name in zip(columns, names, strict=True) if name != SPARE or given.names is None}
+    if isinstance(trial.reader, MapReader):
+        classes = without_background(classes, trial.manifest.head.num_classes, trial.reader.exclusive)
     if isinstance(trial.manifest.head, Rows):
         check_no_background(list(classes.values()), list(classes), trial)
     has_spare = len(classes) < trial.manifest.head.num_classes

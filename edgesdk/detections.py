@@ -15,6 +15,7 @@ from edgesdk import records
 from edgesdk.errors import FrameError
 from edgesdk.images.frame import Color, Frame, FrameLike, as_frame
 from edgesdk.options import checked
+from edgesdk.shapes.heat import Heat, heat_map
 from edgesdk.shapes.outlines import Masks, OrientedBoxes, Outlines, rounded
 from edgesdk.system.arrays import Size
 
@@ -51,6 +52,18 @@ class Detections:
     """In millimetres, along x and along y."""
     bundle_id: str = ""
     """Of the bundle that judged the frame. Results are equal whatever it is."""
+    heat: tuple[Heat, ...] = ()
+    """Of a model that makes a map: that of each pass of the network. See `score` and `heat_map`."""
+
+    @property
+    def score(self) -> float | None:
+        """The frame's score, from 0 to 1, if the model makes a map. It is there even if nothing was found."""
+        return max((heat.score for heat in self.heat), default=None)
+
+    @property
+    def heat_map(self) -> NDArray[np.float32] | None:
+        """H x W: the score of each pixel's best class, and 0 outside the region. It is built on each use."""
+        return heat_map(self.heat, self.frame_size) if self.heat else None
 
     @property
     def outlines(self) -> Outlines:
@@ -125,17 +138,17 @@ class Detections:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Detections):
             return NotImplemented
-        return all(
-            np.array_equal(value, getattr(other, name)) for name, value in vars(self).items() if name != "bundle_id"
-        )
+        names = vars(self).keys() - {"bundle_id", "heat"} | {"score"}
+        return all(np.array_equal(getattr(self, name), getattr(other, name)) for name in names)
 
     def __repr__(self) -> str:
         shown = [f"{box.class_name} {box.confidence:.2f} at {[round(v) for v in box.xyxy]}" for box in self[:10]]
         if len(self) > len(shown):
             shown.append(f"and {len(self) - len(shown)} more")
         cut = ", cut by max_det" if self.truncated else ""
+        score = "" if self.score is None else f", score {self.score:.2f}"
         listing = "".join(f"\n  {line}" for line in shown)
-        return f"Detections({len(self)} in {self.frame_size[0]}x{self.frame_size[1]}{cut}){listing}"
+        return f"Detections({len(self)} in {self.frame_size[0]}x{self.frame_size[1]}{score}{cut}){listing}"
 
     def to_dict(self) -> dict[str, Any]:
         result: dict[str, Any] = msgspec.to_builtins(to_record(self))
@@ -164,11 +177,15 @@ class Detections:
             lines.append(" ".join([str(box.class_id), *(f"{value:.6f}" for value in values)]) + "\n")
         return "".join(lines)
 
-    def draw(self, frame: FrameLike, *, color: Color = "bgr", bit_depth: int | None = None) -> NDArray[np.uint8]:
+    def draw(
+        self, frame: FrameLike, *, color: Color = "bgr", bit_depth: int | None = None, heat_map: bool = True
+    ) -> NDArray[np.uint8]:
         """An 8-bit copy of the frame with the boxes on it. `color` is the order of an array given, and of the copy."""
-        from edgesdk.images.drawing import draw_outlines
+        from edgesdk.images.drawing import draw_heat, draw_outlines
 
         picture = self._own(as_frame(frame, color, bit_depth)).to_bgr()
+        if heat_map:
+            draw_heat(picture, self.heat, self.frame_size)
         shown = self[::-1]  # the best ends up on top
         draw_outlines(picture, shown.outlines, [(box.class_id, box.class_name, box.confidence) for box in shown])
         return picture if color == "bgr" else np.ascontiguousarray(picture[..., ::-1])
@@ -177,14 +194,18 @@ class Detections:
 def moved(found: Detections, right: int, down: int, frame_size: Size) -> Detections:
     """The result for a part of a frame, as one for the frame in which that part has this origin."""
     changes = vars(found.outlines.moved(right, down)) if len(found) else {}
-    return dataclasses.replace(found, frame_size=frame_size, **changes)
+    heat = tuple(
+        each.moved(right, down) for each in found.heat if each.window[3] + down > 0
+    )  # a strip leaves rows behind
+    return dataclasses.replace(found, frame_size=frame_size, heat=heat, **changes)
 
 
 def concatenated(results: Sequence[Detections]) -> Detections:
     """Several results of one model for one frame, in the order given."""
     names = [name for name, value in vars(results[0]).items() if isinstance(value, np.ndarray)]
     columns: dict[str, Any] = {name: np.concatenate([getattr(each, name) for each in results]) for name in names}
-    return dataclasses.replace(results[0], truncated=any(each.truncated for each in results), **columns)
+    heat = tuple(dict.fromkeys(heat for each in results for heat in each.heat))
+    return dataclasses.replace(results[0], truncated=any(each.truncated for each in results), heat=heat, **columns)
 
 
 def to_record(found: Detections) -> records.Result:
@@ -202,7 +223,8 @@ def to_record(found: Detections) -> records.Result:
     if (sizes := found.size_mm) is not None and (areas := found.area_mm2) is not None:
         columns |= {"size_mm": rounded(sizes, 6), "area_mm2": rounded(areas, 9)}
     boxes = [records.Detection(**fields) for fields in _as_rows(columns)]
-    return records.Result(*found.frame_size, found.truncated, found.bundle_id or UNSET, boxes)
+    score = UNSET if found.score is None else round(found.score, 5)
+    return records.Result(*found.frame_size, found.truncated, found.bundle_id or UNSET, boxes, score)
 
 
 def _as_rows(columns: Mapping[str, list[Any]]) -> list[dict[str, Any]]:

@@ -26,3 +26,4 @@ class Result(Struct, forbid_unknown_fields=True):
     truncated: bool
     bundle_id: str | UnsetType
     detections: list[Detection]
+    score: float | UnsetType = UNSET

@@ -34,7 +34,8 @@ _WAY_OUT = (
 _NOT_DECODED = (
     "The model's output, of shape {}, is not decoded: it holds the raw values of a head, and no boxes. For a YOLOv5 or "
     "YOLOv7, convert the .pt file with --source, or export again with decoding (for YOLOv7, --grid). For another "
-    "model, add the decoding to it so that it ends in boxes and scores, and state their form with --layout."
+    "model, add the decoding to it so that it ends in boxes and scores, and state their form with --layout. "
+    "If it is the coarse map of a semantic segmentation, pass --layout map,softmax or map,logits."
 )
 
 MapsByStride = dict[int, list[str]]

@@ -20,7 +20,7 @@ from edgesdk.heads.rows import BOXES, SCORES, Rows
 from edgesdk.inference.second_stage import softmax
 from edgesdk.system.arrays import Floats, Shape, Size
 
-_SYNTAX = re.compile(r"(xyxy|xywh|cxcywh)(,normali[sz]ed)?(,objectness)?,(scores|logits|softmax)")
+_SYNTAX = re.compile(r"(xyxy|xywh|cxcywh|map(?!,[no]))(,normali[sz]ed)?(,objectness)?,(scores|logits|softmax)")
 # From a box in each form to its corners.
 _TO_CORNERS = {
     "xyxy": np.eye(4),
@@ -42,7 +42,8 @@ class Layout(NamedTuple):
         if not (match := _SYNTAX.fullmatch(re.sub(r"[\s,]+", ",", str(text).strip().lower()))):
             raise OptionError(
                 f"layout={text!r} is not valid. Give, between commas: xyxy, xywh or cxcywh; normalized, if boxes run "
-                "from 0 to 1; objectness, if it comes before the classes; and scores, logits or softmax."
+                "from 0 to 1; objectness, if it comes before the classes; and scores, logits or softmax. For a "
+                "model that scores each pixel, give map and one of those three."
             )
         return cls(match[1], bool(match[2]), bool(match[3]), match[4])
 

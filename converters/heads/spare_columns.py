@@ -12,6 +12,7 @@ from edgesdk.converters.graph.nodes import name_of
 from edgesdk.converters.heads.kind import Found
 from edgesdk.converters.rewrites.parts import Convolution
 from edgesdk.heads.grid import GridHead
+from edgesdk.heads.maps import MAP, MapHead
 from edgesdk.heads.rows import SCORES
 
 
@@ -32,6 +33,8 @@ def keep_columns(found: Found, kept: Sequence[int]) -> Found:
             of_anchor = [*range(first), *(first + column for column in kept)]
             channels = [anchor * count + at for anchor in range(len(level.anchors) or 1) for at in of_anchor]
             outputs[name] = _some_channels(new, outputs[name], channels)
+    elif isinstance(head, MapHead):
+        outputs[MAP] = _some_channels(new, outputs[MAP], list(kept))
     else:
         outputs[SCORES] = new.Gather(outputs[SCORES], kept, axis=2)
     network.graph.extend(new.nodes)

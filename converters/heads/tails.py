@@ -10,6 +10,7 @@ from edgesdk.converters.graph.builder import Builder, new_constant
 from edgesdk.converters.graph.models import set_outputs, values_of
 from edgesdk.converters.heads import KINDS
 from edgesdk.heads.grid import GridHead, Level
+from edgesdk.heads.maps import MapHead
 from edgesdk.heads.rows import BOXES, SCORES
 from edgesdk.inference.top_cells import TOP_CELLS_OUTPUTS
 from edgesdk.system.arrays import Array, Size
@@ -45,7 +46,7 @@ def top_cells_tail(head: GridHead, size: Size) -> bytes:
 def with_decoding(detector: ir.Model, manifest: Manifest) -> ir.Model:
     """A copy that gives `boxes`, as corners in pixels of the input, and `scores` by class: a row for every cell.
 
-    A head may add `angles`, or `coefficients` and `prototypes`.
+    A head may add `angles`, or `coefficients` and `prototypes`. A map needs no decoding.
     """
     result, head, new = detector.clone(), manifest.head, Builder("decoding/")
     values = values_of(result)
@@ -56,6 +57,8 @@ def with_decoding(detector: ir.Model, manifest: Manifest) -> ir.Model:
         matrices |= KINDS[type(head)].other_outputs(new, head, columns)
         outputs = {name: new.Unsqueeze(new.Transpose(matrix, perm=[1, 0]), [0]) for name, matrix in matrices.items()}
         outputs |= {name: values[name] for name in head.shared_outputs}
+    elif isinstance(head, MapHead):
+        return result
     else:
         outputs = {BOXES: values[BOXES], SCORES: new.Sigmoid(values[SCORES]) if head.logits else values[SCORES]}
         values[SCORES].name = "logits"

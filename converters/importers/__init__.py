@@ -8,6 +8,7 @@ from edgesdk.bundle.manifest import Family
 from edgesdk.converters.importers.checkpoint import Checkpoint
 from edgesdk.converters.importers.onnx_file import OnnxFile
 from edgesdk.converters.importers.replacement import GivenHook, hook_address, load_hook
+from edgesdk.converters.importers.resizing import Resizing
 from edgesdk.converters.importers.source import SourceModel
 from edgesdk.errors import ConversionError, MissingExtraError
 
@@ -20,10 +21,15 @@ def open_model(
     family: Family | None = None,
 ) -> SourceModel:
     """`source` is the folder of a checkpoint's code. `nms_free` picks that head where a model has two."""
+    opened = _open(model, source, nms_free, replace, family)
+    return Resizing(opened) if opened.facts.resizes_in_float else opened
+
+
+def _open(model: object, source: Path | None, nms_free: bool, replace: GivenHook, family: Family | None) -> SourceModel:
     if isinstance(model, str | os.PathLike):
         path = Path(model)
         if not path.is_file():
-            raise ConversionError(f"There is no file {path}. Give a .pt, .safetensors or .onnx file.")
+            raise ConversionError(f"There is no file {path}. Give a .pt, .ckpt, .safetensors or .onnx file.")
         if path.suffix.lower() == ".onnx":
             return OnnxFile(path, family)
     if importlib.util.find_spec("torch") is None:

@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 import msgspec
 import numpy as np
@@ -18,17 +18,22 @@ from edgesdk.converters.importers.fork_code import ForkCode, forbid_network_and_
 from edgesdk.converters.importers.frameworks import unwrap
 from edgesdk.converters.importers.replacement import load_hook
 from edgesdk.converters.importers.safe_pickle import load_checkpoint
-from edgesdk.converters.importers.source import long_side
+from edgesdk.converters.importers.source import SourceModel, long_side
 from edgesdk.converters.importers.torch_module import TorchModule
 from edgesdk.errors import ConversionError, EdgeSDKError
 
 
 class Worker:
-    model: TorchModule
+    model: SourceModel
 
     def load(self, path: str, source: str | None, nms_free: bool, replace: str | None, family: Family | None) -> object:
         with ForkCode(Path(source) if source else None) as code:
             contents = load_checkpoint(Path(path), code)
+            if _is_of_anomalib(contents):
+                from edgesdk.converters.importers.anomalib_checkpoint import AnomalibCheckpoint  # timm is slow to load
+
+                self.model = AnomalibCheckpoint(contents, path)
+                return msgspec.to_builtins(self.model.facts)
             self.model = TorchModule(_network(contents, path), nms_free, load_hook(replace), family)
         facts = self.model.facts
         facts.imgsz = _trained_size(contents, Path(path)) or facts.imgsz
@@ -43,6 +48,12 @@ class Worker:
 
     def run(self, file: str, into: str) -> None:
         np.savez(into, *self.model.run(np.load(file)))
+
+
+def _is_of_anomalib(contents: object) -> TypeGuard[Mapping[str, Any]]:
+    if not (isinstance(contents, Mapping) and isinstance(weights := contents.get("state_dict"), Mapping)):
+        return False
+    return "anomalib_components_enabled" in contents or any("image_threshold" in str(name) for name in weights)
 
 
 def _network(contents: object, path: str) -> nn.Module:

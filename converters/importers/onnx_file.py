@@ -14,8 +14,9 @@ from onnx_ir.passes.common import RemoveInitializersFromInputsPass
 from edgesdk.bundle.manifest import Family
 from edgesdk.converters.graph.builder import Builder
 from edgesdk.converters.graph.models import to_float32
-from edgesdk.converters.graph.nodes import dims, name_of
+from edgesdk.converters.graph.nodes import attribute, dims, maker, name_of, source
 from edgesdk.converters.graph.running import Reference
+from edgesdk.converters.importers.anomalib_export import is_anomalib_export, plain_model
 from edgesdk.converters.importers.outputs import answer_among, prototypes_among
 from edgesdk.converters.importers.source import Facts, SourceModel, class_names, long_side
 from edgesdk.errors import ConversionError, reported_as
@@ -34,6 +35,10 @@ class OnnxFile(SourceModel):
         self._metadata = self._model.metadata_props
         _check_operators(graph, path)
         self._sizes = graph.inputs.pop() if [value.name for value in graph.inputs[1:]] == [_SIZES_INPUT] else None
+        self._reference = functools.cache(lambda shape: Reference(self.export(shape[3], shape[2], shape[0])))
+        if is_anomalib_export(self._model):
+            self._model, self.facts = plain_model(self._model, path)
+            return
         _put_channels_first(graph)
         batch, channels, height, width = _input_shape(graph, path)
         stride, recorded = self._recorded("stride"), self._recorded_family()
@@ -51,6 +56,9 @@ class OnnxFile(SourceModel):
         if "rfdetr_inference" in self._metadata:
             with reported_as(ConversionError, f"Cannot read the metadata of {path}"):
                 _add_rf_detr_facts(self.facts, json.loads(self._metadata["rfdetr_inference"]))
+        if logits := _before_choice_of_class(graph):
+            logits.type, logits.shape = ir.TensorType(ir.DataType.FLOAT), ir.Shape([None] * 4)
+            graph.outputs[0], self.facts.task = logits, "semantic"
         shapes, names = [dims(value) for value in graph.outputs], [name_of(value) for value in graph.outputs]
         if len(shapes[0]) == 3 and prototypes_among(shapes):
             self.facts.task = self.facts.task or "segment"
@@ -58,7 +66,6 @@ class OnnxFile(SourceModel):
         # Recorded shapes hold for the size that was traced, even where the axes are dynamic.
         for value in (value for node in graph for value in node.outputs):
             value.shape = ir.Shape([None] * len(dims(value))) if value.is_graph_output() else None
-        self._reference = functools.cache(lambda shape: Reference(self.export(shape[3], shape[2], shape[0])))
 
     def export(self, width: int, height: int, batch: int = 1) -> ir.Model:
         if self._sizes is not None:  # so that the boxes come out in pixels of the input
@@ -116,6 +123,25 @@ def _check_operators(graph: ir.Graph, path: Path) -> None:
                 "(Ultralytics: leave out nms=True; YOLOv7: --grid without --end2end), or convert the .pt file. For "
                 "another model, export the part that ends in boxes and scores, and state their form with --layout."
             )
+
+
+def _before_choice_of_class(graph: ir.Graph) -> ir.Value | None:
+    """The scores of a model that ends in a map of class numbers, as Ultralytics' -sem models do."""
+    value = graph.outputs[0]
+    if len(graph.outputs) > 1 or len(dims(value)) < 3:
+        return None
+    while node := maker(value, "Cast", "Squeeze", "Unsqueeze"):
+        value = source(node)
+    if (node := maker(value, "ArgMax")) and attribute(node, "axis") == 1:
+        return source(node)
+    if (node := maker(value, "Greater")) and (squeeze := maker(source(node), "Squeeze")):
+        return source(squeeze) if _is_zero(node.inputs[1]) else None
+    return None
+
+
+def _is_zero(value: ir.Value | None) -> bool:
+    tensor = value and ir.convenience.get_const_tensor(value)
+    return tensor is not None and not tensor.numpy().any()
 
 
 def _put_channels_first(graph: ir.Graph) -> None:

@@ -14,6 +14,8 @@ _BOX_NAME = re.compile(r"box|dets", re.IGNORECASE)
 
 def answer_among(shapes: Sequence[Shape], names: Sequence[str], family: Family | None) -> list[int]:
     """The places of the decoded output and any prototypes; or of boxes and scores; or of boxes, scores and labels."""
+    if family == "anomalib":  # its map and its score
+        return list(range(len(shapes)))[:2]
     if family in RAW_HEADS:
         return _raw_levels(shapes) or _refuse_as_raw(shapes)
     if family in (None, "generic") and _raw_levels(shapes):

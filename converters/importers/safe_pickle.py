@@ -20,8 +20,8 @@ from edgesdk.errors import ConversionError, reported_as
 # Importing runs code too, so a pickle may name only these packages and those in the source folder.
 _MODEL_PACKAGES = {"edgesdk", "einops", "mmcv", "mmdet", "timm", "torch", "torchvision", "ultralytics", "yolov5"}
 _PLAIN_TYPES = (dict, float, frozenset, int, list, range, slice, tuple)
-# Where releases 8.0.0 to 8.0.135 kept their settings and losses. No layer is among them.
-_OLD_ULTRALYTICS = "ultralytics.yolo.utils."
+# Where Ultralytics 8.0.0 to 8.0.135 kept its settings and losses; and anomalib, whose weights are plain tensors.
+_ONLY_SETTINGS = ("ultralytics.yolo.utils.", "anomalib.")
 _FUNCTION_MODULES = {"torch.nn.functional", "torch._C._nn"}
 
 
@@ -107,7 +107,7 @@ def _named_globals(path: pathlib.Path) -> list[str]:
 
 
 def _find(name: str, code: ForkCode) -> object | None:
-    if name.startswith(_OLD_ULTRALYTICS):
+    if name.startswith(_ONLY_SETTINGS):
         return _Inert
     return code.find(*name.rsplit(".", 1)) if _may_import(name, code) else None
 

@@ -16,7 +16,6 @@ from edgesdk.shapes.outlines import OutlineKind
 from edgesdk.system.arrays import Floats
 
 _OTHER_TASKS = {
-    "semantic": "semantic segmentation",
     "pose": "pose",
     "keypoint": "pose",
     "classify": "classification",
@@ -48,6 +47,11 @@ class Facts(msgspec.Struct, kw_only=True):
     """Its own framework fixes how a frame is prepared, or it records that."""
     class_slots: tuple[int, ...] | None = None
     """The columns of its scores that `names` name, if some are spare."""
+    resizes_in_float: bool = False
+    """Its training resized frames to `fixed_size` without rounding them, and its answers depend on that."""
+    learnt_frames: tuple[bytes, ...] = ()
+    """The fingerprints of the frames that it learnt from, or that set its threshold."""
+    notes: list[str] = msgspec.field(default_factory=list)
 
 
 class SourceModel(ABC):

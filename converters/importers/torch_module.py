@@ -4,6 +4,7 @@ import copy
 from collections.abc import Mapping
 from typing import Any
 
+import msgspec
 import onnx_ir as ir
 import torch
 from torch import nn
@@ -48,6 +49,7 @@ class TorchModule(SourceModel):
             rules=dict(getattr(module, "detection_rules", {})),
             crop_rules=dict(getattr(module, "crop_rules", None) or _timm_crop_rules(timm_config)),
         )
+        self.facts = msgspec.structs.replace(self.facts, **getattr(module, "recorded_facts", {}))
         if isinstance(second_stage := getattr(module, "second_stage", None), nn.Module):
             self.second_stage = TorchModule(second_stage, replace=replace)
 

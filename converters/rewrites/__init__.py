@@ -3,6 +3,7 @@
 import onnx_ir as ir
 
 from edgesdk.bundle.findings import Rewrite
+from edgesdk.converters.rewrites.blur import blur_as_products
 from edgesdk.converters.rewrites.channel_order import fold_channel_order
 from edgesdk.converters.rewrites.driver import apply_rules
 from edgesdk.converters.rewrites.dynamic_convolution import dynamic_convolution, one_hot
@@ -17,7 +18,7 @@ from edgesdk.converters.rewrites.sum_of_squares import sum_of_squares
 from edgesdk.converters.rewrites.upsample import convolve_before_upsampling
 
 STAGES = (
-    (permuted_linear, sum_of_squares, pool_as_reduction, chain_pools, dynamic_convolution, one_hot),
+    (permuted_linear, sum_of_squares, pool_as_reduction, chain_pools, dynamic_convolution, one_hot, blur_as_products),
     # Folds come before the rules that take a convolution apart, and would hide it from them.
     (fold_after, repconv, fold_before),
     (fold_space_to_depth, convolve_before_upsampling, split_weights),

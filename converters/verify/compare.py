@@ -22,6 +22,7 @@ from edgesdk.detections import Detections, moved
 from edgesdk.detector import Detector
 from edgesdk.errors import BackendError, FrameError, SelfCheckError, VerificationError
 from edgesdk.evaluation.agreement import BOX_TOLERANCE, SCORE_TOLERANCE, Deviation, decode_cells, differing
+from edgesdk.evaluation.faint_regions import with_faint_regions
 from edgesdk.evaluation.matching import without_faint_masks
 from edgesdk.evaluation.scores import MAP_CONF, Results
 from edgesdk.heads.rules import override_rules
@@ -122,6 +123,11 @@ def verification_frames(files: Sequence[Path], manifest: Manifest) -> Iterator[t
 
 
 def _check_detections(expected: Detections, found: Detections, manifest: Manifest, scale: float, where: str) -> None:
+    if expected.score is not None and found.score is not None:
+        # The cells agree, and where one ties with the threshold, a region's edge may move or two regions may join.
+        if abs(expected.score - found.score) > SCORE_TOLERANCE:
+            raise VerificationError(f"{where} the source model scores {expected.score}, and the bundle {found.score}.")
+        return
     lost, invented = differing(
         expected, found, manifest.rules, box_tolerance=BOX_TOLERANCE / scale, score_tolerance=SCORE_TOLERANCE
     )
@@ -142,6 +148,12 @@ def source_results(
         outputs = trained.run(source_tensor(pixels, trained.facts.channels, manifest.pixels))
         found = (reader.detections(outputs, placement, manifest, each) for each in (lowered, rules))
         every, working = (counted(moved(each, *(settings.roi or (0, 0))[:2], frame.size), settings) for each in found)
+        if working.heat:
+            thresholds, count = (
+                np.full(len(manifest.names), rules.conf, np.float32),
+                lambda each: counted(each, settings),
+            )
+            every = with_faint_regions(working, manifest.names, thresholds, count)
         results.every.append(without_faint_masks(every, sample, rules.conf))
         results.working.append(working)
         step()

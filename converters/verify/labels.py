@@ -21,6 +21,7 @@ from edgesdk.errors import DatasetError, VerificationError
 from edgesdk.evaluation import evaluate
 from edgesdk.evaluation.counting import labels_for, over_thresholds, under_names
 from edgesdk.evaluation.scores import MAP_CONF, POOR_RECALL, Evaluation, Results, inspect_images
+from edgesdk.heads.maps import ANOMALY, MapHead
 from edgesdk.heads.rules import override_rules
 
 logger = logging.getLogger(__name__)
@@ -69,7 +70,7 @@ def check_accuracy(bundle: Bundle, labelled: LabelledSet, insist: bool, findings
     fault = _misnaming(first.manifest.names, "--names", results, some)
     if bundle.manifest.classifier and not fault:
         fault = _misnaming(bundle.manifest.final_names, "--classifier-names", _inspect(bundle, some), some)
-    if fault := fault or _poor_recall(score):
+    if fault := fault or (_poor_rejection if first.manifest.names == (ANOMALY,) else _poor_recall)(score):
         refuse(fault, insist, findings)
     return Accuracy(score.map50, score.recall, score.images, score.boxes) if has_its_classes else None
 
@@ -100,11 +101,20 @@ def _poor_recall(score: Evaluation) -> str | None:
     return f"{finds} Check that the set is this model's, and check --names, --imgsz, --conf and the input's options."
 
 
+def _poor_rejection(score: Evaluation) -> str | None:
+    """An anomaly's region is seldom as tight as a label, so only whole parts count."""
+    parts = score.parts
+    if parts.bad_let_through <= (1 - POOR_RECALL) * parts.bad and parts.good_rejected <= (1 - POOR_RECALL) * parts.good:
+        return None
+    return f"On your labelled frames: {parts.describe()}. Check that the set shows this model's product, and --conf."
+
+
 def better_input(trial: SourceTrial, labelled: LabelledSet) -> str | None:
     """Says so if the source model does far better on another of the usual inputs than on the one that was assumed."""
     logger.info("Trying other kinds of input on labelled frames.")
     manifest = trial.manifest
-    rules, known = override_rules(manifest.rules, conf=MAP_CONF), labels_of_classes(labelled, manifest.names)
+    conf = None if isinstance(manifest.head, MapHead) else MAP_CONF  # at which a whole map would be one region
+    rules, known = override_rules(manifest.rules, conf=conf), labels_of_classes(labelled, manifest.names)
 
     def map50(given: Input, frames: int) -> float:
         some = some_frames(known or under_names(replace(labelled, has_classes=False), manifest.names), frames)

@@ -24,7 +24,7 @@ from edgesdk.heads.grid import GridHead
 from edgesdk.limits import MAX_BUNDLE_BYTES, MAX_FRAME_SIDE, MAX_MANIFEST_BYTES
 from edgesdk.system.files import write_atomically
 
-MODEL_SUFFIXES = frozenset({".onnx", ".pt", ".pth", ".safetensors"})
+MODEL_SUFFIXES = frozenset({".ckpt", ".onnx", ".pt", ".pth", ".safetensors"})
 MANIFEST = "manifest.json"
 MANIFEST_CHECKSUM = "manifest.sha256"
 # Weights barely compress, so only a zip bomb unpacks to many times its size.

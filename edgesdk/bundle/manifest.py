@@ -11,6 +11,7 @@ from edgesdk.bundle.settings import Settings
 from edgesdk.bundle.sign_off import SignOff, Targets
 from edgesdk.errors import OptionError
 from edgesdk.heads import AnyHead
+from edgesdk.heads.maps import MapHead
 from edgesdk.heads.rules import Rules
 from edgesdk.images.exposure import Exposure
 from edgesdk.images.frame import Color
@@ -21,6 +22,8 @@ FORMAT_VERSION = 3
 DETECTOR = "detector"
 TRUNK = "trunk"
 """The detector without the branches that `Manifest.sparse` lists."""
+MIRRORED = -1
+"""As a `pad_value`: the picture's mirror image. To a model of good parts, a grey border would be a defect."""
 
 Precision = Literal["fp32", "fp16", "int8"]
 Resize = Literal["letterbox", "top-left", "stretch"]
@@ -36,6 +39,8 @@ Family = Literal[
     "ultralytics-rt-detr",
     "nanodet",
     "picodet",
+    "patchcore",
+    "anomalib",
     "classic",
     "generic",
 ]
@@ -85,7 +90,7 @@ class Geometry(Struct, frozen=True):
     height: Side
     imgsz: Side
     """The long side to which the source model scales a frame."""
-    pad_value: Annotated[int, Meta(ge=0, le=255)] = 114
+    pad_value: Annotated[int, Meta(ge=MIRRORED, le=255)] = 114
     resize: Resize = "letterbox"
     antialias: bool = False
 
@@ -216,6 +221,8 @@ class Manifest(Struct, frozen=True, kw_only=True):
         return replace(self, sign_off=replace(self.sign_off, targets=targets))
 
     def settings_with(self, given: Mapping[str, Any]) -> Settings:
+        if isinstance(self.head, MapHead) and (given.get("nms") not in (None, "none") or given.get("iou") is not None):
+            raise OptionError("--nms and --iou have no effect on this model: the regions of a map cannot overlap.")
         settings = self.settings.merged(given, self.final_names)
         if settings.nms == "merge" and self.head.finds == "oriented boxes":
             raise OptionError("nms='merge' cannot average oriented boxes, whose angles differ. Choose another NMS.")

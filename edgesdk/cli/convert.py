@@ -49,8 +49,8 @@ from edgesdk.images.frame import Color
 def command(model: Path, output: Path, details: bool, as_json: bool, **options: Any) -> None:
     """Convert a model to a verified bundle.
 
-    MODEL is a .pt, .safetensors or .onnx file. The bundle is written only if it gives the model's own answers, or
-    with --prune, answers that are nearly as good.
+    MODEL is a .pt, .ckpt, .safetensors or .onnx file. The bundle is written only if it gives the model's own answers,
+    or with --prune, answers that are nearly as good.
 
     \b
     Example:

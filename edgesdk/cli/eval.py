@@ -30,7 +30,7 @@ from edgesdk.reports.writing import fresh_page
 @json_option
 @detector_options
 def command(bundle: Path, data: Path, split: str, report: Path | None, as_json: bool, **options: Any) -> None:
-    """Judge a bundle on a labelled set: escapes, false rejects, recall and mAP.
+    """Judge a bundle on a labelled set: escapes, false rejects, AUROC, recall and mAP.
 
     With a target, stored or given here, the status is 0 for a pass, 1 for a failure, and 3 if the set proves neither.
     Precision and recall are those at the working threshold; mAP takes boxes down to a score of 0.001.
@@ -73,6 +73,7 @@ def _as_json(trial: Trial, detector: Detector) -> dict[str, Any]:
         **scores,
         "images": len(samples),
         "parts": trial.parts.score,
+        "auroc": trial.auroc,
         "escaped": [str(file) for file in trial.escaped],
         "falsely_rejected": [str(file) for file in trial.falsely_rejected],
         "refused": [str(file) for file in trial.refused],
@@ -91,7 +92,7 @@ def _print_trial(trial: Trial, detector: Detector) -> None:
         title = "FAILED" if acceptance.outcome == "failed" else acceptance.outcome.capitalize()
         print_table(("" if index else title, line) for index, line in enumerate(acceptance.describe()))
         click.echo()
-    rows = [("Parts", trial.parts.score.describe())]
+    rows = [("Parts", trial.describe_parts())]
     for name, files in (("Escaped", trial.escaped), ("Refused", trial.refused)):
         if files:
             rows.append((name, some_of([file.name for file in files], 5)))

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from edgesdk.detections import Detections
 from edgesdk.heads.base import CANDIDATE_COLUMNS, Head
+from edgesdk.heads.maps import MapHead
 from edgesdk.heads.rules import Rules
 from edgesdk.heads.segmenting import PROTOTYPES
 from edgesdk.runtimes.base import check_finite
@@ -31,6 +32,7 @@ class Cells(NamedTuple):
     scores: Floats
     extras: Floats = np.empty((0, 0), np.float32)
     prototypes: Floats | None = None
+    """Or a map's outputs before they are clipped, which can differ even where every score is 0 or 1."""
 
 
 class Deviation(NamedTuple):
@@ -60,6 +62,7 @@ class Deviation(NamedTuple):
         ]
         if self.extras > EXTRAS_TOLERANCE:
             extras = "mask coefficients or prototypes" if head.finds == "masks" else "angles"
+            extras = "the map" if isinstance(head, MapHead) else extras
             faults.append(f"{extras} by {self.extras:.4g} (limit {EXTRAS_TOLERANCE:g})")
         return "; ".join(faults)
 
@@ -71,6 +74,8 @@ def decode_cells(outputs: Mapping[str, Floats], head: Head, rules: Rules) -> Cel
     rows = head.decode(outputs, every_class, np.full(head.num_classes, -1, np.float32))
     rows = rows.reshape(-1, head.num_classes, rows.shape[1])
     prototypes = outputs[PROTOTYPES][0].copy() if PROTOTYPES in head.shared_outputs else None
+    if isinstance(head, MapHead):
+        prototypes = np.concatenate([outputs[name] for name in sorted(outputs)], axis=None)
     return Cells(rows[:, 0, :4].copy(), rows[:, :, 4].copy(), rows[:, 0, CANDIDATE_COLUMNS:].copy(), prototypes)
 
 

@@ -14,6 +14,7 @@ from edgesdk.datasets import Label, LabelledSet, Sample
 from edgesdk.datasets.samples import as_one_class
 from edgesdk.detections import Detections
 from edgesdk.detector import Detector
+from edgesdk.heads.maps import ANOMALY
 from edgesdk.inference.counting import is_in_zones, is_large_enough
 from edgesdk.shapes.masks import as_column
 from edgesdk.shapes.outlines import Masks, OrientedBoxes, Outlines
@@ -70,7 +71,9 @@ def _keeps_the_rules(sample: Sample, label: Label, box: Floats, settings: Settin
 
 
 def under_names(labelled: LabelledSet, names: Sequence[str]) -> LabelledSet:
-    """The set under a model's class ids, or under one class if its labels have none."""
+    """The set under a model's class ids, or under one class if its labels or the model have none."""
+    if tuple(names) == (ANOMALY,):
+        labelled = dataclasses.replace(labelled, has_classes=False, named_by_folders=False)
     if labelled.has_classes:
         labelled = labelled.in_order_of(names)  # it may find that the classes are only names of folders
     return labelled if labelled.has_classes else as_one_class(labelled, [ANY_CLASS])

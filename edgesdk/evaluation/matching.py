@@ -17,6 +17,7 @@ MATCH_IOU = 0.5
 FALSE_ALARM, IN_CROWD = -1, -2
 # Enough for the margin within which a score counts neither way.
 _KEPT_UNDER_THRESHOLD = 0.05
+_KEPT_HEAT_SIDE = 64
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -32,6 +33,7 @@ def without_faint_masks(found: Detections, sample: Sample | None, conf: float) -
         return found
     columns: dict[str, Any] = vars(found) | {"mask_crops": found.mask_crops.copy()}
     columns["mask_crops"][found.confidence <= conf - _KEPT_UNDER_THRESHOLD] = MaskCrop()
+    columns["heat"] = tuple(heat.thumbnail(_KEPT_HEAT_SIDE) for heat in found.heat)
     return Measured(**columns, label_overlaps=overlaps_with_labels(found, sample) if sample else None)
 
 

@@ -58,6 +58,18 @@ def judge_parts(results: Sequence[Detections], samples: Sequence[Sample]) -> Par
     return Parts(is_bad, (is_bad != is_rejected) | np.array([isinstance(found, Refused) for found in results]))
 
 
+def auroc(every: Sequence[Detections], samples: Sequence[Sample]) -> float | None:
+    """The chance that a bad part's best score is over a good part's. None unless there are parts of both kinds."""
+    is_bad = np.array([sample.is_bad for sample in samples], np.bool_)
+    scores = np.array([found.confidence.max(initial=0) for found in every], np.float64)
+    is_refused = np.array([isinstance(found, Refused) for found in every], np.bool_)
+    scores[is_refused] = np.where(is_bad, -1, 2)[is_refused]  # wrong at every threshold
+    good, bad = np.sort(scores[~is_bad]), scores[is_bad]
+    if not (len(good) and len(bad)):
+        return None
+    return float(np.mean([np.searchsorted(good, bad, "left"), np.searchsorted(good, bad, "right")]) / len(good))
+
+
 def clearly_worse(before: Parts, after: Parts, allowed: float) -> list[str]:
     """How a change is worse beyond chance, and for more than the `allowed` share of the bad or the good parts."""
     old, new, failures = before.score, after.score, []

@@ -15,9 +15,12 @@ from edgesdk.detector import Detector
 from edgesdk.errors import DatasetError, FrameError, OptionError
 from edgesdk.evaluation.average_precision import SIZES, average_precisions
 from edgesdk.evaluation.counting import Refused, boxes_that_count, over_thresholds, scorable
+from edgesdk.evaluation.faint_regions import with_faint_regions
 from edgesdk.evaluation.matching import IN_CROWD, match_boxes, without_faint_masks
 from edgesdk.evaluation.parts import LEAST_CONF, PartScore, judge_parts
+from edgesdk.heads.maps import MapHead
 from edgesdk.images.frame import Frame
+from edgesdk.inference.counting import counted
 from edgesdk.shapes.outlines import OutlineKind
 from edgesdk.system.concurrency import ordered_map
 
@@ -94,9 +97,11 @@ def inspect_images(
     A frame that the detector refuses raises. With `count_refusals` its result is `Refused`, unless all are refused.
     """
     least_conf = float(detector.thresholds.min())
+    lowest = min(MAP_CONF, least_conf)
+    is_map = isinstance(detector.bundle.manifest.head, MapHead)
     # Merging and joining use whichever boxes pass the threshold, so a lower one moves the survivors. With
     # thresholds by class, a cell may be reported under its second best class.
-    twice = detector.rules.nms == "merge" or detector.settings.tile or np.ptp(detector.thresholds) > 0
+    twice = not is_map and (detector.rules.nms == "merge" or detector.settings.tile or np.ptp(detector.thresholds) > 0)
     refusals: list[str] = []
 
     def inspect(given: Path | Sample) -> tuple[Detections, Detections]:
@@ -105,7 +110,7 @@ def inspect_images(
         if sample:
             sample.note_size(frame.size)
         try:
-            found = detector.predict(frame, conf=min(MAP_CONF, least_conf), bulk=True)
+            found = _every_region(detector, frame) if is_map else detector.predict(frame, conf=lowest, bulk=True)
         except FrameError as error:
             if not count_refusals:
                 raise FrameError(f"{image}: {error}") from None
@@ -124,6 +129,17 @@ def inspect_images(
     for refusal in sorted(refusals):
         logger.warning("This frame was refused, which counts as an error. %s", refusal)
     return Results(every, working if twice else every)
+
+
+def _every_region(detector: Detector, frame: Frame) -> Detections:
+    found = detector.predict(frame, bulk=True)
+    with detector.lend() as inspector:
+        own, lowered = inspector.call({}), inspector.call({"conf": 0})
+
+        def finish(faint: Detections) -> Detections:
+            return counted(inspector.finished(frame, faint, lowered), detector.settings)
+
+        return with_faint_regions(found, inspector.bundle.manifest.names, own.thresholds, finish)
 
 
 def evaluate_detector(detector: Detector, labelled: LabelledSet) -> Evaluation:

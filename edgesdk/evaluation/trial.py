@@ -11,7 +11,7 @@ from edgesdk.detector import Detector
 from edgesdk.errors import DatasetError
 from edgesdk.evaluation.acceptance import Acceptance, accept
 from edgesdk.evaluation.counting import Refused, over_thresholds, scorable
-from edgesdk.evaluation.parts import Parts, judge_parts
+from edgesdk.evaluation.parts import Parts, auroc, judge_parts
 from edgesdk.evaluation.scores import Evaluation, Results, evaluate, inspect_images
 
 
@@ -26,6 +26,13 @@ class Trial:
     targets: Targets
     acceptance: Acceptance | None
     """None with no target."""
+
+    @property
+    def auroc(self) -> float | None:
+        return auroc(self.results.every, self.labelled.samples)
+
+    def describe_parts(self) -> str:
+        return self.parts.score.describe() + ("" if self.auroc is None else f"; AUROC {self.auroc:.3f}")
 
     @property
     def escaped(self) -> list[Path]:

@@ -126,6 +126,8 @@ def _compare_passes(reference: Inspector, inspector: Inspector, frame: Frame) ->
 
 def _count_unmatched(first: Floats, second: Floats, threshold: float) -> int:
     """The candidates of either that the other lacks. Before NMS, only a tie with the threshold excuses one."""
+    if np.array_equal(first, second):  # a map may have a great many
+        return 0
     extras = first[:, CANDIDATE_COLUMNS:]
     for_extras = [EXTRAS_TOLERANCE * np.abs(extras).max(initial=1)] * extras.shape[1]
     tolerances, count = np.array([BOX_TOLERANCE] * 4 + [SCORE_TOLERANCE, np.inf, *for_extras]), 0

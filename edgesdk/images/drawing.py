@@ -1,4 +1,4 @@
-"""Drawing labelled boxes, and masks."""
+"""Drawing labelled boxes, masks and heat maps."""
 
 import colorsys
 import contextlib
@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
+from edgesdk.shapes.heat import Heat, heat_map
 from edgesdk.shapes.outlines import Outlines
-from edgesdk.system.arrays import Floats
+from edgesdk.system.arrays import Floats, Size
 
 _FONT = cv2.FONT_HERSHEY_SIMPLEX
 # Steps of the golden ratio keep the hues of any number of classes apart.
@@ -22,7 +23,16 @@ _SYSTEM_FONTS = (
     *("msyh.ttc", "YuGothR.ttc", "malgun.ttf", "tahoma.ttf", "Nirmala.ttf", "Arial Unicode.ttf"),
 )
 _MASK_OPACITY = 0.4
+_HEAT_OPACITY = 0.7
 _NO_CHARACTER = "\U0010ffff"
+
+
+def draw_heat(picture: NDArray[np.uint8], passes: Sequence[Heat], frame: Size) -> None:
+    """Reddens a picture of the frame, at any size. The square of the score leaves plain places nearly as they are."""
+    if passes:
+        opacity = _HEAT_OPACITY * np.square(heat_map(passes, frame, (picture.shape[1], len(picture))))
+        red = np.full_like(picture, (0, 0, 255))
+        picture[...] = cv2.blendLinear(picture, red, 1 - opacity, opacity)
 
 
 def draw_outlines(picture: NDArray[np.uint8], outlines: Outlines, labels: Sequence[tuple[int, str, float]]) -> None:

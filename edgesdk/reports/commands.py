@@ -152,7 +152,7 @@ def _write(
 
 
 def _figures(trial: Trial) -> list[str]:
-    lines = [f"On {len(trial.labelled.samples)} frames: {trial.parts.score.describe()}."]
+    lines = [f"On {len(trial.labelled.samples)} frames: {trial.describe_parts()}."]
     if scores := trial.scores:
         lines.append(
             f"At the working threshold it finds {scores.recall:.1%} of {scores.boxes} labelled defects, and "

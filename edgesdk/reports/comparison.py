@@ -139,7 +139,7 @@ class Comparison:
         elif sample.is_bad and not sample.labels:
             caption = "It is marked as bad, with no box."
         marks = marks_against_labels(self._boxes[index], sample, self.labelled.names)
-        return Example(self._name(index), picture_of(sample, marks, self.bit_depth), caption)
+        return Example(self._name(index), picture_of(sample, marks, self.bit_depth, self.working[index].heat), caption)
 
     def _name(self, index: int) -> str:
         image = self.labelled.samples[index].image

@@ -11,8 +11,10 @@ from numpy.typing import NDArray
 from edgesdk.datasets import Sample
 from edgesdk.detections import Detections
 from edgesdk.evaluation.matching import FALSE_ALARM, match_boxes
+from edgesdk.images.drawing import draw_heat
 from edgesdk.images.frame import as_frame
 from edgesdk.shapes.boxes import BOX_CORNERS
+from edgesdk.shapes.heat import Heat
 from edgesdk.system.arrays import Array
 
 Kind = Literal["lost", "missed", "false", "added", "found", "kept"]
@@ -72,12 +74,14 @@ def marks_against_labels(
     return marks
 
 
-def picture_of(sample: Sample, marks: Sequence[Mark], bit_depth: int | None) -> Picture:
+def picture_of(sample: Sample, marks: Sequence[Mark], bit_depth: int | None, heat: Sequence[Heat] = ()) -> Picture:
     width, height = sample.size
     scale = min((_WIDE if width > 1.6 * height else _WIDTH) / width, _HEIGHT / height)
     pixels = as_frame(sample.image, bit_depth=bit_depth).to_bgr()
     size = [max(round(side * min(_SHARPNESS * scale, 1)), 1) for side in sample.size]
-    jpeg = cv2.imencode(".jpg", cv2.resize(pixels, size, interpolation=cv2.INTER_AREA))[1]
+    small = np.asarray(cv2.resize(pixels, size, interpolation=cv2.INTER_AREA), np.uint8)
+    draw_heat(small, heat, sample.size)
+    jpeg = cv2.imencode(".jpg", small)[1]
 
     marks = sorted(marks, key=lambda mark: get_args(Kind).index(mark.kind))
     lines = max(int(height * scale // _LINE), _LEAST_LINES)

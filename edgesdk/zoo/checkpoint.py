@@ -15,6 +15,7 @@ from edgesdk.system.files import write_atomically
 from edgesdk.zoo.catalogue import build
 from edgesdk.zoo.classifier import CropClassifier, CropRules
 from edgesdk.zoo.network import Yolo
+from edgesdk.zoo.patchcore.network import PatchCore, PatchCoreConfig
 
 FORMAT_VERSION: Final = 1
 METADATA_KEY = "edgesdk"
@@ -49,23 +50,30 @@ class ClassifierConfig(msgspec.Struct, tag="classifier", frozen=True):
         return classifier
 
 
+Config = DetectorConfig | ClassifierConfig | PatchCoreConfig
+
+
 class _Header(msgspec.Struct):
     format: Literal[1]
-    network: DetectorConfig | ClassifierConfig
+    network: Config
 
 
-def save_checkpoint(
-    path: str | os.PathLike[str], network: nn.Module, config: DetectorConfig | ClassifierConfig
-) -> None:
+def checked_destination(output: Path) -> Path:
+    if output.suffix != ".safetensors" or output.is_dir():
+        raise OptionError(f"The output must be a file whose name ends in .safetensors, not {output}.")
+    return output
+
+
+def save_checkpoint(path: str | os.PathLike[str], network: nn.Module, config: Config) -> None:
     write_tensors(Path(path), network.state_dict(), _Header(FORMAT_VERSION, config))
 
 
-def load_checkpoint(path: str | os.PathLike[str]) -> Yolo | CropClassifier:
+def load_checkpoint(path: str | os.PathLike[str]) -> Yolo | CropClassifier | PatchCore:
     """The network that `edgesdk train` or `save_checkpoint` wrote, on the CPU and in eval mode."""
     return read_checkpoint(path)[0]
 
 
-def read_checkpoint(path: str | os.PathLike[str]) -> tuple[Yolo | CropClassifier, DetectorConfig | ClassifierConfig]:
+def read_checkpoint(path: str | os.PathLike[str]) -> tuple[Yolo | CropClassifier | PatchCore, Config]:
     tensors, header = read_tensors(Path(path), _Header)
     try:
         network = header.network.build()

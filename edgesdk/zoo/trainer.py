@@ -18,12 +18,12 @@ from edgesdk.datasets import LabelledSet, load_labelled_set
 from edgesdk.datasets.discovery import reader_of
 from edgesdk.datasets.samples import as_one_class
 from edgesdk.datasets.sources import MissingSplitError
-from edgesdk.errors import DatasetError, FrameError, OptionError
+from edgesdk.errors import DatasetError, FrameError
 from edgesdk.evaluation import Evaluation
 from edgesdk.evaluation.scores import POOR_RECALL
 from edgesdk.zoo.augmentation import TrainingPictures
 from edgesdk.zoo.catalogue import design_named
-from edgesdk.zoo.checkpoint import DetectorConfig, save_checkpoint
+from edgesdk.zoo.checkpoint import DetectorConfig, checked_destination, save_checkpoint
 from edgesdk.zoo.fine_tuning import read_start, take_weights
 from edgesdk.zoo.network import Yolo
 from edgesdk.zoo.options import TrainingOptions, choose_device, default_imgsz, fine_tuning_imgsz
@@ -82,10 +82,8 @@ def train(
 
     The state is saved beside `output` after each epoch, and the same call resumes from it after a kill.
     """
-    options, output = options or TrainingOptions(), Path(output)
+    options, output = options or TrainingOptions(), checked_destination(Path(output))
     design, device = design_named(name), choose_device(options.device)
-    if output.suffix != ".safetensors" or output.is_dir():
-        raise OptionError(f"The output must be a file whose name ends in .safetensors, not {output}.")
     labelled = _training_set(data)
     validation = _validation_set(data, labelled)
 

@@ -1,0 +1,1 @@
+"""Learning what good parts look like, with no labels. `docs/anomaly.md` describes it."""
