@@ -33,6 +33,13 @@ def yolov5_source():
     return folder
 
 
+def anomalib_packages():
+    folder = ROOT / ".venv" / "anomalib"
+    if not folder.is_dir():
+        pytest.skip("needs the anomalib that `make install` fetches")
+    return folder
+
+
 def patch_frame(seed=0, size=(256, 192)):
     """A noisy BGR frame with one patch of each colour, somewhere else for each seed."""
     random = np.random.default_rng(seed)

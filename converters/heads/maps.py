@@ -24,6 +24,8 @@ from edgesdk.inference.second_stage import softmax
 from edgesdk.system.arrays import Floats, Size
 
 _END_IN_LOGITS = ("Conv", "ConvTranspose", "BatchNormalization", "Add", "LogSoftmax")
+# anomalib's threshold is the very score of one validation frame, which it passes. Rounding must not reject that frame.
+_TIE = 1e-4
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -74,7 +76,8 @@ def read_map(model: ir.Model, stated: str | None) -> Found:
     shape = dims(planes)
     channels_last = shape[1:3] == (height, width) != shape[2:]
     shape = (shape[0], shape[3], *shape[1:3]) if channels_last and len(shape) == 4 else shape
-    if len(shape) != 4 or not all(shape) or height % shape[2] or width % shape[3]:
+    # Convolutions with no padding leave a border out. A model with a score resizes its input, and covers all of it.
+    if len(shape) != 4 or not all(shape) or (not score and (height % shape[2] or width % shape[3])):
         raise ConversionError(
             f"The model's output, of shape {dims(planes)}, is no map of its {width}x{height} input. A map is "
             "1 x classes x rows x columns, and covers the whole input with cells of whole pixels."
@@ -91,7 +94,9 @@ def read_map(model: ir.Model, stated: str | None) -> Found:
         others = (new.Mul(planes, 1 - np.eye(classes)[own].reshape(-1, 1, 1)) for own in range(classes))
         rivals = new.Concat(*(new.ReduceMax(each, axes=[1]) for each in others), axis=1)
         planes = new.Div(planes, new.Add(planes, rivals))
-    results = {MAP: new.Identity(planes), **({SCORE: new.Reshape(score[0], [1, 1])} if score else {})}
+    results = {MAP: new.Identity(planes)}
+    if score:
+        results[SCORE] = new.Sub(new.Reshape(score[0], [1, 1]), _TIE)
     for value in values_of(network).values():
         value.name = f"source/{value.name}" if value.name in results else value.name
     network.graph.extend(new.nodes)

@@ -42,8 +42,9 @@ def is_anomalib_export(model: ir.Model) -> bool:
 def plain_model(model: ir.Model, path: Path) -> tuple[ir.Model, Facts]:
     """The export turns off the antialiasing of its training, so its resize is cut off, to be made again."""
     batch, _, height, width = dims(model.graph.inputs[0])
-    model.graph.inputs[0].shape = ir.Shape((batch or 1, 3, height or _ODD_SIDE, width or _ODD_SIDE))
-    model = simplify(model)
+    for _ in range(2):  # onnxsim drops the first Reshape, and gives the input its unknown size
+        model.graph.inputs[0].shape = ir.Shape((batch or 1, 3, height or _ODD_SIDE, width or _ODD_SIDE))
+        model = simplify(model)
     graph, ahead, new = model.graph, Builder("picture/"), Builder("first/")
     outputs = {value.name: value for value in graph.outputs}
     if "anomaly_map" not in outputs:

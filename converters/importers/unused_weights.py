@@ -12,7 +12,7 @@ from edgesdk.converters.importers.tracing import run_module, tensors_in
 
 # Children of the known heads that only training, or the other one of two heads, runs.
 _TRAINING_ONLY = re.compile(
-    r"(one2one_)?cv[234]|dfl|m2|denoising_class_embed|dec_score_head|(cls|reg)_preds_(ab|dist)|proj_conv"
+    r"(one2one_)?cv[234]|dfl|m2|denoising_class_embed|dec_score_head|(cls|reg)_preds_(ab|dist)|proj_conv|aux_head"
 )
 
 

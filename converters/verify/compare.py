@@ -1,5 +1,6 @@
 """Comparing a bundle, run as a user would run it, with the model that it came from."""
 
+import functools
 import logging
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -25,6 +26,7 @@ from edgesdk.evaluation.agreement import BOX_TOLERANCE, SCORE_TOLERANCE, Deviati
 from edgesdk.evaluation.faint_regions import with_faint_regions
 from edgesdk.evaluation.matching import without_faint_masks
 from edgesdk.evaluation.scores import MAP_CONF, Results
+from edgesdk.heads.maps import MapHead
 from edgesdk.heads.rules import override_rules
 from edgesdk.images.frame import Frame, as_frame
 from edgesdk.inference.counting import counted
@@ -140,20 +142,17 @@ def source_results(
 ) -> Results:
     geometry, rules, settings = manifest.geometry, manifest.rules, manifest.settings
     lowered = override_rules(rules, conf=min(MAP_CONF, rules.conf))
+    count = functools.partial(counted, settings=settings)
     results, step = Results([], []), logged_progress("Running the source model for the report", len(images))
     for image in images:
         file, sample = (image.image, image) if isinstance(image, Sample) else (image, None)
         frame = as_frame(file, bit_depth=manifest.settings.bit_depth)
         pixels, placement = letterboxed(frame, geometry, settings.roi)
         outputs = trained.run(source_tensor(pixels, trained.facts.channels, manifest.pixels))
-        found = (reader.detections(outputs, placement, manifest, each) for each in (lowered, rules))
-        every, working = (counted(moved(each, *(settings.roi or (0, 0))[:2], frame.size), settings) for each in found)
-        if working.heat:
-            thresholds, count = (
-                np.full(len(manifest.names), rules.conf, np.float32),
-                lambda each: counted(each, settings),
-            )
-            every = with_faint_regions(working, manifest.names, thresholds, count)
+        each_rules = (rules,) if isinstance(manifest.head, MapHead) else (rules, lowered)
+        found = (reader.detections(outputs, placement, manifest, each) for each in each_rules)
+        working, *lower = (count(moved(each, *(settings.roi or (0, 0))[:2], frame.size)) for each in found)
+        every = lower[0] if lower else with_faint_regions(working, manifest.names, manifest.thresholds, count)
         results.every.append(without_faint_masks(every, sample, rules.conf))
         results.working.append(working)
         step()

@@ -6,6 +6,7 @@ from edgesdk.bundle.findings import Accuracy, Findings, Gate, HalfPrecision, Rew
 from edgesdk.bundle.manifest import DETECTOR, Cost, Geometry, Manifest, PixelFormat
 from edgesdk.bundle.pruning_summary import pruning_details, pruning_rows
 from edgesdk.bundle.settings import Settings
+from edgesdk.heads.maps import MapHead
 
 _LISTED_CLASSES = 10
 _GAINS = {
@@ -55,7 +56,8 @@ def summary_rows(manifest: Manifest, int8_speedup: float | None = None) -> list[
     ]
     if checks := report.verification:
         box, score = max(check.box_error for check in checks), max(check.score_error for check in checks)
-        errors = f"boxes within {box:.2g} px and scores within {score:.2g} of the source model"
+        what = "the map's" if isinstance(manifest.head, MapHead) else f"boxes within {box:.2g} px and"
+        errors = f"{what} scores within {score:.2g} of the source model"
         yours = f" and {checks[0].frames} of yours" if checks[0].frames else ""
         when = "only before pruning: " if report.pruning else ""
         rows.append(("Verified", f"{when}{errors}, on a generated frame{yours}"))

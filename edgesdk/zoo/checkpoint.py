@@ -1,6 +1,7 @@
 """Zoo checkpoints: safetensors files that carry their own configuration, and no code."""
 
 import os
+import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Final, Literal, TypeVar
@@ -10,7 +11,7 @@ import safetensors
 import safetensors.torch
 from torch import Tensor, nn
 
-from edgesdk.errors import ConversionError, OptionError
+from edgesdk.errors import ConversionError, OptionError, reported_as
 from edgesdk.system.files import write_atomically
 from edgesdk.zoo.catalogue import build
 from edgesdk.zoo.classifier import CropClassifier, CropRules
@@ -61,6 +62,9 @@ class _Header(msgspec.Struct):
 def checked_destination(output: Path) -> Path:
     if output.suffix != ".safetensors" or output.is_dir():
         raise OptionError(f"The output must be a file whose name ends in .safetensors, not {output}.")
+    with reported_as(OptionError, f"Cannot write to {output}"):  # better now than after the training
+        output.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=output.parent).close()
     return output
 
 

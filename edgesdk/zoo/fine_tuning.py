@@ -17,7 +17,7 @@ def read_start(path: str | os.PathLike[str], name: str, options: TrainingOptions
         raise OptionError(f"--weights takes a .safetensors checkpoint that `edgesdk train` wrote, and not {path}.")
     network, config = read_checkpoint(path)
     if not (isinstance(network, Yolo) and isinstance(config, DetectorConfig)):
-        raise OptionError(f"{path} holds a classifier, and not a detector.")
+        raise OptionError(f"{path} holds a classifier or a patchcore, and not a detector.")
     if config.name != name:
         raise OptionError(f"{path} holds a {config.name}. Train that design, or give a checkpoint of {name}.")
     for option in ("width", "depth"):

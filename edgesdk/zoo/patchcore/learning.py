@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
+from edgesdk.bundle.findings import some_of
 from edgesdk.bundle.manifest import MIRRORED
 from edgesdk.evaluation.bounds import upper_bound
 from edgesdk.images.frame import as_frame

@@ -80,7 +80,7 @@ class PatchCore(nn.Module):
 
 
 def squared_distances(cells: Tensor, bank: Tensor) -> Tensor:
-    """The search is a 1x1 convolution and a maximum, which every back end runs. A defect spans cells; noise does not."""
+    """The search is a 1x1 convolution and a maximum. Smoothing helps, as a defect spans cells and noise does not."""
     nearest = functional.conv2d(cells, bank[..., None, None], -bank.square().sum(1) / 2).amax(1, keepdim=True)
     return smoothed(smoothed((cells * cells).sum(1, keepdim=True) - 2 * nearest))
 

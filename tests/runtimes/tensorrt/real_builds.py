@@ -12,6 +12,7 @@ from edgesdk.converters.graph.models import serialize
 from edgesdk.converters.heads.tails import with_decoding
 from edgesdk.converters.packing import read_graph
 from edgesdk.heads.grid import GridHead
+from edgesdk.heads.maps import MapHead
 from edgesdk.inference.top_cells import with_top_cells
 from edgesdk.runtimes.tensorrt import builder
 from edgesdk.runtimes.tensorrt.library import shared_library
@@ -47,4 +48,4 @@ def assert_builds(path):
         assert (b"shortlist/cells" in engine) == has_cells
         if (graph.name, graph.precision) == ("detector", "fp16"):
             decoded = serialize(with_decoding(read_graph(bundle, graph), bundle.manifest))
-            assert b"boxes" in build(decoded)
+            assert (b"map" if isinstance(bundle.manifest.head, MapHead) else b"boxes") in build(decoded)
