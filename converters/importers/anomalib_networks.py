@@ -30,7 +30,8 @@ class _OnBackbone(nn.Module):
     def __init__(self, options: Mapping[str, Any], weights: Mapping[str, Tensor]) -> None:
         super().__init__()
         name, layers = options["backbone"], options["layers"]
-        known = timm.create_model(name, features_only=True).feature_info.module_name()
+        whole: Any = timm.create_model(name, features_only=True)
+        known = whole.feature_info.module_name()
         places = [layer if isinstance(layer, int) else known.index(layer) for layer in layers]
         self.backbone = timm.create_model(name, features_only=True, exportable=True, out_indices=places)
         self.backbone.load_state_dict(

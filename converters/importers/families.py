@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from edgesdk.bundle.manifest import MIRRORED, Family, PixelFormat, Resize
+from edgesdk.bundle.manifest import REPEATED, Family, PixelFormat, Resize
 from edgesdk.heads.base import Head
 from edgesdk.heads.maps import MapHead
 from edgesdk.heads.rules import Rules
@@ -25,7 +25,7 @@ class Defaults(NamedTuple):
 _NOMINAL, _DETR = Rules(box_mapping="nominal"), Rules(nms="none", multi_label=True)
 _GFL = Rules(iou=0.6, max_det=100, multi_label=True)
 _OF_MAPS = Rules(conf=0.5, nms="none")
-_ANOMALIES = Defaults(_OF_MAPS, "stretch", antialias=True, layout="map,scores", pad_value=MIRRORED)
+_ANOMALIES = Defaults(_OF_MAPS, "stretch", antialias=True, layout="map,scores", pad_value=REPEATED)
 RAW_HEADS = ("nanodet", "picodet")
 """The families whose exports end in the scores and the distributions of each level."""
 DEFAULTS: dict[Family, Defaults] = {

@@ -140,7 +140,7 @@ def _before_choice_of_class(graph: ir.Graph) -> ir.Value | None:
 
 
 def _is_zero(value: ir.Value | None) -> bool:
-    tensor = value and ir.convenience.get_const_tensor(value)
+    tensor = None if value is None else ir.convenience.get_const_tensor(value)
     return tensor is not None and not tensor.numpy().any()
 
 

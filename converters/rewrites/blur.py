@@ -33,6 +33,6 @@ def blur_as_products(new: Builder, node: ir.Node) -> ir.Value | None:
         weights = resize_weights(before, after)
         if resize and attribute(resize, "mode", "nearest") == "nearest":
             weights = np.eye(before, dtype=np.float32)[:, np.arange(after) * before // after]
-        padded = np.pad(weights, ((0, 0), pads[axis::4]), "reflect")
+        padded = np.pad(weights, ((0, 0), pads[axis::4].tolist()), "reflect")
         matrices.append(np.lib.stride_tricks.sliding_window_view(padded, len(taps), axis=1) @ taps)
     return along_both_axes(new, coarse, *matrices)

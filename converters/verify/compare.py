@@ -30,6 +30,8 @@ from edgesdk.heads.maps import MapHead
 from edgesdk.heads.rules import override_rules
 from edgesdk.images.frame import Frame, as_frame
 from edgesdk.inference.counting import counted
+from edgesdk.inference.regions import needs_whole_frame, regions_of
+from edgesdk.inference.views import size_of
 from edgesdk.runtimes import Loaded, installed_cpu_backends
 from edgesdk.system.progress import logged_progress
 
@@ -147,12 +149,18 @@ def source_results(
     for image in images:
         file, sample = (image.image, image) if isinstance(image, Sample) else (image, None)
         frame = as_frame(file, bit_depth=manifest.settings.bit_depth)
-        pixels, placement = letterboxed(frame, geometry, settings.roi)
+        window = settings.roi or (0, 0, *frame.size)
+        seen = None if needs_whole_frame(manifest, frame.size, size_of(window)) else settings.roi
+        pixels, placement = letterboxed(frame, geometry, seen)
         outputs = trained.run(source_tensor(pixels, trained.facts.channels, manifest.pixels))
-        each_rules = (rules,) if isinstance(manifest.head, MapHead) else (rules, lowered)
-        found = (reader.detections(outputs, placement, manifest, each) for each in each_rules)
-        working, *lower = (count(moved(each, *(settings.roi or (0, 0))[:2], frame.size)) for each in found)
-        every = lower[0] if lower else with_faint_regions(working, manifest.names, manifest.thresholds, count)
+        found = (reader.detections(outputs, placement, manifest, each) for each in (rules, lowered))
+        in_frame = (moved(each, *(seen or (0, 0))[:2], frame.size) for each in found)
+        if isinstance(manifest.head, MapHead):
+            heat = next(in_frame).heat[0].within(window)
+            working = count(regions_of(heat, frame.size, manifest.names, manifest.thresholds, rules.max_det))
+            every = with_faint_regions(working, manifest.names, manifest.thresholds, count)
+        else:
+            working, every = map(count, in_frame)
         results.every.append(without_faint_masks(every, sample, rules.conf))
         results.working.append(working)
         step()

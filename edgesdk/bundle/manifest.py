@@ -22,8 +22,8 @@ FORMAT_VERSION = 3
 DETECTOR = "detector"
 TRUNK = "trunk"
 """The detector without the branches that `Manifest.sparse` lists."""
-MIRRORED = -1
-"""As a `pad_value`: the picture's mirror image. To a model of good parts, a grey border would be a defect."""
+REPEATED = -1
+"""As a `pad_value`: the picture again. To a model of good parts, a grey border or a mirror image is a defect."""
 
 Precision = Literal["fp32", "fp16", "int8"]
 Resize = Literal["letterbox", "top-left", "stretch"]
@@ -90,7 +90,7 @@ class Geometry(Struct, frozen=True):
     height: Side
     imgsz: Side
     """The long side to which the source model scales a frame."""
-    pad_value: Annotated[int, Meta(ge=MIRRORED, le=255)] = 114
+    pad_value: Annotated[int, Meta(ge=REPEATED, le=255)] = 114
     resize: Resize = "letterbox"
     antialias: bool = False
 

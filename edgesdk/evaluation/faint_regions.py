@@ -24,7 +24,7 @@ def with_faint_regions(
 ) -> Detections:
     """`found` is the result at `thresholds`. `finish` applies the station's rules, and any second stage."""
     for (higher, lower), heat in itertools.product(itertools.pairwise(_STEPS), found.heat):
-        new = regions_of(heat, found.frame_size, np.array(names), thresholds * np.float32(lower), _MOST_IN_A_STEP)
+        new = regions_of(heat, found.frame_size, names, thresholds * np.float32(lower), _MOST_IN_A_STEP)
         # One that was too small to count at the step before would not be reported over that step.
         confidence = np.minimum(new.confidence, thresholds[new.class_id] * np.float32(higher))
         new = dataclasses.replace(new, confidence=confidence, truncated=False)

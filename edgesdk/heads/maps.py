@@ -34,12 +34,11 @@ class MapHead(Head, frozen=True, tag="map"):
 
     def heat(self, outputs: Mapping[str, Floats], placement: "Placement") -> Heat:
         """Without the cells that lie wholly in the padding."""
-        rectangle, cell = np.array(placement.rectangle), np.divide(placement.canvas, (self.columns, self.rows))
-        first = np.floor(rectangle[:2] / cell + 1e-6).astype(int)
-        end = np.ceil((rectangle[:2] + rectangle[2:]) / cell - 1e-6).astype(int)
-        values = outputs[MAP][0, :, first[1] : end[1], first[0] : end[0]].clip(0, 1)
-        extent = (np.array([first, end]) * cell - rectangle[:2]) * placement.frame / rectangle[2:]
-        return Heat(values, self._score(outputs, values), tuple(extent.ravel().tolist()), (0, 0, *placement.frame))
+        rectangle, corners = np.array(placement.rectangle), np.array([(0, 0), placement.canvas])
+        extent = tuple(((corners - rectangle[:2]) * placement.frame / rectangle[2:]).ravel().tolist())
+        values, window = outputs[MAP][0].clip(0, 1), (0, 0, *placement.frame)
+        heat = Heat(values, self._score(outputs, values), extent, window)
+        return heat if extent == window else heat.within(window)
 
     def decode(self, outputs: Mapping[str, Floats], rules: Rules, thresholds: Floats) -> Floats:
         """Single cells, with boxes in cells, for the checks that compare two runs. Detections come from `heat`."""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from edgesdk.shapes.masks import MaskCrop
-from edgesdk.system.arrays import Floats, Size, Window
+from edgesdk.system.arrays import Array, Floats, Size, Window
 
 Extent = tuple[float, float, float, float]
 """The outer edges of a map's cells, in pixels of the frame."""
@@ -41,6 +41,15 @@ class Heat:
         extent, window = (tuple(np.add(sides, (right, down) * 2).tolist()) for sides in (self.extent, self.window))
         return Heat(self.values, self.score, extent, window)
 
+    def within(self, window: Window) -> "Heat":
+        """The cells that touch a part of the pixels, and their score."""
+        origin, cell = self._grid()
+        first = np.floor((window[:2] - origin) / cell + 1e-6).astype(int)
+        end = np.ceil((window[2:] - origin) / cell - 1e-6).astype(int)
+        cells = np.s_[:, first[1] : end[1], first[0] : end[0]]
+        extent = (origin + cell * [first, end]).ravel().tolist()
+        return Heat(self.values[cells], float(with_peak(self.values, self.score)[cells].max()), tuple(extent), window)
+
     def thumbnail(self, side: int) -> "Heat":
         """Enough for a small picture."""
         import cv2
@@ -72,10 +81,13 @@ class Heat:
             regions.append(Region(peak, class_id, self._mask(own, columns.start, rows.start, threshold)))
         return regions, len(found) > most
 
+    def _grid(self) -> tuple[Array, Array]:
+        """Where the first cell starts, and the size of each."""
+        return np.array(self.extent[:2]), np.subtract(self.extent[2:], self.extent[:2]) / self.values.shape[:0:-1]
+
     def _mask(self, values: Floats, column: int, row: int, threshold: float) -> MaskCrop:
         """`values` are some cells, from this column and row on."""
-        origin = np.array(self.extent[:2])
-        cell = (self.extent[2:] - origin) / self.values.shape[:0:-1]
+        origin, cell = self._grid()
         start = origin + cell * (column, row)
         end = start + cell * values.shape[::-1]
         first = np.floor(start).clip(self.window[:2], np.subtract(self.window[2:], 1))
@@ -95,7 +107,7 @@ def heat_map(passes: Sequence[Heat], frame: Size, size: Size | None = None) -> F
     result, gain = np.zeros((height, width), np.float32), np.tile([width / frame[0], height / frame[1]], 2)
     for heat in passes:
         left, top, right, bottom = np.round(heat.window * gain).clip(0, (width, height) * 2).astype(int).tolist()
-        part, extent = result[top:bottom, left:right], tuple(heat.extent * gain)
+        part, extent = result[top:bottom, left:right], tuple((heat.extent * gain).tolist())
         for values in heat.values:
             np.maximum(part, _sampled(values, extent, (left, top, right, bottom)), out=part)
     return result

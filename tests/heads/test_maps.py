@@ -115,13 +115,22 @@ def test_tiles_join_a_region_and_their_maps(bundle):
     assert found.heat_map == pytest.approx((frame[..., 2] - frame[..., 1]) / 127.5, abs=1e-4)
 
 
-def test_a_region_of_interest_is_padded_with_its_mirror_image_which_is_not_reported(bundle):
-    frame = part((30, 20, 36, 26, 0.8), (2, 2, 9, 9, 0.9))
+def test_a_region_of_interest_cuts_the_map(bundle):
+    frame = part((20, 20, 36, 26, 0.8), (2, 2, 9, 9, 0.9))
     with Detector(bundle, roi=(28, 16, 60, 48)) as detector:
         found = detector.predict(frame)
-        assert np.sum(detector.raw_outputs(frame)["map"] > 0.5) > 36
-    assert (found.xyxy.tolist(), found.score) == ([[30, 20, 36, 26]], pytest.approx(0.8))
+        frame[60:, 90:] = 255, 0, 0
+        with pytest.raises(InferenceError, match="NaN"):  # so the network did see the whole frame
+            detector.predict(frame)
+    assert (found.xyxy.tolist(), found.score) == ([[28, 20, 36, 26]], pytest.approx(0.8))
     assert np.array_equal(found.heat_map > 0.5, found.mask[0])
+
+
+def test_a_small_frame_is_repeated_to_fill_a_tile_and_its_copies_are_not_reported(bundle):
+    frame = part((2, 4, 8, 10, 0.8), size=(32, 32))
+    with Detector(bundle, tile=True) as detector:
+        assert np.sum(detector.raw_outputs(frame)["map"] > 0.5) == 6 * 36
+        assert detector.predict(frame).xyxy.tolist() == [[2, 4, 8, 10]]
 
 
 def test_a_strip_reports_a_region_once_and_forgets_old_maps(bundle):

@@ -61,6 +61,9 @@ def test_it_learns_converts_and_finds_what_it_never_saw(good, small, tmp_path):
         assert sum(len(detector.predict(surface(seed))) > 0 for seed in range(100, 120)) <= 5
         # The last tile of a strip is mostly padding, which must not look like a defect.
         assert list(detector.strip([surface(1), surface(2)[:9]]))[-1].detections.score < 0.6
+        whole = detector.predict(surface(3)).score
+    with Detector(bundle, roi=(10, 10, 50, 40)) as detector:
+        assert detector.predict(surface(3)).score <= whole
 
     good.rename(tmp_path / "good")
     verdict = json.loads(run_cli("eval", bundle, tmp_path, "--max-false-rejects", 0.5, "--json", status=3).stdout)

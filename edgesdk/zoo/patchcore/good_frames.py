@@ -21,8 +21,8 @@ logger = logging.getLogger(__name__)
 LEAST_FRAMES, MOST_FRAMES = 20, 5000
 _READERS = 2
 _ONE_SIZE = 1.1
-# The gap between two groups of frames, over the spread within them.
-_TWO_PRODUCTS = 2.5
+# The gap between two groups of frames, over the spread within them. A few odd frames lie apart more often by chance.
+_GAP, _GAP_TO_A_FEW = 0.6, 1.25
 _OR_MIXED = "If that is meant, pass --mixed."
 
 
@@ -84,8 +84,7 @@ def check_one_product(files: Sequence[Path], looks: Floats) -> None:
     gaps = np.diff(along[order])[1:-1]  # a single odd frame is named later
     small, large = sorted(np.split(order, [gaps.argmax() + 2]), key=len)
     spread = np.sqrt(sum(looks[group].var(axis=0).sum() * len(group) for group in (small, large)) / len(looks))
-    logger.debug("The widest gap between the frames is %.2f times their spread.", gaps.max() / spread)
-    if gaps.max() > _TWO_PRODUCTS * spread:
+    if gaps.max() > spread * (_GAP if 4 * len(small) >= len(looks) else _GAP_TO_A_FEW):
         raise DatasetError(
             f"The frames seem to show mixed products or views: {len(small)}, such as {files[small.min()]}, look unlike "
             f"the other {len(large)}, such as {files[large.min()]}. One model would pass either in the other's place, "

@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from edgesdk.bundle.findings import some_of
-from edgesdk.bundle.manifest import MIRRORED
+from edgesdk.bundle.manifest import REPEATED
 from edgesdk.evaluation.bounds import upper_bound
 from edgesdk.images.frame import as_frame
 from edgesdk.inference.letterbox import write_frame
@@ -87,11 +87,11 @@ def train_patchcore(
     learnt, held = _held_back(list(frames.values()))
     logger.info("Loading the backbone %s.", backbone)
     pretrained = pretrained_backbone(str(backbone))
-    recorded = (pretrained.pretrained_cfg[name] for name in ("architecture", "mean", "std"))
-    config = PatchCoreConfig(*recorded, _input_size(frame_size, imgsz), bank_size, tuple(sorted(frames)))
+    architecture, mean, std = (pretrained.pretrained_cfg[name] for name in ("architecture", "mean", "std"))
+    config = PatchCoreConfig(architecture, mean, std, _input_size(frame_size, imgsz), bank_size, tuple(sorted(frames)))
     network = config.build().eval()
     network.backbone.load_state_dict(pretrained.state_dict(), strict=False)  # it has no layers past stride 16
-    network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    network.to(memory_format=torch.channels_last)
 
     def pictures(job: str, files: Sequence[Path]) -> Iterator[Tensor]:
         step = logged_progress(job, len(files))
@@ -139,7 +139,7 @@ def _input_size(frame: Size, imgsz: int | None) -> Size:
 def _picture(file: Path, config: PatchCoreConfig, bit_depth: int | None) -> Tensor:
     """As the device will prepare it."""
     pixels = np.empty((3, *config.size[::-1]), np.uint8)
-    write_frame(as_frame(file, bit_depth=bit_depth), pixels, (0, 0, *config.size), MIRRORED, antialias=True)
+    write_frame(as_frame(file, bit_depth=bit_depth), pixels, (0, 0, *config.size), REPEATED, antialias=True)
     mean, std = (torch.tensor(values).view(3, 1, 1) for values in (config.mean, config.std))
     return ((torch.from_numpy(pixels) / 255 - mean) / std)[None].contiguous(memory_format=torch.channels_last)
 

@@ -44,13 +44,11 @@ class PatchCore(nn.Module):
         super().__init__()
         if not timm.is_model(config.architecture):
             raise OptionError(f"The installed timm has no model named {config.architecture!r}. Upgrade it.")
-        with reported_as(
-            OptionError, f"{config.architecture} has no maps at strides 8 and 16. Choose another backbone"
-        ):
-            strides = timm.create_model(config.architecture, features_only=True).feature_info.reduction()
-            places = [strides.index(stride) for stride in _STRIDES]
+        with reported_as(OptionError, f"The backbone {config.architecture} has no maps at strides 8 and 16"):
+            whole: Any = timm.create_model(config.architecture, features_only=True)
+            places = [whole.feature_info.reduction().index(stride) for stride in _STRIDES]
         self.backbone = timm.create_model(config.architecture, features_only=True, out_indices=places)
-        self.channels: list[int] = self.backbone.feature_info.channels()
+        self.channels: list[int] = [whole.feature_info.channels()[place] for place in places]
         self.projections = nn.ModuleList(nn.Conv2d(count, FEATURES, 1, bias=False) for count in self.channels)
         self.register_buffer("centre", torch.zeros(FEATURES, 1, 1))
         self.register_buffer("bank", torch.zeros(config.bank_size, FEATURES))
