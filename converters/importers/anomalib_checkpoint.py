@@ -134,7 +134,8 @@ def _scales(weights: Mapping[str, Tensor], options: Mapping[str, Any], path: str
 
 def _their_model(contents: Mapping[str, Any], path: str) -> Any:
     """A checkpoint does not name its class. It is the one that takes these arguments and these weights."""
-    options = {name: value for name, value in contents["hyper_parameters"].items() if name != "precision"}
+    stored = contents["hyper_parameters"]
+    options = {name: getattr(value, "value", value) for name, value in stored.items() if name != "precision"}
     create: Any = timm.create_model
     faults = []
     steps = importlib.import_module("anomalib.pre_processing").PreProcessor()

@@ -29,7 +29,7 @@ class _Inert:
     """Takes the place of a class that is no layer, such as a loss or a settings object. It only holds state."""
 
     def __init__(self, *arguments: object) -> None:
-        pass
+        self.value = arguments[0] if arguments else None  # as a member of an enum has it
 
 
 def _bound_forward(layer: object, name: str) -> object:

@@ -77,6 +77,8 @@ def verify_bundle(
     for detector, results in zip(detectors, zip(*runs, strict=True), strict=True):
         deviations, counts = zip(*results, strict=True)
         box, score = max(off.box for off in deviations), max(off.score for off in deviations)
+        if isinstance(bundle.manifest.head, MapHead):  # scores that are clipped to 0 or 1 show no error
+            score = max(score, *(off.extras for off in deviations))
         verifications.append(Verification(detector.backend, len(files), sum(counts), box, score))
     return verifications
 

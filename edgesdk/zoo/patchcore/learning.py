@@ -1,12 +1,13 @@
 """`train patchcore`: from a folder of good frames to a checkpoint with its threshold."""
 
+import contextlib
 import dataclasses
 import logging
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
@@ -46,8 +47,7 @@ _LEAST_HELD, _MOST_HELD, _HELD_RUNS = 10, 500, 4
 _ODD, _LEAST_DEVIATION = 5, 0.03
 # So that rounding on another back end does not reject the frame that set the threshold.
 _HEADROOM = 1.01
-
-Pictures = Callable[[str, Sequence[Path]], Iterator[Tensor]]
+_MOST_THREADS = 8
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,7 +67,6 @@ class PatchCoreReport:
     seconds: float
 
 
-@torch.no_grad()
 def train_patchcore(
     data: str | os.PathLike[str],
     output: str | os.PathLike[str],
@@ -91,25 +90,24 @@ def train_patchcore(
     config = PatchCoreConfig(architecture, mean, std, _input_size(frame_size, imgsz), bank_size, tuple(sorted(frames)))
     network = config.build().eval()
     network.backbone.load_state_dict(pretrained.state_dict(), strict=False)  # it has no layers past stride 16
-    network.to(memory_format=torch.channels_last)
+    network.requires_grad_(False).to(memory_format=torch.channels_last)
+    files, bank = [*learnt, *held], Bank(bank_size, len(learnt), seed)
 
-    def pictures(job: str, files: Sequence[Path]) -> Iterator[Tensor]:
-        step = logged_progress(job, len(files))
-        for picture in ordered_map(lambda file: _picture(file, config, bit_depth), files, 1):
-            yield picture
-            step()
+    def described(number: int) -> Tensor:
+        return network.describe(_picture(files[number], config, bit_depth))
 
-    _fit_projections(network, pictures("Choosing features", learnt[:: max(len(learnt) // _PROJECTION_FRAMES, 1)]))
-    bank = Bank(bank_size, len(learnt), seed)
-    for number, picture in enumerate(pictures("Learning", learnt)):
-        bank.add(network.describe(picture)[0].flatten(1).T, number)
-    network.bank, owners = bank.finish()
+    def scored(number: int) -> tuple[float, list[float]]:
+        cells, others = described(number), network.bank[owners != number]  # no frame vouches for itself
+        return float(squared_distances(cells, others).max()), cells.mean((0, 2, 3)).tolist()
 
-    files, peaks, looks = [*learnt, *held], [], []
-    for number, picture in enumerate(pictures("Scoring the good frames", files)):
-        cells = network.describe(picture)
-        peaks.append(float(squared_distances(cells, network.bank[owners != number]).max()))  # none vouches for itself
-        looks.append(cells.mean((0, 2, 3)).tolist())
+    with _frames_side_by_side() as each:
+        some = learnt[:: max(len(learnt) // _PROJECTION_FRAMES, 1)]
+        levels = each("Choosing features", lambda file: network.levels(_picture(file, config, bit_depth)), some)
+        _fit_projections(network, levels)
+        for number, cells in enumerate(each("Learning", described, range(len(learnt)))):
+            bank.add(cells[0].flatten(1).T, number)
+        network.bank, owners = bank.finish()
+        peaks, looks = zip(*each("Scoring the good frames", scored, range(len(files))), strict=True)
     if not mixed:
         check_one_product(files, np.array(looks, np.float32))
     scores = np.array(peaks, np.float32).clip(1e-6)
@@ -120,6 +118,24 @@ def train_patchcore(
     save_checkpoint(output, network, msgspec.structs.replace(config, bank_size=len(network.bank)))
     rates = (rejected + 1) / (len(held) + 1), upper_bound(rejected, len(held))
     return PatchCoreReport(output, config.size, len(frames), len(held), *rates, suspects, time.monotonic() - start)
+
+
+@contextlib.contextmanager
+def _frames_side_by_side() -> Iterator[Callable[[str, Callable[[Any], Any], Sequence[Any]], Iterator[Any]]]:
+    """One thread for each frame. Threads that share a frame wait for each other, and for long on a busy machine."""
+    threads = torch.get_num_threads()
+
+    def each(job: str, function: Callable[[Any], Any], items: Sequence[Any]) -> Iterator[Any]:
+        step = logged_progress(job, len(items))
+        for result in ordered_map(function, items, min(threads, _MOST_THREADS)):
+            yield result
+            step()
+
+    torch.set_num_threads(1)
+    try:
+        yield each
+    finally:
+        torch.set_num_threads(threads)
 
 
 def _held_back(files: list[Path]) -> tuple[list[Path], list[Path]]:
@@ -144,12 +160,12 @@ def _picture(file: Path, config: PatchCoreConfig, bit_depth: int | None) -> Tens
     return ((torch.from_numpy(pixels) / 255 - mean) / std)[None].contiguous(memory_format=torch.channels_last)
 
 
-def _fit_projections(network: PatchCore, pictures: Iterator[Tensor]) -> None:
+def _fit_projections(network: PatchCore, levels: Iterator[list[Tensor]]) -> None:
     """The main directions in which good cells vary, each scaled half of the way to equal variance."""
     count, channels = 0, sum(network.channels)
     sums, products = torch.zeros(channels).double(), torch.zeros(channels, channels).double()
-    for picture in pictures:
-        fine, coarse = map(smoothed, network.levels(picture))
+    for of_frame in levels:
+        fine, coarse = map(smoothed, of_frame)
         cells = torch.cat([fine, _COARSE_WEIGHT * functional.interpolate(coarse, scale_factor=2)], 1)[0].flatten(1)
         count, sums, products = count + cells.shape[1], sums + cells.sum(1), products + cells @ cells.T
     mean = sums / count
