@@ -3,7 +3,7 @@
 PYTHONPATH=.venv/anomalib python -m benchmarks.anomaly
 """
 
-import contextlib
+import os
 from pathlib import Path
 
 import cv2
@@ -49,8 +49,8 @@ def main() -> None:
     tools = {f"edgesdk on {name}": lambda frame, own=own: own.predict(frame).score for name, own in detectors.items()}
     for name in _PEERS:
         path = peer_model(name, frames[0].shape[:2])
-        with contextlib.chdir(_FOLDER):  # it writes a cache there
-            peer = OpenVINOInferencer(path, "CPU")
+        os.chdir(_FOLDER)  # it writes a cache there
+        peer = OpenVINOInferencer(path, "CPU")
         tools[f"anomalib's {name}"] = lambda frame, peer=peer: peer.predict(frame).pred_score.item()
     is_bad = [file.parent.name != "good" for file in files]
     times = interleaved_ms(tools, frames[::4], _ROUNDS)

@@ -4,6 +4,7 @@ import importlib
 import importlib.util
 import inspect
 import math
+import os
 from collections.abc import Iterator, Mapping
 from typing import Any
 from unittest import mock
@@ -142,8 +143,11 @@ def _their_model(contents: Mapping[str, Any], path: str) -> Any:
     steps.load_checkpoint_config(contents[_TRANSFORM])  # some models take the size of their layers from it
     for kind in _classes_taking(set(options)):
         try:
-            # The checkpoint holds the backbone, so it need not be downloaded.
-            with mock.patch.object(timm, "create_model", lambda *a, **k: create(*a, **k | {"pretrained": False})):
+            # The checkpoint holds the backbone. And its arguments must not make a constructor run another pickle.
+            with (
+                mock.patch.object(timm, "create_model", lambda *a, **k: create(*a, **k | {"pretrained": False})),
+                mock.patch.dict(os.environ, TORCH_FORCE_WEIGHTS_ONLY_LOAD="1"),
+            ):
                 model = kind(**options, pre_processor=steps, evaluator=False, visualizer=False)
             model.on_load_checkpoint(contents)
             model.load_state_dict(contents["state_dict"])
