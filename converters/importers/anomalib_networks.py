@@ -59,15 +59,16 @@ class PatchCore(_OnBackbone):
         score = distances.amax((2, 3))
         if self.neighbours > 1:
             # The worst cell counts for less where the neighbours of its match are as far from it as the match is.
-            worst = features.flatten(2)[0].T.index_select(0, distances.flatten().argmax(0, keepdim=True))
+            worst = features.flatten(2)[0].T.index_select(0, distances.flatten(1).argmax(1))
             to_bank = self._squared_distances(worst)
-            match = self.bank.index_select(0, to_bank.argmin(0, keepdim=True))
-            around = self._squared_distances(match).topk(self.neighbours, largest=False).indices
-            score = score * (1 - to_bank.index_select(0, around).relu().sqrt().softmax(0)[:1])
+            match = self.bank.index_select(0, to_bank.argmin(1))
+            around = self._squared_distances(match).topk(self.neighbours, largest=False).indices[0]
+            score = score * (1 - to_bank.index_select(1, around).relu().sqrt().softmax(1)[:, :1])
         return self.blurred(distances, picture, "nearest"), score
 
     def _squared_distances(self, row: Tensor) -> Tensor:
-        return self.squares - 2 * (self.bank @ row.T).flatten() + (row * row).sum(1)
+        """As a row, since TensorRT ranks nothing that has only one axis."""
+        return self.squares - 2 * (self.bank @ row.T).reshape(1, -1) + (row * row).sum(1)
 
 
 def _resized_like(level: Tensor, other: Tensor) -> Tensor:

@@ -114,7 +114,7 @@ def test_options_that_do_not_apply_are_refused(good, tmp_path):
 
 
 def test_the_bank_keeps_its_size_and_a_rare_cell():
-    bank, random = Bank(32, 30, seed=0), torch.Generator().manual_seed(0)
+    bank, random = Bank(32, 4, 30, seed=0), torch.Generator().manual_seed(0)
     for frame in range(30):
         cells = torch.randn(300, 4, generator=random)
         cells[0] += 50 * (frame == 7)

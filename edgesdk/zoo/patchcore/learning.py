@@ -91,7 +91,7 @@ def train_patchcore(
     network = config.build().eval()
     network.backbone.load_state_dict(pretrained.state_dict(), strict=False)  # it has no layers past stride 16
     network.requires_grad_(False).to(memory_format=torch.channels_last)
-    files, bank = [*learnt, *held], Bank(bank_size, len(learnt), seed)
+    files, bank = [*learnt, *held], Bank(bank_size, FEATURES, len(learnt), seed)
 
     def described(number: int) -> Tensor:
         return network.describe(_picture(files[number], config, bit_depth))
