@@ -34,7 +34,8 @@ def peer_model(name: str, size: tuple[int, int]) -> Path:
         engine = Engine(default_root_dir=_FOLDER / "runs", accelerator="cpu", logger=False, limit_train_batches=batches)
         engine.fit(model, datamodule=data)
         model.post_processor.enable_normalization = False  # its clipping would cost it AUROC
-        model.to_openvino(_FOLDER / name, input_size=size)
+        # By default its PatchCore comes out fixed to batches of two.
+        model.to_openvino(_FOLDER / name, input_size=size, onnx_kwargs={"dynamic_axes": None, "dynamic_shapes": None})
     return path
 
 
