@@ -107,7 +107,7 @@ def heat_map(passes: Sequence[Heat], frame: Size, size: Size | None = None) -> F
     result, gain = np.zeros((height, width), np.float32), np.tile([width / frame[0], height / frame[1]], 2)
     for heat in passes:
         left, top, right, bottom = np.round(heat.window * gain).clip(0, (width, height) * 2).astype(int).tolist()
-        part, extent = result[top:bottom, left:right], tuple((heat.extent * gain).tolist())
+        part, extent = result[top:bottom, left:right], tuple(np.multiply(heat.extent, gain).tolist())
         for values in heat.values:
             np.maximum(part, _sampled(values, extent, (left, top, right, bottom)), out=part)
     return result
