@@ -1,5 +1,6 @@
 """Comparing a bundle, run as a user would run it, with the model that it came from."""
 
+import functools
 import logging
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -22,11 +23,15 @@ from edgesdk.detections import Detections, moved
 from edgesdk.detector import Detector
 from edgesdk.errors import BackendError, FrameError, SelfCheckError, VerificationError
 from edgesdk.evaluation.agreement import BOX_TOLERANCE, SCORE_TOLERANCE, Deviation, decode_cells, differing
+from edgesdk.evaluation.faint_regions import with_faint_regions
 from edgesdk.evaluation.matching import without_faint_masks
 from edgesdk.evaluation.scores import MAP_CONF, Results
+from edgesdk.heads.maps import MapHead
 from edgesdk.heads.rules import override_rules
 from edgesdk.images.frame import Frame, as_frame
 from edgesdk.inference.counting import counted
+from edgesdk.inference.regions import needs_whole_frame, regions_of
+from edgesdk.inference.views import size_of
 from edgesdk.runtimes import Loaded, installed_cpu_backends
 from edgesdk.system.progress import logged_progress
 
@@ -72,6 +77,8 @@ def verify_bundle(
     for detector, results in zip(detectors, zip(*runs, strict=True), strict=True):
         deviations, counts = zip(*results, strict=True)
         box, score = max(off.box for off in deviations), max(off.score for off in deviations)
+        if isinstance(bundle.manifest.head, MapHead):  # scores that are clipped to 0 or 1 show no error
+            score = max(score, *(off.extras for off in deviations))
         verifications.append(Verification(detector.backend, len(files), sum(counts), box, score))
     return verifications
 
@@ -122,6 +129,11 @@ def verification_frames(files: Sequence[Path], manifest: Manifest) -> Iterator[t
 
 
 def _check_detections(expected: Detections, found: Detections, manifest: Manifest, scale: float, where: str) -> None:
+    if expected.score is not None and found.score is not None:
+        # The cells agree, and where one ties with the threshold, a region's edge may move or two regions may join.
+        if abs(expected.score - found.score) > SCORE_TOLERANCE:
+            raise VerificationError(f"{where} the source model scores {expected.score}, and the bundle {found.score}.")
+        return
     lost, invented = differing(
         expected, found, manifest.rules, box_tolerance=BOX_TOLERANCE / scale, score_tolerance=SCORE_TOLERANCE
     )
@@ -134,14 +146,23 @@ def source_results(
 ) -> Results:
     geometry, rules, settings = manifest.geometry, manifest.rules, manifest.settings
     lowered = override_rules(rules, conf=min(MAP_CONF, rules.conf))
+    count = functools.partial(counted, settings=settings)
     results, step = Results([], []), logged_progress("Running the source model for the report", len(images))
     for image in images:
         file, sample = (image.image, image) if isinstance(image, Sample) else (image, None)
         frame = as_frame(file, bit_depth=manifest.settings.bit_depth)
-        pixels, placement = letterboxed(frame, geometry, settings.roi)
+        window = settings.roi or (0, 0, *frame.size)
+        seen = None if needs_whole_frame(manifest, frame.size, size_of(window)) else settings.roi
+        pixels, placement = letterboxed(frame, geometry, seen)
         outputs = trained.run(source_tensor(pixels, trained.facts.channels, manifest.pixels))
-        found = (reader.detections(outputs, placement, manifest, each) for each in (lowered, rules))
-        every, working = (counted(moved(each, *(settings.roi or (0, 0))[:2], frame.size), settings) for each in found)
+        found = (reader.detections(outputs, placement, manifest, each) for each in (rules, lowered))
+        in_frame = (moved(each, *(seen or (0, 0))[:2], frame.size) for each in found)
+        if isinstance(manifest.head, MapHead):
+            heat = next(in_frame).heat[0].within(window)
+            working = count(regions_of(heat, frame.size, manifest.names, manifest.thresholds, rules.max_det))
+            every = with_faint_regions(working, manifest.names, manifest.thresholds, count)
+        else:
+            working, every = map(count, in_frame)
         results.every.append(without_faint_masks(every, sample, rules.conf))
         results.working.append(working)
         step()
