@@ -22,13 +22,14 @@ $(DEMO)/installed: $(BUILD_INPUTS)
 
 install: $(VENV)/installed
 
-# Ultralytics, YOLOv5, RF-DETR and SAHI are peers that the tests compare with. edgesdk does not depend on them.
+# Ultralytics, YOLOv5, RF-DETR, anomalib and SAHI are peers that the tests compare with. edgesdk does not depend on them.
 $(VENV)/installed: $(BUILD_INPUTS) tests/requirements.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --editable '.[dev]' --requirement tests/requirements.txt
 	$(BIN)/pip install --quiet --no-deps sahi==0.12.8 trackers==2.6.1
 	$(call install_apart,peers,yolov5==7.0.14)
 	$(call install_apart,rfdetr,rfdetr==1.13.0 pydantic==2.14.4 pydantic_core==2.50.5 typing-inspection annotated-types)
+	-$(call install_apart,anomalib,--requirement tests/converters/importers/anomalib.txt)
 	-$(call install_apart,tensorrt/8.6,tensorrt-bindings==8.6.1)
 	-$(call install_apart,tensorrt/10.3,tensorrt-cu12-bindings==10.3.0)
 	-$(call install_apart,tensorrt/11.4,tensorrt-cu13-bindings==11.4.0.106)

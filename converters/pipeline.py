@@ -43,6 +43,7 @@ from edgesdk.converters.verify.labels import check_accuracy
 from edgesdk.errors import DatasetError, MissingExtraError, OptionError
 from edgesdk.evaluation.acceptance import checked_targets
 from edgesdk.evaluation.benchmark import int8_speedup
+from edgesdk.heads.maps import MapHead
 from edgesdk.images.frame import Color
 from edgesdk.options import checked, checked_report, checked_size
 from edgesdk.reports.commands import write_conversion_page
@@ -94,7 +95,7 @@ def convert(
 ) -> ConversionReport:
     """Convert a detector, check it against its source, and only then write the bundle.
 
-    model:     a .pt, .safetensors or .onnx file, or an nn.Module.
+    model:     a .pt, .ckpt, .safetensors or .onnx file, or an nn.Module.
     data:      a folder of frames or a labelled set, to fit the input to and to verify on.
     source:    the folder of the code that trained a checkpoint.
     imgsz:     the long side of the network's input. Default: what the model records.
@@ -186,11 +187,13 @@ def convert(
         sample, findings = spread(files, VERIFIED_FRAMES), Findings()
 
         seen = pictures_seen(sizes, region, early.tile)
-        geometry = choose_geometry(trained, stated, imgsz, seen, findings.notes)
+        geometry = choose_geometry(trained, stated, imgsz, seen, early.tile, findings.notes)
         of_camera = {}
         if camera and sizes.are_crops_of(region):  # they show the region already, so places apply only after them
             of_camera = {name: settings.pop(name, None) for name in ("roi", "zone", "ignore_zone")}
         bundle, decoded = convert_detector(trained, stated, settings, geometry, labelled, findings)
+        if prune and isinstance(bundle.manifest.head, MapHead):
+            raise OptionError("--prune works only for a model that finds boxes, and this one makes a map.")
         bundle = with_exposure(sizes.stored_in(bundle), files, findings.notes)
         findings.verification = verify_bundle(bundle, trained, decoded, sample, findings.notes)
         if second_stage is not None:

@@ -17,6 +17,7 @@ from edgesdk.converters.heads.tails import with_decoding
 from edgesdk.converters.packing import read_graph
 from edgesdk.errors import BackendError, reported_as
 from edgesdk.evaluation.agreement import decode_cells
+from edgesdk.heads.maps import MapHead
 from edgesdk.inference.scale import seen_like
 from edgesdk.inference.second_stage import LOGITS, softmax
 from edgesdk.inference.top_cells import load_graph
@@ -45,7 +46,9 @@ def standalone(bundle: Bundle, name: str, precision: Precision, runtime: Runtime
     if name == DETECTOR:
         model, cells = with_decoding(model, manifest), decode_cells(raw, manifest.head, manifest.rules)
         expected = {"boxes": cells.boxes[None], "scores": cells.scores[None]}
-        if cells.prototypes is not None:
+        if isinstance(manifest.head, MapHead):
+            expected = raw
+        elif cells.prototypes is not None:
             expected |= {"coefficients": cells.extras[None], "prototypes": cells.prototypes[None]}
         elif cells.extras.size:
             expected["angles"] = cells.extras[None]

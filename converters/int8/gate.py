@@ -16,6 +16,7 @@ from edgesdk.evaluation.changes import CLASS_DROP
 from edgesdk.evaluation.counting import over_thresholds
 from edgesdk.evaluation.curves import Ranking, rank_by_class, resamplings
 from edgesdk.evaluation.parts import clearly_worse, judge_parts
+from edgesdk.heads.maps import ANOMALY
 
 
 def check_enough_boxes(labelled: LabelledSet, max_drop: float, change: str = "INT8") -> None:
@@ -83,7 +84,8 @@ def judge(before: Scored, after: Scored, max_drop: float, margin: float | None, 
         if drop.fall + spent.get(figure, 0) > limit + 1e-9:
             left = f"the {limit - spent[figure]:.3f} that pruning left of " if figure in spent else ""
             failures.append(f"{figure} drops from {drop.before:.3f} to {drop.after:.3f}, by more than {left}{limit:g}")
-    if margin is None:  # only labels say which parts are good
+    # Only labels say which parts are good, unless the model itself has learnt that.
+    if margin is None or before.labelled.names == [ANOMALY]:
         samples = before.labelled.samples
         failures += clearly_worse(judge_parts(before.working, samples), judge_parts(after.working, samples), max_drop)
     return Gate(

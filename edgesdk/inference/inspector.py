@@ -19,7 +19,9 @@ from edgesdk.detections import Detections, moved
 from edgesdk.errors import BundleError
 from edgesdk.images.frame import Frame
 from edgesdk.inference.counting import counted
+from edgesdk.inference.letterbox import place
 from edgesdk.inference.network import Call, Network
+from edgesdk.inference.regions import needs_whole_frame, regions_of
 from edgesdk.inference.second_stage import SecondStage
 from edgesdk.inference.tiling.tiler import find_in_tiles
 from edgesdk.inference.views import Views
@@ -87,8 +89,14 @@ class Inspector:
 
     def inspect(self, frame: Frame, call: Call, bulk: bool) -> Detections:
         region, view = self.views.admit(frame)
-        if view.placement:
-            found = (self.bulk_network() if bulk else self.network).find(region, view.placement, call)
+        network, manifest = self.bulk_network() if bulk else self.network, self.bundle.manifest
+        if view.placement and region is not frame and needs_whole_frame(manifest, frame.size, region.size):
+            (heat,), region = network.find(frame, place(frame.size, manifest.geometry), call).heat, frame
+            found = regions_of(
+                heat.within(view.region), frame.size, manifest.names, call.thresholds, call.rules.max_det
+            )
+        elif view.placement:
+            found = network.find(region, view.placement, call)
         else:
             found = find_in_tiles(self.bulk_network(), self.views.tiles, region, call)
         if region is not frame:

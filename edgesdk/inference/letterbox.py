@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgesdk import _imaging
-from edgesdk.bundle.manifest import Geometry, Resize
+from edgesdk.bundle.manifest import REPEATED, Geometry, Resize
 from edgesdk.errors import FrameError
 from edgesdk.images.frame import Frame
 from edgesdk.system.arrays import Size
@@ -60,6 +60,13 @@ def write_frame(
     frame: Frame, canvas: NDArray[np.uint8], rectangle: tuple[int, int, int, int], pad: int, antialias: bool = False
 ) -> None:
     """Resize the frame into a rectangle of a planar RGB canvas, and pad around it."""
+    if pad == REPEATED:
+        write_frame(frame, canvas, rectangle, 0, antialias)
+        left, top, width, height = rectangle
+        if (height, width) != canvas.shape[1:]:
+            margins = (0, 0), (top, canvas.shape[1] - top - height), (left, canvas.shape[2] - left - width)
+            canvas[...] = np.pad(canvas[:, top : top + height, left : left + width], margins, "wrap")
+        return
     if not _imaging.letterbox(frame.pixels, canvas, rectangle, pad, frame.blue_first, frame.bit_depth - 8, antialias):
         frame.check_depth()
         raise FrameError("The frame's pixels changed while it was read. Give a copy of the camera's buffer.")

@@ -13,11 +13,13 @@ from edgesdk.bundle.manifest import DETECTOR, TRUNK, Precision
 from edgesdk.detections import Detections
 from edgesdk.heads.base import Head
 from edgesdk.heads.grid import GridHead
+from edgesdk.heads.maps import MapHead
 from edgesdk.heads.rules import Rules
 from edgesdk.heads.segmenting import PROTOTYPES
 from edgesdk.images.frame import Frame
 from edgesdk.inference.letterbox import Placement, write_frame
 from edgesdk.inference.nms import to_detections
+from edgesdk.inference.regions import regions_of
 from edgesdk.inference.sparse_head import SparseBranch, layout_with
 from edgesdk.inference.top_cells import TopCells, load_graph
 from edgesdk.runtimes import Executable, Outputs, Runtime, Slot
@@ -72,7 +74,11 @@ class Network:
     def find(self, frame: Frame, placement: Placement, call: Call) -> Detections:
         with self._main.slot() as slot:
             outputs = self._run(slot, frame, placement, call.stopwatch)
-            head, prototypes_for = self._manifest.head, functools.partial(self._prototypes, outputs, call.stopwatch)
+            if isinstance(head := self._manifest.head, MapHead):
+                check_finite(outputs)
+                heat = head.heat(outputs, placement)
+                return regions_of(heat, placement.frame, self._names, call.thresholds, call.rules.max_det)
+            prototypes_for = functools.partial(self._prototypes, outputs, call.stopwatch)
             candidates = self._decode(outputs, call)
             return to_detections(candidates, head, placement, self._names, call.rules, call.thresholds, prototypes_for)
 
