@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import edgesdk
 from edgesdk import Detector, ExposureError, FrameError, OptionError, demo
 from edgesdk.bundle import read_bundle
-from edgesdk.heads.base import Head
+from edgesdk.heads.maps import MapHead
 from edgesdk.images import list_images, read_image
 from edgesdk.inference.nms import NMS_KINDS
 from edgesdk.runtimes.native.program import ARCHITECTURES
@@ -237,9 +237,6 @@ def test_the_command_writes_it_and_can_leave_out_the_exposure_check(tmp_path):
 
 
 def test_what_it_cannot_hold_is_refused_by_name():
-    class Unknown(Head, frozen=True, tag="map"):
-        pass
-
     from tests.heads.random_heads import HEADS
 
     plain = read_bundle(COLOURS)
@@ -247,7 +244,7 @@ def test_what_it_cannot_hold_is_refused_by_name():
         "tiles": plain.with_settings(tile=True),
         "a second stage": read_bundle(test_format1.BUNDLE),
         "masks": plain.with_manifest(head=HEADS["masks"]),
-        "'map'": plain.with_manifest(head=Unknown(3)),
+        "'map'": plain.with_manifest(head=MapHead(3, 8, 8)),
     }.items():
         with pytest.raises(OptionError, match=f"{words}.*edgesdk serve"):
             exported(bundle)
