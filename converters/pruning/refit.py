@@ -103,7 +103,8 @@ def _fitted(examples: _Examples, old: Tensor, activation: Callable[[Tensor], Ten
 
     def step(weight: Tensor, errors: Tensor) -> Tensor:
         slope = (errors * roots).T @ inputs - pull * (weight - old)
-        return weight + torch.linalg.lu_solve(*factors, slope.T).T.float()
+        change: Tensor = torch.linalg.lu_solve(*factors, slope.T)
+        return weight + change.T.float()
 
     weight = step(old, wanted - bias - inputs @ old.T / roots)
     if activation:
