@@ -150,6 +150,20 @@ def _tiff_tags(file: IO[bytes], check_size: Callable[[int, int], None]) -> Itera
         position = tags.next
 
 
+class _TiffOfAnySize(TiffImagePlugin.TiffImageFile):
+    """Pillow's limit on size is one for the whole process, and lower than ours. So it sets a page up at 1x2 pixels."""
+
+    def _setup(self) -> None:
+        sides = {tag: self.tag_v2[tag] for tag in (_TAG.ImageWidth, _TAG.ImageLength)}
+        self.tag_v2.update(zip(sides, (1, 2), strict=True))
+        super()._setup()
+        self.tag_v2.update(sides)
+        width, height = self._tile_size = sides[_TAG.ImageWidth], sides[_TAG.ImageLength]
+        self._size = (width, height) if self.size == (1, 2) else (height, width)
+        tiles: list[Any] = [(name, (0, 0, width, height), *rest) for name, _, *rest in self.tile]
+        self.tile = tiles
+
+
 def _tiff_page(read: Callable[[], bytes], place: int, tags: _Tags) -> Array:
     content, compression = read(), tags.get(_TAG.Compression, _UNCOMPRESSED)
     starts = tags.get(_TAG.StripOffsets) or tags.get(_TAG.TileOffsets, ())
@@ -164,7 +178,7 @@ def _tiff_page(read: Callable[[], bytes], place: int, tags: _Tags) -> Array:
             _check_deflated(content[start : start + length])
     if compression == _UNCOMPRESSED or max(tags.get(_TAG.BitsPerSample, (1,))) > 8:
         return _by_opencv(content, place)
-    image = TiffImagePlugin.TiffImageFile(io.BytesIO(content))
+    image = _TiffOfAnySize(io.BytesIO(content))
     image.seek(place)
     # With its memory given, Pillow does not apply its own limit on size.
     image.im = Image.new(image.mode, (tags[_TAG.ImageWidth], tags[_TAG.ImageLength])).im
