@@ -160,8 +160,7 @@ class _TiffOfAnySize(TiffImagePlugin.TiffImageFile):
         self.tag_v2.update(sides)
         width, height = self._tile_size = sides[_TAG.ImageWidth], sides[_TAG.ImageLength]
         self._size = (width, height) if self.size == (1, 2) else (height, width)
-        tiles: list[Any] = [(name, (0, 0, width, height), *rest) for name, _, *rest in self.tile]
-        self.tile = tiles
+        self.tile = [ImageFile._Tile(name, (0, 0, width, height), start, more) for name, _, start, more in self.tile]
 
 
 def _tiff_page(read: Callable[[], bytes], place: int, tags: _Tags) -> Array:
