@@ -166,11 +166,11 @@ def test_prototypes_are_computed_only_for_detections_and_exactly(files, tmp_path
 
 def test_wrong_masks_fail_the_verification(tmp_path, monkeypatch):
     whole = sparse_head.SparseBranch.for_every_cell
-    monkeypatch.setattr(
-        sparse_head.SparseBranch,
-        "for_every_cell",
-        lambda own, trunk: whole(own, trunk) * (1.01 if own.sparse.part else 1),
-    )
+
+    def a_little_off(own, tensors):
+        whole(own, tensors)[...] *= 1.01 if own.sparse.part else 1
+
+    monkeypatch.setattr(sparse_head.SparseBranch, "for_every_cell", a_little_off)
     with pytest.raises(VerificationError, match="mask coefficients or prototypes"):
         edgesdk.convert(shared("models/yolo11n-seg-magnetic-tile.pt"), tmp_path / "m.edge")
 

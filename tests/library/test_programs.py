@@ -91,7 +91,7 @@ def test_it_is_small_needs_only_the_c_runtime_and_exports_only_its_functions(pla
         needed = re.findall(r"NEEDED.*\[(.*)\]", listing("readelf", "-d"))
     else:
         symbols = listing("objdump", "-p")
-        exports, needed = re.findall(r"\[ *\d+\] (\w+)\n", symbols), re.findall(r"DLL Name: (.*)", symbols)
+        exports, needed = re.findall(r"\t\[ *\d+\] (\w+)\n", symbols), re.findall(r"DLL Name: (.*)", symbols)
     assert library.stat().st_size < 2e6
     assert set(exports) == set(declared)
     assert needed
