@@ -56,11 +56,15 @@ def convolve(
 def multiply_matrices(steps: Steps, left: Floats, right: Floats, isa: InstructionSet) -> Floats:
     """As 1x1 convolutions: the rows of one matrix are pixels, and the other is copied to serve as weights."""
     batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
-    require(math.prod(batch) <= _MOST_PARTS, f"it multiplies over {_MOST_PARTS} pairs of matrices at once")
+    # Many matrices that share one partner, as in pooling by products, are the rows of one map.
+    shares_left, shares_right = (each.shape[-3:-2] in ((), (1,)) for each in (left, right))
+    is_stacked = math.prod(batch) > _MOST_PARTS and (shares_left or shares_right)
+    parts = batch[:-1] if is_stacked else batch
+    require(math.prod(parts) <= _MOST_PARTS, f"it multiplies over {_MOST_PARTS} pairs of matrices at once")
     turning_spares_work = left.strides[-2] == FLOAT_BYTES or (
         right.strides[-2] == FLOAT_BYTES and right.size > left.size
     )
-    is_turned = right.strides[-1] != FLOAT_BYTES and turning_spares_work
+    is_turned = not shares_right if is_stacked else right.strides[-1] != FLOAT_BYTES and turning_spares_work
     if is_turned:  # the copy then needs no transposition, or is of the smaller matrix
         left, right = right.swapaxes(-1, -2), left.swapaxes(-1, -2)
     rows, (depth, columns) = left.shape[-2], right.shape[-2:]
@@ -71,8 +75,11 @@ def multiply_matrices(steps: Steps, left: Floats, right: Floats, isa: Instructio
     order = [len(batch), *range(len(batch)), len(batch) + 1] if is_turned else None
     out = steps.memory.new((*batch, rows, columns), order)
     lefts, rights = (np.broadcast_to(each, batch + each.shape[-2:]) for each in (left, padded))
-    for index in np.ndindex(batch):
-        panels = rights[index].reshape(1, depth, -1, width).transpose(2, 0, 1, 3)
-        written, read = (Map(each[index].T[None, :, None]) for each in (out, lefts))
+    if not is_stacked:
+        lefts, rights = lefts[..., None, :, :], rights[..., None, :, :]
+    outs = out if is_stacked else out[..., None, :, :]
+    for index in np.ndindex(parts):
+        panels = rights[index][0].reshape(1, depth, -1, width).transpose(2, 0, 1, 3)
+        written, read = (Map(each[index].transpose(2, 0, 1)[None]) for each in (outs, lefts))
         steps.slide(Kind.CONVOLVE, written, read, panels, SlidingWindow(), Epilogue())
     return out.swapaxes(-1, -2) if is_turned else out
