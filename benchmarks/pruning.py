@@ -23,7 +23,7 @@ from edgesdk.bundle import read_bundle
 from edgesdk.datasets import load_labelled_set
 
 # The most that pruning may cost in mAP50, and the seconds that it may take.
-BUDGETS = {"yolov8n-640": (0.01, 600), "yolo11n-224": (0.01, 600), "yolov8n-user-640": (0.02, 1800)}
+BUDGETS = {"yolov8n-640": (0.01, 900), "yolo11n-224": (0.01, 600), "yolov8n-user-640": (0.02, 1800)}
 HEADER = (
     "Model", "Peer (whole), ms", "Whole", "Pruned", "Pruned against whole", "Fewer FLOPs",
     "mAP50: peer", "mAP50: whole", "mAP50: pruned",

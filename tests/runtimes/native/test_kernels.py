@@ -146,6 +146,16 @@ def test_matrix_products(batch, sides, left_is_turned, right_is_constant):
     check(graph.model(graph.add("MatMul", left, right)), graph.tensor)
 
 
+@settings(max_examples=25)
+@given(st.sampled_from([1, 2]), st.integers(33, 70), st.tuples(*[st.integers(1, 20)] * 4), st.booleans())
+def test_many_matrices_with_one_partner_on_either_side(batch, channels, sides, after_a_layer):
+    rows, columns, new_rows, new_columns = sides
+    graph = Builder((batch, channels, rows, columns))
+    source = graph.conv(graph.input, channels) if after_a_layer else graph.input
+    pooled = graph.add("MatMul", graph.random.normal(size=(new_rows, rows)), source)
+    check(graph.model(graph.add("MatMul", pooled, graph.random.normal(size=(columns, new_columns)))), graph.tensor)
+
+
 @pytest.mark.parametrize("kind", ACTIVATIONS)
 def test_activations_hold_far_from_zero_and_keep_nan(kind):
     graph = Builder((1, 4001))
