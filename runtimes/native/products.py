@@ -72,7 +72,7 @@ def multiply_matrices(steps: Steps, left: Floats, right: Floats, isa: Instructio
     padded = steps.memory.new((*right.shape[:-1], round_up(columns, width)))
     steps.copy(padded[..., :columns], right)
     # Attention's heads come out side by side, as the channels that they are about to be.
-    order = [len(batch), *range(len(batch)), len(batch) + 1] if is_turned else None
+    order = [len(batch), *range(len(batch)), len(batch) + 1] if is_turned and not is_stacked else None
     out = steps.memory.new((*batch, rows, columns), order)
     lefts, rights = (np.broadcast_to(each, batch + each.shape[-2:]) for each in (left, padded))
     if not is_stacked:
