@@ -154,7 +154,7 @@ class _TiffOfAnySize(TiffImagePlugin.TiffImageFile):
     """Pillow's limit on size is one for the whole process, and lower than ours. So it sets a page up at 1x2 pixels."""
 
     def _setup(self) -> None:
-        sides = {tag: self.tag_v2[tag] for tag in (_TAG.ImageWidth, _TAG.ImageLength)}
+        sides: dict[int, int] = {tag: self.tag_v2[tag] for tag in (_TAG.ImageWidth, _TAG.ImageLength)}
         self.tag_v2.update(zip(sides, (1, 2), strict=True))
         super()._setup()
         self.tag_v2.update(sides)
