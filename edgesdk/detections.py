@@ -195,9 +195,7 @@ def moved(found: Detections, right: int, down: int, frame_size: Size) -> Detecti
     """The result for a part of a frame, as one for the frame in which that part has this origin."""
     changes = vars(found.outlines.moved(right, down)) if len(found) else {}
     # A strip leaves its earlier passes behind.
-    heat = tuple(
-        each.moved(right, down) for each in found.heat if each.window[3] + down > 0
-    )  # a strip leaves rows behind
+    heat = tuple(each.moved(right, down) for each in found.heat if each.window[3] + down > 0)
     return dataclasses.replace(found, frame_size=frame_size, heat=heat, **changes)
 
 
