@@ -3,10 +3,9 @@
 import math
 from collections.abc import Sequence
 
-from edgesdk.bundle.manifest import Geometry
+from edgesdk.bundle.manifest import ANOMALY_FAMILIES, Geometry
 from edgesdk.converters.importers.source import Facts
 from edgesdk.errors import OptionError
-from edgesdk.heads.maps import ANOMALY
 from edgesdk.limits import MAX_INPUT_SIDE
 from edgesdk.options import Side, checked
 from edgesdk.system.arrays import Size
@@ -26,7 +25,7 @@ def choose_imgsz(facts: Facts, imgsz: int | None) -> int:
         advice = "Export it at that size or with dynamic axes, or convert the .pt file"
         raise OptionError(
             f"This model is fixed to {facts.fixed_size[0]}x{facts.fixed_size[1]}, so --imgsz {imgsz} cannot apply. "
-            f"{'Train it again at that size' if facts.names == (ANOMALY,) else advice}."
+            f"{'Train it again at that size' if facts.family in ANOMALY_FAMILIES else advice}."
         )
     return int(checked("imgsz", imgsz, Side))
 

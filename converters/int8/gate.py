@@ -4,19 +4,16 @@ import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from edgesdk.bundle.findings import CLASS_BOXES, ClassDrop, Drop, Gate, Pruning
 from edgesdk.bundle.sign_off import Targets
 from edgesdk.datasets import LabelledSet
-from edgesdk.detections import Detections
 from edgesdk.errors import DatasetError
 from edgesdk.evaluation.acceptance import accept
 from edgesdk.evaluation.changes import CLASS_DROP
-from edgesdk.evaluation.counting import over_thresholds
-from edgesdk.evaluation.curves import Ranking, rank_by_class, resamplings
+from edgesdk.evaluation.curves import Scored
 from edgesdk.evaluation.parts import clearly_worse, judge_parts
-from edgesdk.heads.maps import ANOMALY
 
 
 def check_enough_boxes(labelled: LabelledSet, max_drop: float, change: str = "INT8") -> None:
@@ -29,49 +26,12 @@ def check_enough_boxes(labelled: LabelledSet, max_drop: float, change: str = "IN
         )
 
 
-class Scored:
-    """One model's results on the gate's frames, as they are and under each resampling of the frames."""
-
-    def __init__(
-        self, every: Sequence[Detections], working: Sequence[Detections], labelled: LabelledSet, conf: ArrayLike
-    ) -> None:
-        working = over_thresholds(working, conf)
-        rankings, at_threshold = rank_by_class(every, labelled), rank_by_class(working, labelled)
-        self.labelled, self.working = labelled, working
-        self.thresholds = np.asarray(conf if np.ndim(conf) else np.full(len(rankings), conf), np.float32)
-        self.boxes, self.found, self.precision = np.stack(
-            [_figures(rankings, at_threshold, weights) for weights in resamplings(len(every))], axis=1
-        )
-
-
-def _figures(
-    rankings: Sequence[Ranking], at_threshold: Sequence[Ranking], weights: NDArray[np.int64]
-) -> NDArray[np.float64]:
-    """Boxes, boxes found and average precision, by class."""
-    return np.array(
-        [
-            [weights @ ranking.boxes_by_frame for ranking in rankings],
-            [ranking.found(weights) for ranking in at_threshold],
-            [ranking.average_precision(weights) if ranking.boxes else 0 for ranking in rankings],
-        ],
-        np.float64,
-    )
-
-
 def judge(before: Scored, after: Scored, max_drop: float, margin: float | None, pruning: Pruning | None = None) -> Gate:
     """What `pruning` has already cost the model of `before` counts against the same budget."""
 
     def drops(classes: slice) -> tuple[Drop, Drop]:
-        boxes = before.boxes[:, classes]
-        present = boxes.any(axis=1)
-        return (
-            drop_between(
-                *(s.precision[present, classes].sum(axis=1) / (boxes[present] > 0).sum(axis=1) for s in (before, after))
-            ),
-            drop_between(
-                *(s.found[present, classes].sum(axis=1) / boxes[present].sum(axis=1) for s in (before, after))
-            ),
-        )
+        map50 = drop_between(before.map50(classes), after.map50(classes))
+        return map50, drop_between(before.recall(classes), after.recall(classes))
 
     map50, recall = drops(slice(None))
     classes = [
@@ -84,10 +44,8 @@ def judge(before: Scored, after: Scored, max_drop: float, margin: float | None, 
         if drop.fall + spent.get(figure, 0) > limit + 1e-9:
             left = f"the {limit - spent[figure]:.3f} that pruning left of " if figure in spent else ""
             failures.append(f"{figure} drops from {drop.before:.3f} to {drop.after:.3f}, by more than {left}{limit:g}")
-    # Only labels say which parts are good, unless the model itself has learnt that.
-    if margin is None or before.labelled.names == [ANOMALY]:
-        samples = before.labelled.samples
-        failures += clearly_worse(judge_parts(before.working, samples), judge_parts(after.working, samples), max_drop)
+    if margin is None:  # only labels say which parts are good
+        failures += worse_parts(before, after, max_drop)
     return Gate(
         failures=failures,
         max_drop=max_drop,
@@ -99,6 +57,10 @@ def judge(before: Scored, after: Scored, max_drop: float, margin: float | None, 
         recall=recall,
         classes=classes,
     )
+
+
+def worse_parts(before: Scored, after: Scored, max_drop: float) -> list[str]:
+    return clearly_worse(*(judge_parts(side.working, side.labelled.samples) for side in (before, after)), max_drop)
 
 
 def limited_drops(

@@ -16,7 +16,7 @@ from edgesdk.bundle.manifest import DETECTOR, TRUNK, Precision
 from edgesdk.converters.graph.cost import node_flops
 from edgesdk.converters.graph.nodes import layer
 from edgesdk.converters.int8.calibration import calibrate
-from edgesdk.converters.int8.gate import Scored, check_enough_boxes, judge, lost_targets
+from edgesdk.converters.int8.gate import check_enough_boxes, judge, lost_targets, worse_parts
 from edgesdk.converters.int8.harm import HarmMeter
 from edgesdk.converters.int8.mixing import Calibrated
 from edgesdk.converters.int8.splits import Splits
@@ -27,7 +27,7 @@ from edgesdk.detections import Detections
 from edgesdk.detector import Detector
 from edgesdk.errors import BackendError, SelfCheckError, VerificationError, install_command
 from edgesdk.evaluation.counting import labels_for
-from edgesdk.evaluation.curves import pseudo_labels
+from edgesdk.evaluation.curves import Scored, pseudo_labels
 from edgesdk.evaluation.scores import Results, inspect_images
 from edgesdk.evaluation.verify import SCORE_MARGIN, Changes, count_changes
 from edgesdk.runtimes import Runtime, load_on_first_able
@@ -125,6 +125,8 @@ class Search:
         gate = judge(before, after, self._budget.max_drop, self._margin, self._pruning)
         if self._splits.labelled and bundle.manifest.classifier is None:  # the targets are for both stages together
             gate.failures.extend(lost_targets(before, after, bundle.manifest.targets))
+        if not self._splits.labelled and bundle.manifest.is_anomaly_model:  # it has learnt which parts are good
+            gate.failures.extend(worse_parts(before, after, self._budget.max_drop))
         if self._further and not gate.failures:
             gate.failures.extend(self._further(bundle, target))
         changes = _changes(self._float_results, results.working, self._conf)

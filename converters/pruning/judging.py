@@ -12,7 +12,7 @@ from edgesdk.bundle import Bundle
 from edgesdk.bundle.findings import CLASS_BOXES, Figure, Gate, PruningGate
 from edgesdk.bundle.manifest import Precision
 from edgesdk.converters.inputs.samples import spread
-from edgesdk.converters.int8.gate import Scored, drop_between, judge, limited_drops, lost_targets
+from edgesdk.converters.int8.gate import drop_between, judge, limited_drops, lost_targets
 from edgesdk.converters.int8.search import CPUS, Target, backend_for
 from edgesdk.converters.pruning.changed_frames import CHANGES, Change
 from edgesdk.datasets import LabelledSet, Sample
@@ -20,7 +20,7 @@ from edgesdk.detector import Detector
 from edgesdk.evaluation.average_precision import SIZES
 from edgesdk.evaluation.changes import CLASS_DROP
 from edgesdk.evaluation.counting import labels_for
-from edgesdk.evaluation.curves import pseudo_labels, resamplings
+from edgesdk.evaluation.curves import Scored, pseudo_labels, resamplings
 from edgesdk.evaluation.matching import FALSE_ALARM, box_areas, match_boxes
 from edgesdk.evaluation.scores import Results, inspect_images
 from edgesdk.evaluation.verify import SCORE_MARGIN

@@ -21,7 +21,7 @@ from edgesdk.errors import DatasetError, VerificationError
 from edgesdk.evaluation import evaluate
 from edgesdk.evaluation.counting import labels_for, over_thresholds, under_names
 from edgesdk.evaluation.scores import MAP_CONF, POOR_RECALL, Evaluation, Results, inspect_images
-from edgesdk.heads.maps import ANOMALY, MapHead
+from edgesdk.heads.maps import MapHead
 from edgesdk.heads.rules import override_rules
 
 logger = logging.getLogger(__name__)
@@ -70,7 +70,7 @@ def check_accuracy(bundle: Bundle, labelled: LabelledSet, insist: bool, findings
     fault = _misnaming(first.manifest.names, "--names", results, some)
     if bundle.manifest.classifier and not fault:
         fault = _misnaming(bundle.manifest.final_names, "--classifier-names", _inspect(bundle, some), some)
-    if fault := fault or (_poor_rejection if first.manifest.names == (ANOMALY,) else _poor_recall)(score):
+    if fault := fault or (_poor_rejection if first.manifest.is_anomaly_model else _poor_recall)(score):
         refuse(fault, insist, findings)
     return Accuracy(score.map50, score.recall, score.images, score.boxes) if has_its_classes else None
 
@@ -117,7 +117,7 @@ def better_input(trial: SourceTrial, labelled: LabelledSet) -> str | None:
     rules, known = override_rules(manifest.rules, conf=conf), labels_of_classes(labelled, manifest.names)
 
     def map50(given: Input, frames: int) -> float:
-        some = some_frames(known or under_names(replace(labelled, has_classes=False), manifest.names), frames)
+        some = some_frames(known or under_names(labelled, manifest.names, as_any_class=True), frames)
         results = trial.results(some, given, rules)
         return evaluate(results, some).map50
 

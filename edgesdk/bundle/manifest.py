@@ -44,6 +44,7 @@ Family = Literal[
     "classic",
     "generic",
 ]
+ANOMALY_FAMILIES = ("patchcore", "anomalib")
 SparsePart = Literal["", "extras", "prototypes"]
 CropResize = Literal["stretch", "letterbox", "center"]
 SizeRange = tuple[tuple[Count, Count], tuple[Count, Count]]
@@ -202,6 +203,11 @@ class Manifest(Struct, frozen=True, kw_only=True):
     def final_names(self) -> tuple[str, ...]:
         """Those of the results: the classifier's, if there is one."""
         return (self.classifier or self).names
+
+    @property
+    def is_anomaly_model(self) -> bool:
+        """It has learnt only from good parts, so its one class stands for a defect of any class."""
+        return self.family in ANOMALY_FAMILIES
 
     @property
     def thresholds(self) -> Floats:

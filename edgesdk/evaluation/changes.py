@@ -29,7 +29,7 @@ from edgesdk.evaluation.counting import (
     over_thresholds,
     under_names,
 )
-from edgesdk.evaluation.curves import rank_by_class, resamplings
+from edgesdk.evaluation.curves import Scored
 from edgesdk.evaluation.matching import FALSE_ALARM, match_boxes
 from edgesdk.evaluation.parts import Parts, PartScore, clearly_worse, judge_parts
 from edgesdk.evaluation.scores import inspect_images
@@ -123,7 +123,8 @@ def compare_bundles(
     max_drop, given = checked("max_drop", max_drop, Share), load_if_labelled(data, split)
     names = [*old.names, *(name for name in new.names if index_of(name, old.names) < 0)]
     if given and any(sample.is_bad for sample in given.samples):
-        labelled, has_labels = _counted_by_either(under_names(given, names), old, new), True
+        as_any_class = any(side.bundle.manifest.is_anomaly_model for side in (old, new))
+        labelled, has_labels = _counted_by_either(under_names(given, names, as_any_class), old, new), True
     elif targets:
         raise DatasetError(f"Targets are judged against labels, and {data} has none. Give a labelled set.")
     else:
@@ -149,7 +150,7 @@ def compare_bundles(
         sides = [replace(side, parts=run.parts.score) for side, run in zip(sides, runs, strict=True)]
         acceptance = _acceptance(old, new, runs[1], labelled, targets)
     if labelled.has_boxes:
-        before, after = (_resampled_map50(run.every, labelled) for run in runs)
+        before, after = (Scored(run.every, run.working, labelled, 0).map50() for run in runs)
         sides = [replace(side, map50=float(each[0])) for side, each in zip(sides, (before, after), strict=True)]
         if before[0] - after[0] > max_drop + 1e-9 and np.percentile(before - after, 5) > 0:
             failures.append(f"mAP50 drops from {before[0]:.3f} to {after[0]:.3f}")
@@ -268,12 +269,6 @@ def _recall_failures(total: ClassChange, classes: Sequence[ClassChange], max_dro
         for each, limit in limits
         if each.recall_drop > limit + 1e-9
     ]
-
-
-def _resampled_map50(every: Sequence[Detections], labelled: LabelledSet) -> NDArray[np.float64]:
-    """The first is that of the set as it is."""
-    rankings = [ranking for ranking in rank_by_class(every, labelled) if ranking.boxes]
-    return np.array([np.mean([each.average_precision(row) for each in rankings]) for row in resamplings(len(every))])
 
 
 def _acceptance(old: Detector, new: Detector, run: _Run, labelled: LabelledSet, given: Targets) -> Acceptance | None:

@@ -14,7 +14,6 @@ from edgesdk.datasets import Label, LabelledSet, Sample
 from edgesdk.datasets.samples import as_one_class
 from edgesdk.detections import Detections
 from edgesdk.detector import Detector
-from edgesdk.heads.maps import ANOMALY
 from edgesdk.inference.counting import is_in_zones, is_large_enough
 from edgesdk.shapes.masks import as_column
 from edgesdk.shapes.outlines import Masks, OrientedBoxes, Outlines
@@ -70,9 +69,9 @@ def _keeps_the_rules(sample: Sample, label: Label, box: Floats, settings: Settin
     return any(is_large_enough(form, class_ids, settings)[0] for form in forms) and is_in_zones(outline, settings)[0]
 
 
-def under_names(labelled: LabelledSet, names: Sequence[str]) -> LabelledSet:
+def under_names(labelled: LabelledSet, names: Sequence[str], as_any_class: bool) -> LabelledSet:
     """The set under a model's class ids, or under one class if its labels or the model have none."""
-    if tuple(names) == (ANOMALY,):
+    if as_any_class:
         labelled = dataclasses.replace(labelled, has_classes=False, named_by_folders=False)
     if labelled.has_classes:
         labelled = labelled.in_order_of(names)  # it may find that the classes are only names of folders
@@ -81,14 +80,16 @@ def under_names(labelled: LabelledSet, names: Sequence[str]) -> LabelledSet:
 
 def scorable(labelled: LabelledSet, detector: Detector) -> LabelledSet:
     """The set as this detector is judged on it."""
-    return _counted(under_names(labelled, detector.names), detector.settings)
+    manifest = detector.bundle.manifest
+    as_any_class = manifest.is_anomaly_model and manifest.classifier is None
+    return _counted(under_names(labelled, detector.names, as_any_class), detector.settings)
 
 
 def labels_for(manifest: Manifest, labelled: LabelledSet) -> LabelledSet:
     """The same for the first stage alone. Before a classifier, a one-class detector finds every class."""
     settings = Bundle(manifest, {}).first_stage().manifest.settings
     if manifest.classifier is None or len(manifest.names) > 1:
-        return _counted(under_names(labelled, manifest.names), settings)
+        return _counted(under_names(labelled, manifest.names, manifest.is_anomaly_model), settings)
     return _counted(as_one_class(labelled, manifest.names), settings)
 
 

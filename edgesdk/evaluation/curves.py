@@ -12,8 +12,9 @@ from numpy.typing import ArrayLike, NDArray
 from edgesdk.datasets import Label, LabelledSet, Sample
 from edgesdk.detections import Detections
 from edgesdk.evaluation.average_precision import area_under
-from edgesdk.evaluation.counting import boxes_that_count
+from edgesdk.evaluation.counting import boxes_that_count, over_thresholds
 from edgesdk.evaluation.matching import IN_CROWD, match_boxes
+from edgesdk.system.arrays import Array
 
 _RESAMPLES = 200
 
@@ -77,6 +78,47 @@ def rank_by_class(results: Sequence[Detections], labelled: LabelledSet) -> list[
     return [
         Ranking(scores[pick], matched[pick] >= 0, frames[pick], boxes[:, index]) for index, pick in enumerate(picks)
     ]
+
+
+class Scored:
+    """One model's results on a set, as they are and under each resampling of the frames."""
+
+    def __init__(
+        self, every: Sequence[Detections], working: Sequence[Detections], labelled: LabelledSet, conf: ArrayLike
+    ) -> None:
+        working = over_thresholds(working, conf)
+        rankings, at_threshold = rank_by_class(every, labelled), rank_by_class(working, labelled)
+        self.labelled, self.working = labelled, working
+        self.thresholds = np.asarray(conf if np.ndim(conf) else np.full(len(rankings), conf), np.float32)
+        self.boxes, self.found, self.precision = np.stack(
+            [_figures(rankings, at_threshold, weights) for weights in resamplings(len(every))], axis=1
+        )
+
+    def map50(self, classes: slice = slice(None)) -> NDArray[np.float64]:
+        """For each resampling that holds a box of these classes. The first is the set as it is."""
+        return _ratios(self.precision[:, classes], self.boxes[:, classes] > 0)
+
+    def recall(self, classes: slice = slice(None)) -> NDArray[np.float64]:
+        return _ratios(self.found[:, classes], self.boxes[:, classes])
+
+
+def _ratios(parts: Array, wholes: Array) -> NDArray[np.float64]:
+    present = wholes.any(axis=1)
+    return np.asarray(parts[present].sum(axis=1) / wholes[present].sum(axis=1))
+
+
+def _figures(
+    rankings: Sequence[Ranking], at_threshold: Sequence[Ranking], weights: NDArray[np.int64]
+) -> NDArray[np.float64]:
+    """Boxes, boxes found and average precision, by class."""
+    return np.array(
+        [
+            [weights @ ranking.boxes_by_frame for ranking in rankings],
+            [ranking.found(weights) for ranking in at_threshold],
+            [ranking.average_precision(weights) if ranking.boxes else 0 for ranking in rankings],
+        ],
+        np.float64,
+    )
 
 
 def pseudo_labels(

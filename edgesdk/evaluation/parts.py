@@ -14,6 +14,8 @@ from edgesdk.evaluation.bounds import rises_clearly
 from edgesdk.evaluation.counting import Refused
 from edgesdk.system.arrays import Floats
 
+Flags = NDArray[np.bool_]
+
 LEAST_CONF = 0.001
 SHIFTS = np.linspace(-9, 9, 901)
 """The steps by which all thresholds move together, in log odds. The middle one is 0."""
@@ -35,15 +37,15 @@ class PartScore(Struct, frozen=True):
 class Parts(NamedTuple):
     """Each is a column with a row for each part."""
 
-    is_bad: NDArray[np.bool_]
-    is_wrong: NDArray[np.bool_]
+    is_bad: Flags
+    is_wrong: Flags
 
     @property
-    def escaped(self) -> NDArray[np.bool_]:
+    def escaped(self) -> Flags:
         return self.is_bad & self.is_wrong
 
     @property
-    def falsely_rejected(self) -> NDArray[np.bool_]:
+    def falsely_rejected(self) -> Flags:
         return ~self.is_bad & self.is_wrong
 
     @property
@@ -54,15 +56,22 @@ class Parts(NamedTuple):
 
 def judge_parts(results: Sequence[Detections], samples: Sequence[Sample]) -> Parts:
     """`results` are those at the working thresholds."""
-    is_bad, is_rejected = np.array([sample.is_bad for sample in samples]), np.array([len(r) > 0 for r in results])
-    return Parts(is_bad, (is_bad != is_rejected) | np.array([isinstance(found, Refused) for found in results]))
+    return _judged(*_bad_and_refused(results, samples), np.array([len(found) > 0 for found in results], np.bool_))
+
+
+def _bad_and_refused(results: Sequence[Detections], samples: Sequence[Sample]) -> tuple[Flags, Flags]:
+    is_bad = np.array([sample.is_bad for sample in samples], np.bool_)
+    return is_bad, np.array([isinstance(found, Refused) for found in results], np.bool_)
+
+
+def _judged(is_bad: Flags, is_refused: Flags, is_rejected: Flags) -> Parts:
+    return Parts(is_bad, (is_bad != is_rejected) | is_refused)
 
 
 def auroc(every: Sequence[Detections], samples: Sequence[Sample]) -> float | None:
     """The chance that a bad part's best score is over a good part's. None unless there are parts of both kinds."""
-    is_bad = np.array([sample.is_bad for sample in samples], np.bool_)
+    is_bad, is_refused = _bad_and_refused(every, samples)
     scores = np.array([found.confidence.max(initial=0) for found in every], np.float64)
-    is_refused = np.array([isinstance(found, Refused) for found in every], np.bool_)
     scores[is_refused] = np.where(is_bad, -1, 2)[is_refused]  # wrong at every threshold
     good, bad = np.sort(scores[~is_bad]), scores[is_bad]
     if not (len(good) and len(bad)):
@@ -93,11 +102,10 @@ def working_points(every: Sequence[Detections], samples: Sequence[Sample], rows:
     best = np.zeros((len(every), rows.shape[1]), np.float32)
     for own, found in zip(best, every, strict=True):
         np.maximum.at(own, found.class_id, found.confidence)
-    is_bad = np.array([sample.is_bad for sample in samples])
-    is_refused = np.array([isinstance(found, Refused) for found in every])
+    is_bad, is_refused = _bad_and_refused(every, samples)
     points = []
     for row in rows:
-        score = Parts(is_bad, (is_bad != (best > row).any(axis=1)) | is_refused).score
+        score = _judged(is_bad, is_refused, np.any(best > row, axis=1)).score
         points.append(WorkingPoint(as_written(row), score.bad_let_through, score.good_rejected))
     return points
 

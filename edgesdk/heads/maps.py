@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 MAP, SCORE = "map", "score"
 ANOMALY = "anomaly"
-"""The one class of a model that learnt from good parts. It stands for a defect of any class."""
+"""The one class of a model that learnt from good parts."""
 
 
 class MapHead(Head, frozen=True, tag="map"):

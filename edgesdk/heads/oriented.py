@@ -27,7 +27,7 @@ class Oriented(AnchorFree, frozen=True, tag="oriented"):
     def outlines(
         self, kept: Floats, placement: "Placement", rules: Rules, prototypes: PrototypesFor | None
     ) -> Outlines:
-        return OrientedBoxes.of(placement.oriented_to_frame(kept[:, [0, 1, 2, 3, CANDIDATE_COLUMNS]]))
+        return OrientedBoxes.of(placement.to_frame(kept[:, [0, 1, 2, 3, CANDIDATE_COLUMNS]]))
 
     @property
     def extras(self) -> int:

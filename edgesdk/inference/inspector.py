@@ -21,7 +21,7 @@ from edgesdk.images.frame import Frame
 from edgesdk.inference.counting import counted
 from edgesdk.inference.letterbox import place
 from edgesdk.inference.network import Call, Network
-from edgesdk.inference.regions import needs_whole_frame, regions_of
+from edgesdk.inference.regions import needs_whole_frame
 from edgesdk.inference.second_stage import SecondStage
 from edgesdk.inference.tiling.tiler import find_in_tiles
 from edgesdk.inference.views import Views
@@ -91,10 +91,7 @@ class Inspector:
         region, view = self.views.admit(frame)
         network, manifest = self.bulk_network() if bulk else self.network, self.bundle.manifest
         if view.placement and region is not frame and needs_whole_frame(manifest, frame.size, region.size):
-            (heat,), region = network.find(frame, place(frame.size, manifest.geometry), call).heat, frame
-            found = regions_of(
-                heat.within(view.region), frame.size, manifest.names, call.thresholds, call.rules.max_det
-            )
+            found, region = network.find(frame, place(frame.size, manifest.geometry), call, view.region), frame
         elif view.placement:
             found = network.find(region, view.placement, call)
         else:

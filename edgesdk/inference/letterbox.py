@@ -29,14 +29,13 @@ class Placement(NamedTuple):
         return _imaging.rectangle(*self)
 
     def to_frame(self, boxes: NDArray[np.float32], nominal: bool = False) -> NDArray[np.float32]:
-        """Map corner boxes from the canvas to the frame, clipped to it. See `Rules.box_mapping` for `nominal`."""
+        """Map corner boxes from the canvas to the frame, clipped to it. See `Rules.box_mapping` for `nominal`.
+
+        Boxes with an angle as a fifth column become rows of centre, size and angle, and are not clipped.
+        """
         mapped = np.array(boxes, np.float32, order="C")
         _imaging.to_frame(self, mapped, nominal)
         return mapped
-
-    def oriented_to_frame(self, boxes: NDArray[np.float32]) -> NDArray[np.float32]:
-        """From corner boxes with their angles to rows of centre, size and angle, which are not clipped."""
-        return self.to_frame(boxes)
 
 
 def fit(frame: Size, canvas: Size, resize: Resize = "letterbox") -> Placement:

@@ -24,7 +24,7 @@ from edgesdk.inference.sparse_head import SparseBranch, layout_with
 from edgesdk.inference.top_cells import TopCells, load_graph
 from edgesdk.runtimes import Executable, Outputs, Runtime, Slot
 from edgesdk.runtimes.base import LazyOutputs, check_finite
-from edgesdk.system.arrays import Floats, Size
+from edgesdk.system.arrays import Floats, Size, Window
 from edgesdk.system.stopwatch import Stopwatch
 
 
@@ -71,12 +71,14 @@ class Network:
             self._writers = self._branches | {branch.names.values: branch for branch in self._branches.values()}
         self._main = load(TRUNK if is_sparse else DETECTOR, precision)
 
-    def find(self, frame: Frame, placement: Placement, call: Call) -> Detections:
+    def find(self, frame: Frame, placement: Placement, call: Call, window: Window | None = None) -> Detections:
+        """A map is cut to the `window` of the frame, if there is one."""
         with self._main.slot() as slot:
             outputs = self._run(slot, frame, placement, call.stopwatch)
             if isinstance(head := self._manifest.head, MapHead):
                 check_finite(outputs)
                 heat = head.heat(outputs, placement)
+                heat = heat.within(window) if window else heat
                 return regions_of(heat, placement.frame, self._names, call.thresholds, call.rules.max_det)
             prototypes_for = functools.partial(self._prototypes, outputs, call.stopwatch)
             candidates = self._decode(outputs, call)

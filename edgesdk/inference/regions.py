@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from edgesdk.bundle.manifest import REPEATED, Manifest
+from edgesdk.bundle.manifest import Manifest
 from edgesdk.detections import Detections
 from edgesdk.inference.scale import seen_like
 from edgesdk.shapes.heat import Heat
@@ -28,4 +28,4 @@ def regions_of(heat: Heat, frame: Size, names: ArrayLike, thresholds: Floats, mo
 
 def needs_whole_frame(manifest: Manifest, frame: Size, region: Size) -> bool:
     """To a model that learnt whole good frames, a part of one looks wrong. So its map is cut, and not the frame."""
-    return manifest.geometry.pad_value == REPEATED and seen_like(frame, region, manifest.data_sizes) == frame != region
+    return manifest.is_anomaly_model and seen_like(frame, region, manifest.data_sizes) == frame != region

@@ -46,7 +46,12 @@ class Tile(NamedTuple):
                 with contextlib.suppress(OptionError):  # the strip has reported it
                     settings = for_strips(settings)
             content |= {"roi": roi, "zone": settings.zone, "ignore_zone": settings.ignore_zone}
-            content["picture"] = simplejpeg.encode_jpeg(_thinned(self.frame).to_bgr(), colorspace="BGR")
+            picture = _thinned(self.frame).to_bgr()
+            if self.found is not None and self.found.heat:
+                from edgesdk.images.drawing import draw_heat
+
+                draw_heat(picture, self.found.heat, self.found.frame_size)
+            content["picture"] = simplejpeg.encode_jpeg(picture, colorspace="BGR")
         return content
 
 

@@ -1,5 +1,6 @@
 """A map's regions as detections, alone and where they meet the other features."""
 
+import base64
 import json
 import pickle
 
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 
 import edgesdk
 from edgesdk import Detector, InferenceError, OptionError
+from edgesdk.bundle import read_bundle, write_bundle
 from edgesdk.converters.exporters import export
 from edgesdk.converters.graph.builder import Builder
 from edgesdk.converters.graph.running import Reference
@@ -20,6 +22,7 @@ from edgesdk.heads.maps import MapHead
 from edgesdk.images import write_image
 from edgesdk.inference.letterbox import fit
 from edgesdk.inference.regions import regions_of
+from tests.server.served import raw_path, served
 from tests.support import run_cli
 
 HALF, NAMES = np.array([0.5], np.float32), np.array(["anomaly"])
@@ -173,3 +176,36 @@ def test_an_export_gives_the_map(bundle, tmp_path):
     assert outputs["map"][0, 0, 24, 20] == pytest.approx(0.8)
     with pytest.raises(OptionError, match="masks"):
         export(bundle, tmp_path / "whole.onnx", to="onnx", whole=True)
+
+
+@pytest.fixture
+def stains(tmp_path):
+    for seed in range(4):
+        write_image(tmp_path / f"stains/images/val/{seed}.png", part((40, 30, 50, 40, 0.9), seed=seed))
+        (tmp_path / "stains/labels/val").mkdir(parents=True, exist_ok=True)
+        (tmp_path / f"stains/labels/val/{seed}.txt").write_text(f"0 {45 / 96} {35 / 64} {10 / 96} {10 / 64}\n")
+    (tmp_path / "stains/data.yaml").write_text("val: images/val\nnames: [stain]\n")
+    return tmp_path / "stains"
+
+
+def test_only_a_model_of_good_parts_stands_for_every_class_whatever_its_name(bundle, stains, tmp_path):
+    write_bundle(read_bundle(bundle).with_manifest(names=("odd",)), renamed := tmp_path / "renamed.edge")
+    write_bundle(read_bundle(bundle).with_manifest(family="generic"), trained := tmp_path / "trained.edge")
+    assert json.loads(run_cli("eval", renamed, stains, "--json").stdout)["recall"] == 1
+    assert "stain" in run_cli("eval", trained, stains, status=1).output
+
+
+def test_a_detector_and_a_model_of_good_parts_are_compared_without_classes(bundle, stains, tmp_path):
+    write_bundle(read_bundle(bundle).with_manifest(family="generic", names=("stain",)), old := tmp_path / "old.edge")
+    total = json.loads(run_cli("compare", old, bundle, stains, "--json").stdout)["total"]
+    assert (total["found_after"], total["false_alarms_after"]) == (4, 0)
+
+
+def test_the_servers_page_shows_the_heat_of_a_good_part(bundle):
+    pytest.importorskip("fastapi")
+    frame = part((70, 40, 80, 50, 0.48))
+    with served(bundle) as server:
+        assert server.call(raw_path(frame), frame.tobytes())[1]["detections"] == []
+        (tile,) = server.call("/recent?pictures_after=0")[1]["last"]
+    picture = cv2.imdecode(np.frombuffer(base64.b64decode(tile["picture"]), np.uint8), cv2.IMREAD_COLOR)
+    assert picture[42:48, 72:78, 2].mean() > frame[45, 75, 2] + 12

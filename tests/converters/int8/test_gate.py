@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 from edgesdk import DatasetError, Detections
 from edgesdk.bundle.sign_off import Targets
-from edgesdk.converters.int8.gate import Scored, check_enough_boxes, judge, lost_targets
+from edgesdk.converters.int8.gate import check_enough_boxes, judge, lost_targets
 from edgesdk.datasets import Label, LabelledSet, Sample
 from edgesdk.evaluation import evaluate
-from edgesdk.evaluation.curves import pseudo_labels, rank_by_class
+from edgesdk.evaluation.curves import Scored, pseudo_labels, rank_by_class
 
 NAMES = ["pit", "crack"]
 BOXES = np.array([[20 * column, 0, 20 * column + 10, 10] for column in range(10)], np.float32)

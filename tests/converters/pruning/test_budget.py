@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from edgesdk.bundle.findings import Pruning, PruningGate
-from edgesdk.converters.int8.gate import Scored, judge
+from edgesdk.converters.int8.gate import judge
+from edgesdk.evaluation.curves import Scored
 from tests.converters.int8.test_gate import PITS, SCORES, labelled_set, results
 
 
