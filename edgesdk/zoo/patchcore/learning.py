@@ -40,7 +40,7 @@ from edgesdk.zoo.patchcore.network import (
 logger = logging.getLogger(__name__)
 
 _SHORT_SIDE, _LONG_SIDE, _STEP = 256, 1024, 32
-_PROJECTION_FRAMES, _COARSE_WEIGHT = 32, 2
+_PROJECTION_FRAMES = 32
 _FALSE_REJECTS = 0.02
 _LEAST_HELD, _MOST_HELD, _HELD_RUNS = 10, 500, 4
 # A frame looks wrong if its log score is this many typical deviations above the median.
@@ -166,17 +166,15 @@ def _fit_projections(network: PatchCore, levels: Iterator[list[Tensor]]) -> None
     sums, products = torch.zeros(channels).double(), torch.zeros(channels, channels).double()
     for of_frame in levels:
         fine, coarse = map(smoothed, of_frame)
-        cells = torch.cat([fine, _COARSE_WEIGHT * functional.interpolate(coarse, scale_factor=2)], 1)[0].flatten(1)
+        cells = torch.cat([fine, functional.interpolate(coarse, scale_factor=2)], 1)[0].flatten(1)
         count, sums, products = count + cells.shape[1], sums + cells.sum(1), products + cells @ cells.T
     mean = sums / count
     variances, directions = torch.linalg.eigh(products / count - mean.outer(mean))
     weights = (directions / (variances.clamp(0) + 0.01 * variances.mean()) ** 0.25).T[-FEATURES:]
     weights = functional.pad(weights, (0, 0, 0, FEATURES - len(weights)))
     network.centre.copy_((weights @ mean).view(-1, 1, 1))
-    for projection, part, gain in zip(
-        network.projections, weights.split(network.channels, 1), (1, _COARSE_WEIGHT), strict=True
-    ):
-        projection.get_parameter("weight").copy_(gain * part[..., None, None])
+    for projection, part in zip(network.projections, weights.split(network.channels, 1), strict=True):
+        projection.get_parameter("weight").copy_(part[..., None, None])
 
 
 def _look_wrong(scores: Floats) -> NDArray[np.bool_]:
