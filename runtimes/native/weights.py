@@ -19,7 +19,7 @@ _WHOLE_POINTS = (1.0, -1.0, 2.0, -2.0)
 _WHOLE_SUM_LIMIT = 2**25
 _LEAST_WHOLE_CHANNELS_AT_STRIDE_2 = 48
 # A dot product of bytes is twice as fast as one of halves, so less is left to pay for the transforms.
-_LEAST_WHOLE_CHANNELS_WITH_DOT_PRODUCT = 64
+_LEAST_WHOLE_CHANNELS_WITH_DOT_PRODUCT = 32
 
 
 def panel_width(channels: int, isa: InstructionSet, may_be_narrow: bool = True) -> int:

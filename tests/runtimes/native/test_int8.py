@@ -124,7 +124,7 @@ def test_winograd_in_integers_gives_the_plain_sums(batch, size, stride_and_input
     plain = run_native(model, graph.tensor, ISAS[0])
     np.testing.assert_equal(run_native(model, graph.tensor, "avx2", threads), plain)
     if "avx512-vnni" in ISAS:
-        assert winograd_steps(model, graph.tensor, "avx512-vnni") == ["integers"] * (stride == 1 and inputs >= 64)
+        assert winograd_steps(model, graph.tensor, "avx512-vnni") == ["integers"] * (stride == 1 and inputs >= 32)
         np.testing.assert_equal(run_native(model, graph.tensor, "avx512-vnni", threads), plain)
 
 
