@@ -21,6 +21,7 @@ static bool same_letterbox(const edge_kernels *fast) {
                         sample_bytes, sample_bytes, shift, between(0, 1)};
     edge_canvas first = {NULL, between(1, 200), between(1, 12), 0, 0, 0, 0, 114, false};
     first.fill_width = between(1, first.width), first.fill_height = between(1, first.height);
+    if (!between(0, 3)) first.width = first.fill_width = width, first.height = first.fill_height = height;
     first.left = between(0, first.width - first.fill_width), first.top = between(0, first.height - first.fill_height);
     edge_canvas second = first;
     size_t size = (size_t)(3 * first.width * first.height);

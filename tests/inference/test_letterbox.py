@@ -56,6 +56,16 @@ def test_every_level_gives_the_same_bits(width, new_width, channels, bits):
     np.testing.assert_array_equal(results[0], results[-1])
 
 
+@given(sides, st.integers(1, 5), st.sampled_from([1, 3, 4]), st.sampled_from([8, 12]), st.sampled_from(["bgr", "rgb"]))
+def test_a_frame_of_the_right_size_keeps_its_pixels(simd, width, height, channels, bits, order):
+    frame = noise((height, width, channels), top=1 << bits, dtype=np.uint8 if bits == 8 else np.uint16)
+    canvas = np.zeros((3, height + 3, width + 5), np.uint8)
+    write_frame(as_frame(frame, bit_depth=bits, color=order), canvas, (2, 1, width, height), 114)
+    planes = np.broadcast_to(frame[..., :3] >> bits - 8, (height, width, 3)).transpose(2, 0, 1)
+    expected = np.pad(planes[::-1] if order == "bgr" else planes, [(0, 0), (1, 2), (2, 3)], constant_values=114)
+    np.testing.assert_array_equal(canvas, expected)
+
+
 VIEWS = {
     "crop": lambda frame: frame[3:-5, 7:-2],
     "flipped": lambda frame: frame[::-1, ::-1],
@@ -89,12 +99,12 @@ def test_full_range_samples_give_the_8_bit_picture(simd, bits):
     np.testing.assert_array_equal(resized(deep, 64, 4, bit_depth=bits)[0], picture)
 
 
-@given(st.integers(0, 199), st.integers(0, 99), st.booleans())
-def test_one_sample_beyond_the_bit_depth_is_an_error_wherever_it_is(simd, row, column, flipped):
+@given(st.integers(0, 199), st.integers(0, 99), st.booleans(), st.sampled_from([(8, 8), (100, 200)]))
+def test_one_sample_beyond_the_bit_depth_is_an_error_wherever_it_is(simd, row, column, flipped, size):
     frame = np.full((200, 100), 1023, np.uint16)
     frame[row, column] = 1024
     with pytest.raises(FrameError, match="1024, beyond bit_depth=10"):
-        resized(frame[:, ::-1] if flipped else frame, 8, 8, bit_depth=10)
+        resized(frame[:, ::-1] if flipped else frame, *size, bit_depth=10)
 
 
 @given(st.integers(1, 9000), st.integers(1, 9000), st.sampled_from([224, 640, 1280]))

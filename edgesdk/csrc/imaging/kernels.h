@@ -30,6 +30,8 @@ typedef struct {
     void (*resample_colour)(const uint8_t *row, const edge_columns *columns, int first, int16_t *out);
     void (*blend_rows)(const int16_t *upper, const int16_t *lower, int16_t upper_weight, int16_t lower_weight,
                        int count, uint8_t *out);
+    /* For a row that needs no resizing: the first three channels of `count` pixels, each to its plane. */
+    void (*split_colours)(const uint8_t *row, int pixel_bytes, int first, int count, uint8_t *const planes[3]);
     /* Returns the bitwise OR of the samples. They need not be aligned. */
     uint16_t (*narrow_samples)(const uint8_t *samples, size_t count, int shift, uint8_t *out);
     void (*raise_to)(float *best, const float *values, size_t count);

@@ -125,6 +125,26 @@ AVX2 static void blend_rows(const int16_t *upper, const int16_t *lower, int16_t 
     edge_kernels_reference.blend_rows(upper + i, lower + i, upper_weight, lower_weight, count - i, out + i);
 }
 
+AVX2 static void split_colours(const uint8_t *row, int pixel_bytes, int first, int count, uint8_t *const planes[3]) {
+    const char n = (char)pixel_bytes;
+    const __m256i by_channel = _mm256_broadcastsi128_si256(_mm_setr_epi8(
+        0, n, 2 * n, 3 * n, 1, n + 1, 2 * n + 1, 3 * n + 1, 2, n + 2, 2 * n + 2, 3 * n + 2, -1, -1, -1, -1));
+    for (; first + 34 <= count; first += 32) { /* the last load reaches into two more pixels */
+        __m256i fours[4];
+        for (int k = 0; k < 4; k++) {
+            const __m128i *from = (const __m128i *)(row + (first + 4 * k) * n); /* 16 pixels on is n of these */
+            fours[k] = _mm256_shuffle_epi8(join(_mm_loadu_si128(from), _mm_loadu_si128(from + n)), by_channel);
+        }
+        __m256i left = _mm256_unpacklo_epi32(fours[0], fours[1]), right = _mm256_unpacklo_epi32(fours[2], fours[3]);
+        _mm256_storeu_si256((__m256i *)(planes[0] + first), _mm256_unpacklo_epi64(left, right));
+        _mm256_storeu_si256((__m256i *)(planes[1] + first), _mm256_unpackhi_epi64(left, right));
+        left = _mm256_unpackhi_epi32(fours[0], fours[1]), right = _mm256_unpackhi_epi32(fours[2], fours[3]);
+        _mm256_storeu_si256((__m256i *)(planes[2] + first), _mm256_unpacklo_epi64(left, right));
+    }
+    _mm256_zeroupper();
+    edge_kernels_reference.split_colours(row, pixel_bytes, first, count, planes);
+}
+
 AVX2 static uint16_t narrow_samples(const uint8_t *samples, size_t count, int shift, uint8_t *out) {
     __m256i seen = _mm256_setzero_si256();
     size_t i = 0;
@@ -162,6 +182,6 @@ AVX2 static bool all_finite(const float *values, size_t count) {
 }
 
 const edge_kernels edge_kernels_avx2 = {
-    "avx2", resample_grey, resample_colour, blend_rows, narrow_samples, raise_to, all_finite,
+    "avx2", resample_grey, resample_colour, blend_rows, split_colours, narrow_samples, raise_to, all_finite,
 };
 #endif

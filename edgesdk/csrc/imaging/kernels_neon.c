@@ -58,6 +58,18 @@ static void blend_rows(const int16_t *upper, const int16_t *lower, int16_t upper
     edge_kernels_reference.blend_rows(upper + i, lower + i, upper_weight, lower_weight, count - i, out + i);
 }
 
+static void split_colours(const uint8_t *row, int pixel_bytes, int first, int count, uint8_t *const planes[3]) {
+    for (; pixel_bytes == 3 && first + 16 <= count; first += 16) {
+        uint8x16x3_t pixels = vld3q_u8(row + 3 * first);
+        for (int channel = 0; channel < 3; channel++) vst1q_u8(planes[channel] + first, pixels.val[channel]);
+    }
+    for (; pixel_bytes == 4 && first + 16 <= count; first += 16) {
+        uint8x16x4_t pixels = vld4q_u8(row + 4 * first);
+        for (int channel = 0; channel < 3; channel++) vst1q_u8(planes[channel] + first, pixels.val[channel]);
+    }
+    edge_kernels_reference.split_colours(row, pixel_bytes, first, count, planes);
+}
+
 static uint16_t narrow_samples(const uint8_t *samples, size_t count, int shift, uint8_t *out) {
     uint16x8_t seen = vdupq_n_u16(0);
     size_t i = 0;
@@ -91,6 +103,6 @@ static bool all_finite(const float *values, size_t count) {
 }
 
 const edge_kernels edge_kernels_neon = {
-    "neon", resample_grey, resample_colour, blend_rows, narrow_samples, raise_to, all_finite,
+    "neon", resample_grey, resample_colour, blend_rows, split_colours, narrow_samples, raise_to, all_finite,
 };
 #endif

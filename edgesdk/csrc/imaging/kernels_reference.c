@@ -23,6 +23,11 @@ static void blend_rows(const int16_t *upper, const int16_t *lower, int16_t upper
         out[i] = (uint8_t)((((upper[i] * upper_weight) >> 16) + ((lower[i] * lower_weight) >> 16) + 2) >> 2);
 }
 
+static void split_colours(const uint8_t *row, int pixel_bytes, int first, int count, uint8_t *const planes[3]) {
+    for (int channel = 0; channel < 3; channel++)
+        for (int i = first; i < count; i++) planes[channel][i] = row[i * pixel_bytes + channel];
+}
+
 static uint16_t narrow_samples(const uint8_t *samples, size_t count, int shift, uint8_t *out) {
     uint16_t seen = 0;
     for (size_t i = 0; i < count; i++) {
@@ -45,5 +50,5 @@ static bool all_finite(const float *values, size_t count) {
 }
 
 const edge_kernels edge_kernels_reference = {
-    "reference", resample_grey, resample_colour, blend_rows, narrow_samples, raise_to, all_finite,
+    "reference", resample_grey, resample_colour, blend_rows, split_colours, narrow_samples, raise_to, all_finite,
 };

@@ -126,6 +126,19 @@ static void fill_row(resampler *state, const edge_canvas *canvas, int y) {
     }
 }
 
+/* Tiles and frames of the input's own size need no resizing. */
+static void copy_row(resampler *state, const edge_canvas *canvas, int y) {
+    const edge_frame *frame = state->frame;
+    const uint8_t *row = packed_row(state, y);
+    uint8_t *planes[3];
+    for (int c = 0; c < 3; c++) {
+        planes[c] = canvas_row(canvas, frame->blue_first ? 2 - c : c, canvas->top + y) + canvas->left;
+        if (frame->channels == 1) memcpy(planes[c], row, (size_t)frame->width);
+    }
+    if (frame->channels > 1) state->kernels->split_colours(row, frame->channels, 0, frame->width, planes);
+    state->rows_checked = y + 1;
+}
+
 /* The source pixels under a triangle around one output position. */
 typedef struct {
     int first, count;
@@ -195,7 +208,8 @@ edge_status edge_letterbox(const edge_kernels *kernels, const edge_frame *frame,
     /* In enlarging, the two are the same filter. */
     bool filters = canvas->antialias && (frame->width > canvas->fill_width || frame->height > canvas->fill_height);
     bool has_memory = !filters || fill_antialiased(&state, canvas);
-    for (int y = 0; !filters && y < canvas->fill_height; y++) fill_row(&state, canvas, y);
+    bool resizes = frame->width != canvas->fill_width || frame->height != canvas->fill_height;
+    for (int y = 0; !filters && y < canvas->fill_height; y++) (resizes ? fill_row : copy_row)(&state, canvas, y);
     check_rows_before(&state, frame->height);
     free(offsets);
     if (!has_memory) return EDGE_NO_MEMORY;
