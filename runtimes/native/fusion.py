@@ -125,8 +125,12 @@ def has_whole_words(convolution: Operator) -> bool:
     """Whether its result could be stored in bytes. Each group is a step of its own, unless it is depthwise."""
     source, weights = convolution.inputs
     groups = source.shape[1] // weights.shape[1]
-    is_depthwise = groups == weights.shape[0] == source.shape[1]
-    return groups == 1 or is_depthwise or not weights.shape[0] // groups % PACKED_CHANNELS
+    return groups == 1 or is_depthwise(convolution) or not weights.shape[0] // groups % PACKED_CHANNELS
+
+
+def is_depthwise(convolution: Operator) -> bool:
+    source, weights = convolution.inputs
+    return weights.shape[:2] == (source.shape[1], 1)
 
 
 def joins_channels(operator: Operator) -> bool:

@@ -140,7 +140,7 @@ class _Lowering:
             self.steps.slide(Kind.STEM, out, Map(self._pixels[source]), panels, window, epilogue)
         elif source.packed and weights.quantised and takes_bytes(operator, self._isa):
             integers, scales = weights.quantised
-            epilogue = epilogue._replace(gain=scales * source.packed.scale.item())
+            epilogue = epilogue._replace(gain=scales * source.packed.scale.reshape(-1))
             convolve(self.steps, out, self._stored(source), integers, window, epilogue, self._isa)
         else:
             convolve(self.steps, out, Map(self._view(source)), weights.fixed, window, epilogue, self._isa)

@@ -9,6 +9,7 @@ from edgesdk.runtimes.native.program import FLOAT_BYTES, InstructionSet, round_u
 from edgesdk.runtimes.native.steps import Epilogue, Kind, Map, SlidingWindow, Steps
 from edgesdk.runtimes.native.weights import (
     byte_panels,
+    depthwise_taps,
     direct_panels,
     panel_width,
     suits_pairs,
@@ -31,7 +32,7 @@ def convolve(
     groups = source.channels // inputs
     outputs = len(weights) // groups
     if outputs == inputs == 1:
-        taps = steps.memory.constant(weights[:, 0].transpose(1, 2, 0))
+        taps = steps.memory.constant(depthwise_taps(weights, source.packed))
         steps.slide(Kind.DEPTHWISE, out, source, taps, window, epilogue)
         return
     require(groups <= _MOST_PARTS, f"it has over {_MOST_PARTS} groups and is not depthwise")

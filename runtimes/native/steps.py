@@ -250,7 +250,7 @@ class Steps:
             quantises_before_addend=bool(epilogue.quantisation_before_addend),
             in_pairs=in_pairs,
             quantises=bool(epilogue.quantisation),
-            zero_point=source.packed.zero_point.item() if source.packed else 0,
+            zero_point=source.packed.zero_point.item() if source.packed and kind != Kind.DEPTHWISE else 0,
             **epilogue.activation.fields(),
             **window._asdict(),
         )

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from edgesdk.runtimes.native.program import InstructionSet, round_up
-from edgesdk.runtimes.native.steps import SlidingWindow
+from edgesdk.runtimes.native.steps import QuantParams, SlidingWindow
 from edgesdk.system.arrays import Array, Floats, Shape
 
 TILE = 4
@@ -44,6 +44,13 @@ def byte_panels(integers: Array, zero_point: int, isa: InstructionSet) -> Floats
     starts = ((isa.sign_offset - zero_point) * integers.sum(axis=(1, 2, 3))).astype(np.int32)
     width = panel_width(len(integers), isa, may_be_narrow=False)
     return _panels(np.vstack([words.T, starts])[None], width).view(np.float32)
+
+
+def depthwise_taps(weights: Array, packed: QuantParams | None) -> Floats:
+    """Rows x columns x channels. For a packed input, a last row holds its zero points."""
+    taps = weights[:, 0].transpose(1, 2, 0)
+    zero_points = [np.broadcast_to(packed.zero_point.reshape(-1), taps.shape[1:])] if packed else []
+    return np.array([*taps, *zero_points], np.float32)
 
 
 def stem_panels(weights: Floats, isa: InstructionSet) -> Floats:

@@ -87,10 +87,10 @@ static const char *check_depthwise(const edge_record *is) {
     REQUIRE(is_contiguous(&is->in, CHANNELS), "its input is not channels last");
     REQUIRE(edge_channels(&is->in) == edge_channels(&is->out), "its input and its output differ in channels");
     if (is->operation == EDGE_MAX) return NULL;
-    REQUIRE(!is->in.is_packed, "its input is packed");
+    const int64_t rows = is->kernel[0] + (is->in.is_packed ? 1 : 0);
     REQUIRE(is_contiguous(&is->operand, CHANNELS), "its weights are missing or not contiguous");
-    REQUIRE(weights[ROWS] == is->kernel[0] && weights[COLUMNS] == is->kernel[1], "its weights do not fit its window");
-    REQUIRE(weights[CHANNELS] == is->in.shape[CHANNELS], "its weights do not fit its input");
+    REQUIRE(weights[ROWS] == rows && weights[COLUMNS] == is->kernel[1], "its weights do not fit its window");
+    REQUIRE(weights[CHANNELS] == edge_channels(&is->in), "its weights do not fit its input");
     return NULL;
 }
 

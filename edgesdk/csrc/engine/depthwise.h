@@ -16,6 +16,12 @@ INLINE vec weight_at(sliding_case kind, const edge_view *weights, int64_t y, int
     return load_up_to(weights->data + y * weights->strides[ROWS] + x * weights->strides[COLUMNS] + channel, lanes);
 }
 
+/* Weights for a packed input end in one more row, of its zero points. A pool leaves those to its epilogue. */
+INLINE vec centred_input(sliding_case kind, const float *pixel, int64_t channel, int64_t lanes, vec zero_point) {
+    vec value = load_channels(pixel, channel, lanes, kind.is_packed);
+    return kind.is_packed && !kind.pools ? value - zero_point : value;
+}
+
 INLINE vec take_in(sliding_case kind, vec sum, vec value, vec weight) {
     return kind.pools ? larger(sum, value) : multiply_add(value, weight, sum);
 }
@@ -27,6 +33,7 @@ INLINE void slide_pixels(const edge_record *is, const float *image, int64_t top,
     const edge_view *in = &is->in, *weights = &is->operand;
     const int64_t lanes = is_plain ? LANES : edge_channels(in) - channel, pixel_stride = in->strides[COLUMNS];
     const uint64_t columns = (uint64_t)in->shape[COLUMNS];
+    const vec zero = kind.is_packed ? weight_at(kind, weights, is->kernel[0], 0, channel, lanes) : splat(0);
     UNROLL for (int p = 0; p < PIXELS_AT_ONCE; p++) sums[p] = splat(kind.pools ? -INFINITY : 0);
     for (int64_t i = 0, y = top; i < is->kernel[0]; i++, y += is->dilation[0]) {
         if (y < 0 || y >= in->shape[ROWS]) continue;
@@ -36,9 +43,9 @@ INLINE void slide_pixels(const edge_record *is, const float *image, int64_t top,
                 vec weight = weight_at(kind, weights, i, j, channel, lanes);
                 UNROLL for (int p = 0; p < PIXELS_AT_ONCE; p++) {
                     int64_t x = left + j * is->dilation[1] + p * kind.step;
-                    if (is_plain || (uint64_t)x < columns)
-                        sums[p] = take_in(kind, sums[p],
-                                          load_channels(row + x * pixel_stride, channel, lanes, kind.is_packed), weight);
+                    if (!is_plain && (uint64_t)x >= columns) continue;
+                    vec value = centred_input(kind, row + x * pixel_stride, channel, lanes, zero);
+                    sums[p] = take_in(kind, sums[p], value, weight);
                 }
             }
             continue;
@@ -48,7 +55,7 @@ INLINE void slide_pixels(const edge_record *is, const float *image, int64_t top,
         UNROLL for (int j = 0; j < kind.width; j++) taps[j] = weight_at(kind, weights, i, j, channel, lanes);
         UNROLL for (int n = 0; n < inputs; n++) {
             if (!is_plain && (uint64_t)(left + n) >= columns) continue;
-            vec value = load_channels(row + (left + n) * pixel_stride, channel, lanes, kind.is_packed);
+            vec value = centred_input(kind, row + (left + n) * pixel_stride, channel, lanes, zero);
             UNROLL for (int p = 0; p < PIXELS_AT_ONCE; p++) {
                 int64_t j = n - p * kind.step;
                 if (j >= 0 && j < kind.width) sums[p] = take_in(kind, sums[p], value, taps[j]);
@@ -117,26 +124,33 @@ APART void pool_bytes(const edge_step *step, int64_t block) {
     }
 }
 
+INLINE void slide_weights(const edge_step *step, int64_t block, int64_t width, int64_t stride, const bool is_packed) {
+    if (width == 3 && stride == 1)
+        slide_rows(step, block, (sliding_case){false, 3, 1, is_packed});
+    else if (width == 3 && stride == 2)
+        slide_rows(step, block, (sliding_case){false, 3, 2, is_packed});
+    else if (width == 5 && stride == 1)
+        slide_rows(step, block, (sliding_case){false, 5, 1, is_packed});
+    else if (width == 7 && stride == 1)
+        slide_rows(step, block, (sliding_case){false, 7, 1, is_packed});
+    else
+        slide_rows(step, block, (sliding_case){false, ANY_WIDTH, stride, is_packed});
+}
+
 TARGET static void depthwise(const edge_step *step, int64_t block, int64_t span, float *scratch) {
     const edge_record *is = &step->is;
     const int64_t width = is->dilation[1] == 1 ? is->kernel[1] : ANY_WIDTH, stride = is->stride[1];
     const bool pools = is->operation == EDGE_MAX;
-    if (is->in.is_packed && is->out.is_packed)
+    if (!pools && is->in.is_packed)
+        slide_weights(step, block, width, stride, true);
+    else if (!pools)
+        slide_weights(step, block, width, stride, false);
+    else if (is->in.is_packed && is->out.is_packed)
         pool_bytes(step, block);
     else if (is->in.is_packed)
         slide_rows(step, block, (sliding_case){true, ANY_WIDTH, stride, true});
-    else if (pools && width == 5 && stride == 1)
-        slide_rows(step, block, (sliding_case){true, 5, 1, false});
-    else if (pools)
-        slide_rows(step, block, (sliding_case){true, ANY_WIDTH, stride, false});
-    else if (width == 3 && stride == 1)
-        slide_rows(step, block, (sliding_case){false, 3, 1, false});
-    else if (width == 3 && stride == 2)
-        slide_rows(step, block, (sliding_case){false, 3, 2, false});
     else if (width == 5 && stride == 1)
-        slide_rows(step, block, (sliding_case){false, 5, 1, false});
-    else if (width == 7 && stride == 1)
-        slide_rows(step, block, (sliding_case){false, 7, 1, false});
+        slide_rows(step, block, (sliding_case){true, 5, 1, false});
     else
-        slide_rows(step, block, (sliding_case){false, ANY_WIDTH, stride, false});
+        slide_rows(step, block, (sliding_case){true, ANY_WIDTH, stride, false});
 }

@@ -153,6 +153,30 @@ def test_pools_on_bytes(size, channels, window):
     check(model, graph.tensor)
 
 
+@settings(max_examples=60)
+@given(st.data(), pairs(7, 26), st.sampled_from([4, 8, 20, 84]), windows(), thread_counts)
+def test_depthwise_layers_read_bytes(data, size, channels, window, threads):
+    if usual := data.draw(st.sampled_from([None, (3, 1), (3, 2), (5, 1), (7, 1)])):
+        window = {"kernel": (usual[0],) * 2, "strides": (usual[1],) * 2}
+    else:
+        assume(fits(size, window))
+    graph = Builder((2, channels, *size))
+    by_channel = graph.random.integers(0, 256, channels), graph.random.uniform(0.01, STEP, channels)
+    source = quantised(graph, graph.input, *data.draw(st.sampled_from([(), by_channel])))
+    result = quantised(graph, conv(graph, source, channels, group=channels, largest=127, **window), 40, 0.02903)
+    model = graph.model(conv(graph, result, 4))
+    assert steps_of(model, graph.tensor)["in"]["is_packed"].sum() == 2
+    check(model, graph.tensor, threads, share=0.05)
+
+
+def test_a_map_with_a_scale_for_each_channel_stays_in_floats_if_a_plain_layer_reads_it_too():
+    graph = Builder((1, 8, 9, 9))
+    source = quantised(graph, graph.input, graph.random.integers(0, 256, 8), graph.random.uniform(0.01, STEP, 8))
+    model = graph.model(conv(graph, source, 8, (3, 3), group=8), conv(graph, source, 4))
+    assert not steps_of(model, graph.tensor)["in"]["is_packed"].any()
+    check(model, graph.tensor)
+
+
 def test_weights_of_eight_bits_run_in_float():
     graph = Builder((1, 16, 9, 9))
     model = graph.model(conv(graph, quantised(graph, graph.input), 16, largest=127))
