@@ -60,7 +60,8 @@ def judge(before: Scored, after: Scored, max_drop: float, margin: float | None, 
 
 
 def worse_parts(before: Scored, after: Scored, max_drop: float) -> list[str]:
-    return clearly_worse(*(judge_parts(side.working, side.labelled.samples) for side in (before, after)), max_drop)
+    samples = before.labelled.samples
+    return clearly_worse(judge_parts(before.working, samples), judge_parts(after.working, samples), max_drop)
 
 
 def limited_drops(
