@@ -42,8 +42,10 @@ def judge(before: Scored, after: Scored, max_drop: float, margin: float | None, 
     spent, failures = _spent_by(pruning) if pruning else {}, []
     for figure, drop, limit in limited_drops(map50, recall, classes, max_drop):
         if drop.fall + spent.get(figure, 0) > limit + 1e-9:
-            left = f"the {limit - spent[figure]:.3f} that pruning left of " if figure in spent else ""
-            failures.append(f"{figure} drops from {drop.before:.3f} to {drop.after:.3f}, by more than {left}{limit:g}")
+            reference = " together with pruning" if figure in spent else ""
+            failures.append(
+                f"{figure} drops from {drop.before:.3f} to {drop.after:.3f}, by more than {limit:g}{reference}"
+            )
     if margin is None:  # only labels say which parts are good
         failures += worse_parts(before, after, max_drop)
     return Gate(

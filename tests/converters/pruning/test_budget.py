@@ -25,4 +25,4 @@ def test_int8_gets_what_pruning_left(source, pruned, int8, is_current, passes):
     pruning = Pruning(**counts, distilled_seconds=0, gates=gates, is_current=is_current)
     failures = judge(missing(pruned), missing(int8), 0.01, 0, pruning).failures
     assert (not failures) == passes
-    assert all("that pruning left of 0.01" in failure for failure in failures)
+    assert all("by more than 0.01 together with pruning" in failure for failure in failures)
